@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+ARCH ?= sm_90
 JOBS ?= $(shell nproc)
 
 # These reach the recipes through the environment, so that any prompt is passed as typed.
@@ -49,8 +50,11 @@ bench:
 install: all
 	@cmake --install $(BUILD) --prefix '$(PREFIX)'
 
+# TVM's compiler is too large to copy along, so its GPU test models are compiled here.
 offline-deps:
-	@scripts/setup.sh offline >/dev/null
+	@python=$$(scripts/setup.sh offline run tvm cuda) && $$python bench/peers.py && \
+	mkdir -p .deps/tvm/models && $$python tests/tvm/models.py .deps/tvm/models $(ARCH) && \
+	$$python examples/tvm/compile.py .deps/tvm/models/example --workers=3 --arch $(ARCH)
 
 clean:
 	rm -rf $(BUILD)

@@ -9,7 +9,8 @@ file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/tvm_ffi)
 execute_process(
   COMMAND python3 -c "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations)"
   OUTPUT_VARIABLE active OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-find_path(TVM_FFI_INCLUDE_DIR tvm/ffi/c_api.h PATHS ${wheels} ${active} PATH_SUFFIXES include)
+find_path(TVM_FFI_INCLUDE_DIR tvm/ffi/c_api.h PATHS ${wheels} ${active} ${PROJECT_SOURCE_DIR}/.deps/tvm
+          PATH_SUFFIXES include)
 if(TVM_FFI_INCLUDE_DIR)
   # A target of its own, since tvm-ffi's DLPack header must come before the system's.
   add_library(tvm-layout OBJECT layout.c)

@@ -11,27 +11,33 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BUILD, MODES, ROOT, SANITIZED, assert_refused, galop, run, succeed
+from harness import BUILD, MODES, ROOT, SANITIZED, SKIPPED, assert_refused, galop, run, succeed
 
 TVM = importlib.util.find_spec("tvm")
-pytestmark = pytest.mark.skipif(not TVM, reason="needs TVM: run `scripts/setup.sh tvm`")
-
-SKIPPED = 77
+PRECOMPILED = ROOT / ".deps" / "tvm" / "models"  # by `make offline-deps`, for a GPU host without TVM
 CASES = BUILD / "tests" / "tvm_cases"
 FFI_LIBRARY = BUILD / "tests" / "ffi_library.so"
-SITE = Path(TVM.origin).parents[1] if TVM else None
+SITE = Path(TVM.origin).parents[1] if TVM else PRECOMPILED.parent
 AXES = {"mlp": ["", "@1", "@0"], "attention": ["", "@1", "@1", "@1", "@0"]}
 TOLERANCES = {"mlp": 1e-4, "attention": 1e-3}
 
 
+def need_compiler():
+    if not TVM:
+        pytest.skip("needs TVM: run `scripts/setup.sh tvm`")
+
+
 @pytest.fixture(autouse=True)
-def _environment(monkeypatch):
+def _environment(monkeypatch, request):
+    if not request.node.get_closest_marker("gpu") or not PRECOMPILED.exists():
+        need_compiler()
     monkeypatch.setenv("GALOP_TVM", str(SITE))
     for name in ("TVM_NUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
 
 
 def compile_models(folder, *arch):
+    need_compiler()
     succeed(sys.executable, Path(__file__).with_name("models.py"), folder, *arch)
     return folder
 
@@ -48,6 +54,8 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gpu_models(tmp_path_factory):
+    if not TVM and PRECOMPILED.exists():
+        return PRECOMPILED
     return compile_models(tmp_path_factory.mktemp("gpu"), gpu_arch())
 
 
@@ -266,7 +274,10 @@ def test_tvm_itself_still_works_in_the_same_process(models, order):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_example(tmp_path, device):
     arch, option = (["--arch", gpu_arch()], [device]) if device == "cuda" else ([], [])
-    succeed(sys.executable, ROOT / "examples/tvm/compile.py", tmp_path, "--workers=3", *arch)
+    if TVM:
+        succeed(sys.executable, ROOT / "examples/tvm/compile.py", tmp_path, "--workers=3", *arch)
+    else:
+        shutil.copytree(PRECOMPILED / "example", tmp_path, dirs_exist_ok=True)
     succeed(BUILD / "tvm-mlp", tmp_path, 3, *option)
     y = np.load(tmp_path / "y.npy")
     np.testing.assert_allclose(y, np.load(tmp_path / "expected.npy"), rtol=0, atol=1e-4)
