@@ -46,6 +46,7 @@ typedef struct trial {
   int workers, ranks; /* `ranks` in each group */
   int64_t part;       /* elements */
   int repeats;
+  char method[64];
   galop_tensor_t *host_send, *host_recv;
   galop_ref_t *function, *send, *recv, *program;
 } trial_t;
@@ -136,37 +137,51 @@ static void report(const bench_t *bench, const trial_t *trial, int64_t bytes, ti
   double bus_rate = factor ? rate * factor * (trial->ranks - 1) / trial->ranks : rate;
   if (bench->rows)
     json_array_append_new(bench->rows,
-                          json_pack("{ss sI sf sf sf sf}", "name", trial->collective->name, "bytes",
-                                    (json_int_t)bytes, "time_us", timing.median_us, "spread",
-                                    timing.spread, "algbw_gb_s", rate, "busbw_gb_s", bus_rate));
+                          json_pack("{ss sI sf sf sf sf ss}", "name", trial->collective->name,
+                                    "bytes", (json_int_t)bytes, "time_us", timing.median_us,
+                                    "spread", timing.spread, "algbw_gb_s", rate, "busbw_gb_s",
+                                    bus_rate, "method", trial->method));
   else
-    printf("%12" PRId64 " %12.2f %7.0f%% %13.2f %13.2f\n", bytes, timing.median_us,
-           100 * timing.spread, rate, bus_rate);
+    printf("%12" PRId64 " %12.2f %7.0f%% %13.2f %13.2f  %s\n", bytes, timing.median_us,
+           100 * timing.spread, rate, bus_rate, trial->method);
 }
 
-/* What passes through the host cannot be captured. */
-static galop_status_t uses_our_kernels(galop_session_t *session, bool *out) {
+/* Asks for the back end and algorithm. What passes through the host cannot be captured. */
+static galop_status_t ask_method(trial_t *trial, bool *can_capture) {
+  const collective_t *collective = trial->collective;
   galop_ref_t *ref;
   galop_value_t value = galop_none();
-  const char *name = "";
-  GALOP_TRY(call_builtin(session, "backend", NULL, 0, &ref));
-  galop_status_t status = galop_session_get(session, ref, 0, &value);
+  galop_value_t args[] = {galop_string(collective->target == TO_LAST ? "send" : collective->name),
+                          galop_dtype(GALOP_FLOAT32), galop_int(trial->part), galop_none(),
+                          galop_bool(true)};
+  const char *text = "";
+  GALOP_TRY(call_builtin(trial->session, "explain", args, 5, &ref));
+  galop_status_t status = galop_session_get(trial->session, ref, 0, &value);
   if (status == GALOP_OK)
-    status = galop_unpack(&value, 1, "s", &name);
-  *out = strcmp(name, "cuda") == 0;
+    status = galop_unpack(&value, 1, "s", &text);
+  snprintf(trial->method, sizeof trial->method, "%.*s", (int)strcspn(text, ":"), text);
+  *can_capture = !strstr(trial->method, "the host");
   galop_value_clear(&value);
   galop_release(ref);
   return status;
 }
 
+/* Processes that share a GPU do, at milliseconds a turn. */
+static bool take_turns(const bench_t *bench) {
+  int gpus = 0;
+  galop_device_count(kDLCUDA, &gpus);
+  return bench->arguments.session.mode != GALOP_MODE_THREAD &&
+         gpus < galop_session_workers(bench->session);
+}
+
 static galop_status_t run_trial(const bench_t *bench, trial_t *trial, int64_t bytes) {
   const galop_session_options_t *options = &bench->arguments.session;
-  bool on_gpu_alone;
-  GALOP_TRY(uses_our_kernels(bench->session, &on_gpu_alone));
-  on_gpu_alone &= trial->collective->source != FROM_NOBODY && trial->collective->target != TO_LAST;
+  bool on_gpu_alone = false;
+  if (trial->collective->source != FROM_NOBODY)
+    GALOP_TRY(ask_method(trial, &on_gpu_alone));
   int64_t most = options->device_type != kDLCUDA ? (options->mode == GALOP_MODE_MPI ? 1000 : 20000)
-                 : options->mode == GALOP_MODE_THREAD ? 200
-                                                      : 4; /* processes take turns on a GPU */
+                 : take_turns(bench)             ? 4
+                                                 : 200;
   int64_t repeats = (64 << 20) / (bytes + 1) + 1;
   trial->repeats = (int)(repeats < most ? repeats : most);
   timing_t timing;
@@ -186,8 +201,8 @@ galop_status_t bench_collective(bench_t *bench, const char *name) {
   int64_t part_bytes =
       (int64_t)sizeof(float) * (collective->send_parted || collective->recv_parted ? ranks : 1);
   if (!bench->rows)
-    printf("%12s %12s %8s %13s %13s\n", "size (B)", "time (us)", "spread", "algbw (GB/s)",
-           "busbw (GB/s)");
+    printf("%12s %12s %8s %13s %13s  %s\n", "size (B)", "time (us)", "spread", "algbw (GB/s)",
+           "busbw (GB/s)", "method");
   galop_status_t status = GALOP_OK;
   for (int64_t size = bench->min_bytes, last = -1; size <= bench->max_bytes && !status; size *= 4) {
     int64_t part = collective->source == FROM_NOBODY ? 0 : (size + part_bytes - 1) / part_bytes;

@@ -62,7 +62,8 @@ enum {
   "  --groups G          split the workers into G equal groups (default 1)\n"                      \
   "  --mode MODE         thread (default), process, or mpi: a worker for each rank of mpirun\n"    \
   "  --device DEVICE     cpu (default) or cuda\n"                                                  \
-  "  --backend NAME      for collectives: auto (default), or one that `galop info` lists\n"        \
+  "  --backend NAME      for collectives: auto (default), strict, or one that `galop info` "       \
+  "lists\n"                                                                                        \
   "  --timeout SECONDS   fail after this long without progress (default 120)\n"
 
 typedef struct grammar {

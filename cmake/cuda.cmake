@@ -17,6 +17,14 @@ else()
   message(STATUS "CUDA: off, so this build is for CPUs only")
 endif()
 
+# Sets `out` to where a wheel's `folder` may be: in the project's environment, or the active one.
+function(galop_wheel_folders out folder)
+  file(GLOB own ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/${folder})
+  execute_process(COMMAND python3 -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+                  OUTPUT_VARIABLE site OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${out} ${own} ${site}/${folder} PARENT_SCOPE)
+endfunction()
+
 # Compiles `source` to `output`. The remaining arguments go to nvcc.
 function(galop_nvcc source output)
   add_custom_command(
@@ -36,7 +44,7 @@ function(galop_embed_kernels target source symbol)
   foreach(arch ${GALOP_CUDA_ARCHS})
     list(APPEND targets -gencode=arch=compute_${arch},code=sm_${arch})
   endforeach()
-  galop_nvcc(${source} ${image} -fatbin ${targets})
+  galop_nvcc(${source} ${image} -fatbin --threads 0 ${targets})
   set(holder ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${holder} @ONLY)
   set_source_files_properties(${holder} PROPERTIES OBJECT_DEPENDS ${image})

@@ -103,7 +103,7 @@ static galop_status_t load_model(run_t *run) {
   return status;
 }
 
-/* Only Galop's own kernels can be captured. Pipeline stages pass their data through the host. */
+/* The other back ends pass data through the host, which cannot be captured. */
 static galop_status_t ask_about_capture(run_t *run) {
   galop_ref_t *function = NULL, *result = NULL;
   galop_value_t value = galop_none();
@@ -113,7 +113,7 @@ static galop_status_t ask_about_capture(run_t *run) {
       !(status = galop_session_call(run->session, function, NULL, 0, &result)) &&
       !(status = galop_session_get(run->session, result, 0, &value)))
     status = galop_unpack(&value, 1, "s", &backend);
-  run->can_capture = run->options.session.groups == 1 && strcmp(backend, "cuda") == 0;
+  run->can_capture = strcmp(backend, "cuda") == 0 || strcmp(backend, "nccl") == 0;
   galop_value_clear(&value);
   galop_release(result);
   galop_release(function);

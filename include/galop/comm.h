@@ -10,7 +10,8 @@
  * larger, or that the two are the same; any other overlap is refused.
  *
  * Reductions combine in rank order, half types in float32 with one rounding, so a result has the
- * same bits on every rank, at any size and offset, on CPU and GPU (NaN payloads aside).
+ * same bits on every rank, at any size and offset, on CPU and GPU (NaN payloads aside). NCCL rounds
+ * its own way; the "strict" back end keeps its arithmetic out.
  *
  * Any failure, a wrong argument included, aborts the communicator and all that share its bootstrap:
  * every rank's present and later calls fail with the first cause. */
@@ -34,7 +35,7 @@ typedef enum galop_reduction {
 typedef struct galop_comm_options {
   size_t struct_size;
   DLDevice device;     /* the GPU of this rank's tensors, if any; CPU tensors always work */
-  const char *backend; /* "shm", "cuda", "mpi", or by default "auto" */
+  const char *backend; /* "auto" by default, "strict", or one of "cuda", "nccl", "shm", "mpi" */
 } galop_comm_options_t;
 
 /* The name of back end number `index`, or NULL past the last. */
@@ -48,7 +49,7 @@ GALOP_API galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap,
                                            const galop_comm_options_t *options, galop_comm_t **out);
 
 /* Collective. Ranks of one colour form a communicator, ordered by key and then by rank.
- * A negative colour gives NULL. */
+ * A negative colour gives NULL. With NCCL, `comm` may have no work queued. */
 GALOP_API galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key,
                                           galop_comm_t **out);
 
@@ -58,8 +59,23 @@ GALOP_API int galop_comm_size(const galop_comm_t *comm);
 /* Lends the bootstrap of its ranks, as for a symmetric heap. */
 GALOP_API galop_bootstrap_t *galop_comm_bootstrap(const galop_comm_t *comm);
 
-/* The back end that serves tensors on the communicator's device. */
+/* The back end that serves small tensors on the communicator's device. Lent for good. */
 GALOP_API const char *galop_comm_backend(const galop_comm_t *comm);
+
+typedef struct galop_comm_choice {
+  size_t struct_size;              /* set by the caller */
+  const char *backend, *algorithm; /* lent for good */
+  bool can_capture;                /* in a graph */
+  char reason[640];                /* for people, with why any other back end cannot serve */
+} galop_comm_choice_t;
+
+/* Says how `operation`, such as "allreduce" or "send", would run on the communicator's device with
+ * parts of `count` elements. `reduction` counts only if it reduces. Not collective, and the same on
+ * every rank. A failure here aborts nothing. */
+GALOP_API galop_status_t galop_comm_explain(const galop_comm_t *comm, const char *operation,
+                                            DLDataType dtype, int64_t count,
+                                            galop_reduction_t reduction,
+                                            galop_comm_choice_t *choice);
 
 /* Makes every rank's waits fail as cancelled, with `reason`. Any thread may call it. */
 GALOP_API void galop_comm_abort(galop_comm_t *comm, const char *reason);
@@ -73,6 +89,15 @@ GALOP_API galop_status_t galop_comm_barrier(galop_comm_t *comm);
 GALOP_API galop_status_t galop_comm_allreduce(galop_comm_t *comm, const DLTensor *send,
                                               const DLTensor *recv, galop_reduction_t reduction,
                                               galop_stream_t *stream);
+
+/* Adds the sum of all ranks' `send` to `residual`, and puts the RMSNorm of that in `out`, for rows
+ * as long as `weight`: out = residual / sqrt(mean(residual^2) + epsilon) * weight. Small ones take
+ * one kernel on a GPU, and the same bits come out anywhere. The tensors are float32, float16 or
+ * bfloat16; only `weight` may differ from the rest. `out` may be `send`. */
+GALOP_API galop_status_t galop_comm_allreduce_rms_norm(galop_comm_t *comm, const DLTensor *send,
+                                                       const DLTensor *residual,
+                                                       const DLTensor *weight, float epsilon,
+                                                       const DLTensor *out, galop_stream_t *stream);
 
 /* Only the root's `recv` is used; others may pass NULL. */
 GALOP_API galop_status_t galop_comm_reduce(galop_comm_t *comm, const DLTensor *send,
@@ -111,7 +136,7 @@ GALOP_API galop_status_t galop_comm_all_to_all(galop_comm_t *comm, const DLTenso
                                                const int64_t *recv_counts, galop_stream_t *stream);
 
 /* Between two ranks, in order. A send may return before its receive begins, or wait for it.
- * CUDA tensors pass through the host, so these calls block and cannot be captured. */
+ * Both tensors are on CPUs or both on GPUs, and both calls are captured in graphs or neither. */
 GALOP_API galop_status_t galop_comm_send(galop_comm_t *comm, const DLTensor *tensor, int to,
                                          galop_stream_t *stream);
 GALOP_API galop_status_t galop_comm_recv(galop_comm_t *comm, const DLTensor *tensor, int from,

@@ -3,10 +3,8 @@
 if(NOT GALOP_WITH_CUDA)
   return()
 endif()
-file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/nvshmem)
-execute_process(COMMAND python3 -c "import sysconfig; print(sysconfig.get_path('purelib'))"
-                OUTPUT_VARIABLE site OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-set(places ENV NVSHMEM_HOME ${wheels} ${site}/nvidia/nvshmem)
+galop_wheel_folders(wheels nvidia/nvshmem)
+set(places ENV NVSHMEM_HOME ${wheels})
 find_path(NVSHMEM_INCLUDE_DIR nvshmem_host.h PATHS ${places} PATH_SUFFIXES include)
 find_path(NVSHMEM_LIBRARY_DIR libnvshmem_host.so.3 PATHS ${places} ${NVSHMEM_INCLUDE_DIR}/..
           PATH_SUFFIXES lib)

@@ -163,8 +163,36 @@ FUNCTION(comm_run) {
   return none_if(done);
 }
 
-PyMethodDef comm_functions[] = {
-    ENTRY(bootstrap_threads),  ENTRY(bootstrap_create), ENTRY(bootstrap_mpi),
-    ENTRY(bootstrap_describe), ENTRY(comm_create),      ENTRY(comm_split),
-    ENTRY(comm_describe),      ENTRY(comm_abort),       ENTRY(comm_sync),
-    ENTRY(comm_barrier),       ENTRY(comm_run),         {0}};
+FUNCTION(comm_allreduce_rms_norm) {
+  handle_t comm = {.kind = KIND_COMMUNICATOR}, stream = {.kind = KIND_STREAM, .optional = true};
+  const DLTensor *send, *residual, *weight, *out;
+  float epsilon;
+  PARSE("O&O&O&O&fO&O&", to_handle, &comm, to_input, &send, to_output, &residual, to_input, &weight,
+        &epsilon, to_output, &out, to_handle, &stream);
+  return none_if(WAIT(comm.object, galop_comm_allreduce_rms_norm(comm.it, send, residual, weight,
+                                                                 epsilon, out, stream.it)));
+}
+
+FUNCTION(comm_explain) {
+  handle_t comm = {.kind = KIND_COMMUNICATOR};
+  const char *operation;
+  DLDataType dtype;
+  long long count;
+  int reduction;
+  galop_comm_choice_t choice = {.struct_size = sizeof choice};
+  PARSE("O&sO&Li", to_handle, &comm, &operation, to_dtype, &dtype, &count, &reduction);
+  if (!check(galop_comm_explain(comm.it, operation, dtype, count, (galop_reduction_t)reduction,
+                                &choice)))
+    return NULL;
+  return Py_BuildValue(
+      "ssNN", choice.backend, choice.algorithm, PyBool_FromLong(choice.can_capture),
+      PyUnicode_DecodeUTF8(choice.reason, (Py_ssize_t)strlen(choice.reason), "replace"));
+}
+
+PyMethodDef comm_functions[] = {ENTRY(bootstrap_threads), ENTRY(bootstrap_create),
+                                ENTRY(bootstrap_mpi),     ENTRY(bootstrap_describe),
+                                ENTRY(comm_create),       ENTRY(comm_split),
+                                ENTRY(comm_describe),     ENTRY(comm_abort),
+                                ENTRY(comm_sync),         ENTRY(comm_barrier),
+                                ENTRY(comm_run),          ENTRY(comm_allreduce_rms_norm),
+                                ENTRY(comm_explain),      {0}};

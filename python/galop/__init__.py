@@ -1,6 +1,6 @@
 """Galop runs compiled tensor programs across many workers, on CPUs or NVIDIA GPUs."""
 
-from galop._comm import Bootstrap, Communicator
+from galop._comm import Bootstrap, Choice, Communicator
 from galop._core import Object
 from galop._core import version as __version__
 from galop._device import Device, Stream, device_count
@@ -17,6 +17,7 @@ from galop._worker import Worker, current_worker
 __all__ = [
     "Array",
     "Bootstrap",
+    "Choice",
     "Code",
     "Communicator",
     "DType",

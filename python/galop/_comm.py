@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, final
+from typing import Literal, NamedTuple, final
 
 from galop import _core
 from galop._device import Device, Stream
@@ -15,6 +15,15 @@ from galop._tensor import Array, capsule_of, lent
 Reduction = Literal["sum", "prod", "min", "max", "avg"]
 Counts = Sequence[int] | None
 _REDUCTIONS = {"sum": 0, "prod": 1, "min": 2, "max": 3, "avg": 4}
+
+
+class Choice(NamedTuple):
+    """How a communicator would run an operation, and why."""
+
+    backend: str
+    algorithm: str
+    can_capture: bool
+    reason: str
 
 
 def mpi_address(comm: object) -> int:
@@ -113,6 +122,11 @@ class Communicator(_core.Object):
     def device(self) -> Device:
         return Device(self._owner)
 
+    def explain(self, operation: str, dtype: str, count: int, op: Reduction = "sum") -> Choice:
+        """For an operation such as "allreduce" on its device, with parts of `count` elements."""
+        reduction = choose("reduction", op, _REDUCTIONS)
+        return Choice(*_core.comm_explain(self, operation, dtype, count, reduction))
+
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one colour form a communicator, ordered by key. None joins none."""
         return _core.comm_split(self, -1 if color is None else color, key)
@@ -131,6 +145,21 @@ class Communicator(_core.Object):
     def allreduce(self, send: Array, recv: Array | None = None, op: Reduction = "sum") -> None:
         """In place, unless `recv` is given."""
         self._run("allreduce", send, send if recv is None else recv, op)
+
+    def allreduce_rms_norm(
+        self, send: Array, residual: Array, weight: Array, epsilon: float, out: Array | None = None
+    ) -> None:
+        """Adds the sum of all ranks' `send` to `residual`, and gives the RMSNorm of its rows in
+        `out`, or else in `send`."""
+        try:
+            with lent(send, residual, weight, send if out is None else out) as (stream, arrays):
+                first, second, third, last = arrays
+                _core.comm_allreduce_rms_norm(self, first, second, third, epsilon, last, stream)
+                if stream:
+                    self._last_stream: Stream = stream
+        except BaseException as error:
+            self._abort_for(error)
+            raise
 
     def reduce(self, send: Array, recv: Array | None, op: Reduction = "sum", root: int = 0) -> None:
         """Only the root's `recv` is used."""
@@ -190,7 +219,7 @@ class Communicator(_core.Object):
             with lent(send, recv) as (stream, (first, second)):
                 _core.comm_run(self, name, first, second, stream, *options)
                 if stream:
-                    self._last_stream: Stream = stream
+                    self._last_stream = stream
         except BaseException as error:
             self._abort_for(error)
             raise

@@ -31,6 +31,19 @@ def comm_describe(comm: Communicator, /) -> tuple[int, int, str]: ...
 def comm_abort(comm: Communicator, reason: bytes, /) -> None: ...
 def comm_sync(comm: Communicator, stream: Stream | None, /) -> None: ...
 def comm_barrier(comm: Communicator, /) -> None: ...
+def comm_explain(
+    comm: Communicator, operation: str, dtype: str, count: int, reduction: int, /
+) -> tuple[str, str, bool, str]: ...
+def comm_allreduce_rms_norm(
+    comm: Communicator,
+    send: object,
+    residual: object,
+    weight: object,
+    epsilon: float,
+    out: object,
+    stream: Stream | None,
+    /,
+) -> None: ...
 def comm_run(
     comm: Communicator,
     name: str,

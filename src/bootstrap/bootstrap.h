@@ -70,6 +70,13 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap);
 galop_status_t bootstrap_all_gather(galop_bootstrap_t *bootstrap, const void *send, size_t bytes,
                                     void *recv);
 
+/* Collective. Gives every rank the `data` of rank 0. */
+galop_status_t bootstrap_broadcast(galop_bootstrap_t *bootstrap, void *data, size_t bytes);
+
+/* Collective. Gives every rank the first rank's failure among their `status`, with its message, and
+ * leaves the family usable. */
+galop_status_t bootstrap_agree(galop_bootstrap_t *bootstrap, galop_status_t status);
+
 /* Collective. Gives every rank the same new zeroed region; they must be on one host. */
 galop_status_t bootstrap_share_region(galop_bootstrap_t *bootstrap, size_t bytes, region_t **out);
 
@@ -101,6 +108,9 @@ static inline bell_t *bootstrap_bell(const galop_bootstrap_t *bootstrap, int ran
 galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
                               const _Atomic uint64_t *counter, uint64_t target,
                               galop_status_t (*check)(void *context), void *context);
+
+/* Fails if `peer` has left, or if its process has ended with no session to report that. */
+galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int peer);
 
 /* Fails with a timeout that names `peer` and says what it is doing. */
 galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer);

@@ -71,6 +71,28 @@ galop_status_t bootstrap_all_gather(galop_bootstrap_t *bootstrap, const void *se
   return bootstrap_abort_on(bootstrap, exchange(bootstrap, send, bytes, recv));
 }
 
+galop_status_t bootstrap_broadcast(galop_bootstrap_t *bootstrap, void *data, size_t bytes) {
+  GALOP_TRY(bootstrap_all_gather(bootstrap, data, bytes, NULL));
+  read_seat(bootstrap, 0, data, bytes);
+  return GALOP_OK;
+}
+
+galop_status_t bootstrap_agree(galop_bootstrap_t *bootstrap, galop_status_t status) {
+  struct {
+    galop_status_t status;
+    char message[BOOTSTRAP_MAX_BYTES - sizeof(galop_status_t)];
+  } vote = {status, ""};
+  if (status != GALOP_OK)
+    text_append(vote.message, sizeof vote.message, "%s", galop_error_message());
+  GALOP_TRY(bootstrap_all_gather(bootstrap, &vote, sizeof vote, NULL));
+  for (int peer = 0; peer < bootstrap->size; peer++) {
+    read_seat(bootstrap, peer, &vote, sizeof vote);
+    if (vote.status != GALOP_OK)
+      return GALOP_FAIL(vote.status, "rank %d: %s", peer, vote.message);
+  }
+  return status;
+}
+
 void bootstrap_reset(galop_bootstrap_t *bootstrap) {
   bootstrap->round = 0;
   if (bootstrap->seats)

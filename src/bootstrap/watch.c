@@ -22,9 +22,26 @@ galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap) {
   return GALOP_FAIL(cause->status, "aborted by rank %d: %s", cause->rank, cause->message);
 }
 
-static bool has_ended(const member_t *member) {
-  pid_t pid = atomic_load(&member->pid);
-  return pid && process_state(pid) == PROCESS_GONE;
+static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
+  return atomic_load(&bootstrap->board->members[bootstrap->board_ranks[peer]].left) ||
+         (bootstrap->seats && atomic_load(&bootstrap->seats[peer].left));
+}
+
+static galop_status_t fail_left(const galop_bootstrap_t *bootstrap, int peer) {
+  return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has left the communicator",
+                    bootstrap_name(bootstrap, peer));
+}
+
+static galop_status_t check_alive(const galop_bootstrap_t *bootstrap, int peer) {
+  pid_t pid = atomic_load(&bootstrap->board->members[bootstrap->board_ranks[peer]].pid);
+  if (bootstrap->board->supervised || !pid || process_state(pid) != PROCESS_GONE)
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_PEER_LOST, "the process of rank %d has ended",
+                    bootstrap_name(bootstrap, peer));
+}
+
+galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int peer) {
+  return has_left(bootstrap, peer) ? fail_left(bootstrap, peer) : check_alive(bootstrap, peer);
 }
 
 galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer) {
@@ -54,20 +71,18 @@ static int64_t grace_for(const galop_bootstrap_t *bootstrap, const member_t *mem
 static galop_status_t look_for_trouble(galop_bootstrap_t *bootstrap, int peer, int64_t waited_ns,
                                        int64_t *last_present_ns) {
   const member_t *member = &bootstrap->board->members[bootstrap->board_ranks[peer]];
-  bool left = atomic_load(&member->left) || /* first: a failure explains it */
-              (bootstrap->seats && atomic_load(&bootstrap->seats[peer].left));
+  bool left = has_left(bootstrap, peer); /* first: a failure explains it */
   GALOP_TRY(bootstrap_check(bootstrap));
   atomic_store(&bootstrap->board->members[bootstrap->root->rank].waited_at_ns, clock_ns());
   if (wait_is_interrupted())
     return bootstrap_abort_on(bootstrap, GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted"));
-  int name = bootstrap_name(bootstrap, peer);
   if (!left)
     *last_present_ns = waited_ns;
   /* Over a network, the failure that made it leave may still be on its way. */
   if (left && (!bootstrap->network || waited_ns > *last_present_ns + 100 * MILLISECOND))
-    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has left the communicator", name);
-  if (!bootstrap->board->supervised && waited_ns > 10 * MILLISECOND && has_ended(member))
-    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "the process of rank %d has ended", name);
+    return fail_left(bootstrap, peer);
+  if (waited_ns > 10 * MILLISECOND)
+    GALOP_TRY(check_alive(bootstrap, peer));
   if (bootstrap->network && waited_ns > bootstrap->timeout_ns - ASK_AHEAD_NS)
     network_ask(bootstrap->network, bootstrap->board_ranks[peer]);
   return waited_ns > bootstrap->timeout_ns + grace_for(bootstrap, member)

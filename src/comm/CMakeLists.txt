@@ -1,15 +1,26 @@
-add_layer(comm comm.c operations.c signature.c staged.c
+add_layer(comm capture.c choice.c comm.c meeting.c operations.c rows.c signature.c staged.c
           cluster/layout.c cluster/meeting.c cluster/pairwise.c cluster/rounds.c
           shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c shm/transport.c
-          WITH_CUDA cuda/backend.c)
+          WITH_CUDA topology.c cuda/backend.c cuda/kernels.c cuda/mailboxes.c cuda/overlap.c
+          WITHOUT_CUDA cuda/absent.c)
 if(GALOP_WITH_CUDA)
-  galop_embed_kernels(galop-comm cuda/exchange.cu exchange_image)
+  galop_embed_kernels(galop-comm cuda/kernels/entries.cu collectives_image)
+  galop_wheel_folders(wheels nvidia/nccl)
+  find_path(NCCL_INCLUDE_DIR nccl.h PATHS ENV NCCL_HOME ${CUDA_INCLUDE_DIR} ${wheels}
+            PATH_SUFFIXES include)
+endif()
+if(GALOP_WITH_CUDA AND NCCL_INCLUDE_DIR)
+  target_sources(galop-comm PRIVATE nccl/backend.c nccl/library.c nccl/link.c)
+  target_include_directories(galop-comm SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(galop-comm PRIVATE NCCL_FOLDER="${NCCL_INCLUDE_DIR}/..")
+else()
+  target_sources(galop-comm PRIVATE nccl/absent.c)
 endif()
 
 function(add_cpu_loops isa)
   add_layer(loops-${isa} reduce.c)
   target_compile_definitions(galop-loops-${isa} PRIVATE CPU_LOOPS=cpu_loops_${isa})
-  target_compile_options(galop-loops-${isa} PRIVATE -ffp-contract=off ${ARGN})
+  target_compile_options(galop-loops-${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
 endfunction()
 add_cpu_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/wait.h"
+#include "comm/norm.h"
 #include "comm/signature.h"
 
 #include <galop/comm.h>
@@ -35,6 +36,11 @@ typedef struct collective {
   bool reduces;      /* the spans in `from` are all the same, and are combined */
   DLDevice device;
   galop_stream_t *stream;
+  const norm_t *norm; /* on a GPU, what the back end does after an allreduce; or NULL */
 } collective_t;
+
+static inline bool is_pairwise(operation_t operation) {
+  return operation == OP_SEND || operation == OP_RECV;
+}
 
 #endif

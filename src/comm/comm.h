@@ -3,6 +3,14 @@
 
 #include "comm/backend.h"
 #include "comm/cluster/cluster.h"
+#include "comm/topology.h"
+
+typedef struct engine {
+  const backend_t *backend; /* NULL if there is none */
+  void *state;
+} engine_t;
+
+enum { MAIN_ENGINE, LARGE_ENGINE, ENGINES };
 
 struct galop_comm {
   galop_object_t header;
@@ -10,9 +18,12 @@ struct galop_comm {
   shm_t *shm;                   /* if all ranks are on one host */
   cluster_t *cluster;           /* otherwise */
   DLDevice device;
-  const backend_t *wanted; /* NULL for "auto" */
-  const backend_t *backend;
-  void *backend_state;
+  const backend_t *wanted; /* NULL for "auto" and "strict" */
+  bool strict;
+  topology_t topology;
+  engine_t engines[ENGINES];
+  char refusals[512];    /* why the back ends that `auto` passed over cannot serve */
+  uint64_t restarts;     /* how often a back end has begun anew, which spoils its graphs */
   struct family *family; /* this and all split from the same communicator, on this rank */
   galop_comm_t *next_in_family;
   span_t spans[]; /* scratch: two for each rank */
@@ -20,14 +31,9 @@ struct galop_comm {
 
 extern const galop_class_t comm_class;
 
-/* A barrier that also checks that every rank is there for `operation`. */
-galop_status_t comm_meet(galop_comm_t *comm, operation_t operation);
-
-/* Makes an aborted family usable again. Every rank calls it, while none is in a call and all its
- * streams are idle. */
+/* Together these make an aborted family usable again. Every rank resets, while none is in a call
+ * and all its streams are idle. Once all have, every rank resumes. */
 galop_status_t comm_reset_family(galop_comm_t *comm);
-
-/* Runs a planned operation on host memory. */
-galop_status_t comm_run_on_host(galop_comm_t *comm, const collective_t *collective);
+galop_status_t comm_resume_family(galop_comm_t *comm);
 
 #endif

@@ -1,34 +1,12 @@
 /* The public operations: each is checked once, here, and handed to a back end. */
 #include "base/trace.h"
-#include "comm/comm.h"
+#include "comm/choice.h"
+#include "comm/cuda/kernels.h"
+#include "comm/meeting.h"
 #include "comm/plan.h"
+#include "comm/rows.h"
 
-static galop_status_t fail_in(galop_comm_t *comm, operation_t operation, galop_status_t status) {
-  galop_error_set("%s: %s", operation_name(operation), galop_error_message());
-  return bootstrap_abort_on(comm->bootstrap, status);
-}
-
-galop_status_t comm_meet(galop_comm_t *comm, operation_t operation) {
-  galop_status_t status = bootstrap_check(comm->bootstrap);
-  signature_t signature = {.words = {operation}};
-  int64_t began_ns = trace_is_on() ? trace_enter(operation_name(operation)) : 0;
-  if (status == GALOP_OK)
-    status = comm->shm ? shm_meet(comm->shm, &signature) : cluster_meet(comm->cluster, &signature);
-  if (began_ns)
-    trace_leave(began_ns, EVENT_COLLECTIVE, &signature, sizeof signature);
-  return status == GALOP_OK ? GALOP_OK : fail_in(comm, operation, status);
-}
-
-galop_status_t comm_run_on_host(galop_comm_t *comm, const collective_t *c) {
-  shm_t *shm = comm->shm;
-  switch (c->signature.operation) {
-  case OP_SEND: return shm ? shm_send(shm, c, c->signature.root) : cluster_send(comm->cluster, c);
-  case OP_RECV: return shm ? shm_recv(shm, c, c->signature.root) : cluster_recv(comm->cluster, c);
-  default: return shm ? shm_run(shm, c) : cluster_run(comm->cluster, c);
-  }
-}
-
-static galop_status_t run_on_gpu(galop_comm_t *comm, const collective_t *c) {
+static galop_status_t run_on_gpu(galop_comm_t *comm, collective_t *c, norm_t *norm) {
   if (!device_equal(c->device, comm->device))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors are on %s, and the communicator on %s",
                       device_name(c->device).text, device_name(comm->device).text);
@@ -36,8 +14,17 @@ static galop_status_t run_on_gpu(galop_comm_t *comm, const collective_t *c) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors are on %s, and the stream on %s",
                       device_name(c->device).text,
                       device_name(galop_stream_device(c->stream)).text);
-  bool pairwise = c->signature.operation == OP_SEND || c->signature.operation == OP_RECV;
-  return (pairwise ? &staged_backend : comm->backend)->run(comm, c);
+  if (norm && comm->bootstrap->size == 1) {
+    norm->sum = c->send;
+    return norm_on_gpu(norm, c->stream);
+  }
+  c->norm = norm;
+  c->signature.flags |= SIGNATURE_ON_GPU;
+  const engine_t *engine = comm_choose(comm, c, NULL);
+  if (norm && !(engine->backend->fuses && engine->backend->fuses(comm, c)))
+    c->norm = NULL;
+  GALOP_TRY(engine->backend->run(comm, engine->state, c));
+  return norm && !c->norm ? norm_on_gpu(norm, c->stream) : GALOP_OK;
 }
 
 ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const request_t *request,
@@ -46,10 +33,13 @@ ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const request_t *re
     GALOP_TRY(comm->shm ? shm_agree_on_counts(comm->shm, c, request->counts)
                         : cluster_agree_on_counts(comm->cluster, c, request->counts));
   if (!device_is_host(c->device))
-    return run_on_gpu(comm, c);
+    return run_on_gpu(comm, c, request->norm);
   if (request->stream && stream_capture(request->stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "a collective on CPU tensors cannot be captured");
-  return comm_run_on_host(comm, c);
+  GALOP_TRY(comm_run_on_host(comm, c));
+  if (request->norm)
+    cpu_loops_choose()->norm(request->norm);
+  return GALOP_OK;
 }
 
 ALWAYS_INLINE galop_status_t run_checked(galop_comm_t *comm, const request_t *request) {
@@ -72,17 +62,29 @@ ALWAYS_INLINE galop_status_t run(galop_comm_t *comm, const request_t *request) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s needs a communicator",
                       operation_name(request->operation));
   galop_status_t status = run_checked(comm, request);
-  return status == GALOP_OK ? GALOP_OK : fail_in(comm, request->operation, status);
+  return status == GALOP_OK ? GALOP_OK : comm_fail_in(comm, request->operation, status);
 }
 
 galop_status_t galop_comm_barrier(galop_comm_t *comm) {
   REQUIRE(comm);
-  return comm_meet(comm, OP_BARRIER);
+  return comm_meet(comm, OP_BARRIER, 0);
 }
 
 galop_status_t galop_comm_allreduce(galop_comm_t *comm, const DLTensor *send, const DLTensor *recv,
                                     galop_reduction_t reduction, galop_stream_t *stream) {
   return run(comm, &(request_t){OP_ALLREDUCE, send, recv, stream, .reduction = (int)reduction});
+}
+
+galop_status_t galop_comm_allreduce_rms_norm(galop_comm_t *comm, const DLTensor *send,
+                                             const DLTensor *residual, const DLTensor *weight,
+                                             float epsilon, const DLTensor *out,
+                                             galop_stream_t *stream) {
+  REQUIRE(comm);
+  norm_t norm;
+  galop_status_t status = norm_plan(send, residual, weight, epsilon, out, &norm);
+  if (status != GALOP_OK)
+    return comm_fail_in(comm, OP_ALLREDUCE, status);
+  return run(comm, &(request_t){OP_ALLREDUCE, send, out, stream, .norm = &norm});
 }
 
 galop_status_t galop_comm_reduce(galop_comm_t *comm, const DLTensor *send, const DLTensor *recv,

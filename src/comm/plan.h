@@ -20,7 +20,8 @@ typedef struct request {
   const int64_t *counts;      /* of `send` in an all-to-all */
   const int64_t *recv_counts; /* all-to-all only */
   int reduction;
-  int root; /* or the peer of a send or receive */
+  int root;     /* or the peer of a send or receive */
+  norm_t *norm; /* what follows an allreduce, or NULL */
 } request_t;
 
 /* Each operation is a choice of who holds each tensor, and whether it has a part for every rank. */
@@ -65,7 +66,8 @@ ALWAYS_INLINE galop_status_t check_tensor(const char *role, const DLTensor *tens
   return GALOP_OK;
 }
 
-static galop_status_t sum_counts(const int64_t *counts, int size, size_t element, int64_t *total) {
+static inline galop_status_t sum_counts(const int64_t *counts, int size, size_t element,
+                                        int64_t *total) {
   *total = 0;
   for (int peer = 0; peer < size; peer++)
     if (counts[peer] < 0 || __builtin_add_overflow(*total, counts[peer], total) ||
@@ -111,17 +113,22 @@ ALWAYS_INLINE galop_status_t check_overlap(const collective_t *c, const pattern_
                   : GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors overlap, but are not in place");
 }
 
-ALWAYS_INLINE galop_status_t check_choices(const request_t *request, const pattern_t *pattern,
-                                           int rank, int size) {
-  bool pairwise = request->operation == OP_SEND || request->operation == OP_RECV;
-  if (request->root < 0 || request->root >= size)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no rank %d among %d", request->root, size);
-  if (pairwise && request->root == rank)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "rank %d cannot be its own peer", rank);
-  if (pattern->reduces && (request->reduction < GALOP_SUM || request->reduction > GALOP_AVG))
+ALWAYS_INLINE galop_status_t check_reduction(DLDataType dtype, int reduction) {
+  if (reduction < GALOP_SUM || reduction > GALOP_AVG)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "unknown reduction %d; there are 0 sum, 1 prod, 2 min, 3 max, 4 avg",
-                      request->reduction);
+                      reduction);
+  if (number_of(dtype) == NUMBER_NONE)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s can be moved but not reduced",
+                      galop_dtype_name(dtype));
+  return GALOP_OK;
+}
+
+ALWAYS_INLINE galop_status_t check_choices(const request_t *request, int rank, int size) {
+  if (request->root < 0 || request->root >= size)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no rank %d among %d", request->root, size);
+  if (is_pairwise(request->operation) && request->root == rank)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "rank %d cannot be its own peer", rank);
   if (request->operation == OP_ALL_TO_ALL && !request->counts != !request->recv_counts)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "give both lists of counts, or neither");
   return GALOP_OK;
@@ -154,7 +161,7 @@ ALWAYS_INLINE galop_status_t measure(const request_t *request, const pattern_t *
 ALWAYS_INLINE galop_status_t collective_plan(const request_t *request, int rank, int size,
                                              collective_t *c) {
   const pattern_t *pattern = &patterns[request->operation];
-  GALOP_TRY(check_choices(request, pattern, rank, size));
+  GALOP_TRY(check_choices(request, rank, size));
   bool sends = request->operation != OP_RECV && (!pattern->send.root_only || rank == request->root);
   bool recvs = request->operation != OP_SEND && (!pattern->recv.root_only || rank == request->root);
   /* The tensor that every rank has, and that is a single part if either is. */
@@ -168,9 +175,8 @@ ALWAYS_INLINE galop_status_t collective_plan(const request_t *request, int rank,
     GALOP_TRY(check_tensor("send", request->send, model, &c->send_bytes));
   if (recvs)
     GALOP_TRY(check_tensor("recv", request->recv, model, &c->recv_bytes));
-  if (pattern->reduces && number_of(model->dtype) == NUMBER_NONE)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s can be moved but not reduced",
-                      galop_dtype_name(model->dtype));
+  if (pattern->reduces)
+    GALOP_TRY(check_reduction(model->dtype, request->reduction));
 
   layout_t layout = {rank, size, request->root, galop_dtype_size(model->dtype), 0};
   int64_t count;

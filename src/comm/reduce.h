@@ -4,7 +4,7 @@
 #define GALOP_COMM_REDUCE_H
 
 #include "base/host.h"
-#include "comm/number.h"
+#include "comm/norm.h"
 
 #include <galop/comm.h>
 
@@ -14,6 +14,7 @@ typedef void reduce_t(char *out, const char *const *inputs, int count, size_t by
 
 typedef struct cpu_loops {
   reduce_t *reduce[NUMBER_NONE];
+  void (*norm)(const norm_t *norm);
   /* For a destination too large to stay in cache. */
   void (*copy_past_cache)(char *to, const char *from, size_t bytes);
 } cpu_loops_t;

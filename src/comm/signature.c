@@ -23,6 +23,8 @@ signature_text_t signature_text(const signature_t *signature) {
   signature_text_t out = {""};
 #define APPEND(...) text_append(out.text, sizeof out.text, __VA_ARGS__)
   APPEND("%s", operation_name(operation));
+  if (operation == OP_GRAPH && signature->count)
+    APPEND(" (its collectives hash to %" PRIx64 ")", signature->words[1]);
   if (operation == OP_BARRIER || operation > OP_RECV)
     return out;
   APPEND("(");

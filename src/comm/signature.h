@@ -63,7 +63,8 @@ galop_status_t fail_count_unexpected(int sender, int64_t sent, int receiver, int
 /* Fails unless a receive fits the send that it meets. */
 static inline galop_status_t check_sent(int rank, const signature_t *ours, int peer,
                                         const signature_t *theirs) {
-  return theirs->count == ours->count && galop_dtype_equal(theirs->dtype, ours->dtype)
+  return theirs->count == ours->count && theirs->flags == ours->flags &&
+                 galop_dtype_equal(theirs->dtype, ours->dtype)
              ? GALOP_OK
              : fail_disagreement(rank, ours, peer, theirs);
 }

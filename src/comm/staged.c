@@ -1,12 +1,13 @@
 /* GPU tensors through host copies: slow, but it works for any ranks on any GPUs. */
 #include "bootstrap/network/mpi.h"
-#include "comm/comm.h"
+#include "comm/meeting.h"
 #include "device/device.h"
 
 #include <stdlib.h>
 
 static galop_status_t run_through(galop_comm_t *comm, const collective_t *c, char *buffer) {
   collective_t on_host = *c;
+  on_host.signature.flags &= ~SIGNATURE_ON_GPU; /* a peer's tensors may be on the CPU */
   on_host.send = c->send ? buffer : NULL;
   on_host.recv = c->recv ? buffer + c->send_bytes : NULL;
   GALOP_TRY(galop_comm_sync(comm, c->stream));
@@ -15,7 +16,7 @@ static galop_status_t run_through(galop_comm_t *comm, const collective_t *c, cha
   return copy_and_wait(c->recv, on_host.recv, c->recv_bytes, c->stream);
 }
 
-static galop_status_t run(galop_comm_t *comm, const collective_t *c) {
+static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
   if (stream_capture(c->stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "it passes through the host, so it cannot be captured");
   char *buffer = malloc(c->send_bytes + c->recv_bytes + 1);
@@ -24,10 +25,11 @@ static galop_status_t run(galop_comm_t *comm, const collective_t *c) {
   return status;
 }
 
-const backend_t staged_backend = {.name = "shm", .run = run};
-
-static galop_status_t mpi_available(int size) {
-  return mpi_check();
+static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
+  return "through the host";
 }
 
-const backend_t mpi_backend = {.name = "mpi", .available = mpi_available, .run = run};
+const backend_t staged_backend = {.name = "shm", .run = run, .algorithm = algorithm};
+
+const backend_t mpi_backend = {
+    .name = "mpi", .available = mpi_check, .run = run, .algorithm = algorithm};

@@ -33,6 +33,8 @@ enum { MAX_GPUS = 64 };
   X(cuGraphDestroy)                                                                                \
   X(cuGraphExecDestroy)                                                                            \
   X(cuGraphInstantiateWithFlags)                                                                   \
+  X(cuGraphKernelNodeGetParams)                                                                    \
+  X(cuGraphKernelNodeSetParams)                                                                    \
   X(cuGraphLaunch)                                                                                 \
   X(cuGraphUpload)                                                                                 \
   X(cuInit)                                                                                        \
@@ -77,6 +79,7 @@ enum { MAX_GPUS = 64 };
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamEndCapture)                                                                            \
+  X(cuStreamGetCaptureInfo)                                                                        \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWaitEvent)

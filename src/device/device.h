@@ -114,7 +114,9 @@ typedef struct graph_hooks {
   void (*release)(void *context);                 /* the graph is gone and its work is done */
 } graph_hooks_t;
 
-bool graph_has_attached(const galop_graph_t *graph, const void *context);
+/* The context that was attached with `hooks` and matches `key`, or NULL. */
+void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
+                 bool (*matches)(const void *context, const void *key), const void *key);
 galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, void *context);
 
 /* Makes the graph that is being captured on `stream`, if any, retain `object`. */

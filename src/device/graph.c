@@ -42,11 +42,12 @@ galop_graph_t *stream_capture(const galop_stream_t *stream) {
   return thread && thread == &this_thread ? stream->capture : NULL;
 }
 
-bool graph_has_attached(const galop_graph_t *graph, const void *context) {
+void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
+                 bool (*matches)(const void *context, const void *key), const void *key) {
   for (size_t i = 0; i < graph->attached; i++)
-    if (graph->attachments[i].context == context)
-      return true;
-  return false;
+    if (graph->attachments[i].hooks == hooks && matches(graph->attachments[i].context, key))
+      return graph->attachments[i].context;
+  return NULL;
 }
 
 galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, void *context) {
@@ -58,10 +59,14 @@ galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, vo
   return GALOP_OK;
 }
 
+static bool is_same(const void *a, const void *b) {
+  return a == b;
+}
+
 galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {
   static const graph_hooks_t keep = {.release = galop_release};
   galop_graph_t *graph = stream_capture(stream);
-  if (!graph || graph_has_attached(graph, object))
+  if (!graph || graph_find(graph, &keep, is_same, object))
     return GALOP_OK;
   GALOP_TRY(graph_attach(graph, &keep, object));
   galop_retain(object);

@@ -64,6 +64,19 @@ BUILTIN(split) {
   return GALOP_OK;
 }
 
+BUILTIN(explain) {
+  call_t c = {0};
+  const char *operation;
+  DLDataType dtype;
+  int64_t elements;
+  galop_comm_choice_t choice = {.struct_size = sizeof choice};
+  UNPACK(c, "sdi|vv", &operation, &dtype, &elements, &c.kind, &c.in_group);
+  GALOP_TRY(galop_comm_explain(c.scope.comm, operation, dtype, elements, c.reduction, &choice));
+  char text[MESSAGE_BYTES] = "";
+  text_append(text, sizeof text, "%s, %s: %s", choice.backend, choice.algorithm, choice.reason);
+  return galop_value_copy((galop_value_t[]){galop_string(text)}, result);
+}
+
 BUILTIN(allreduce) {
   call_t c = {0};
   UNPACK(c, "tvvt", &c.send, &c.kind, &c.in_group, &c.recv);
@@ -97,6 +110,15 @@ BUILTIN(allreduce_max) {
 }
 BUILTIN(allreduce_avg) {
   return allreduce_to_new(args, count, GALOP_AVG, result);
+}
+
+BUILTIN(allreduce_rms_norm) {
+  call_t c = {0};
+  const DLTensor *residual, *weight;
+  double epsilon;
+  UNPACK(c, "tttfvt", &c.send, &residual, &weight, &epsilon, &c.in_group, &c.recv);
+  return galop_comm_allreduce_rms_norm(c.scope.comm, c.send, residual, weight, (float)epsilon,
+                                       c.recv, c.scope.stream);
 }
 
 BUILTIN(reduce) {

@@ -21,6 +21,7 @@
   X(world_size)                                                                                    \
   X(device)                                                                                        \
   X(backend)                                                                                       \
+  X(explain)                                                                                       \
   X(sync_worker)                                                                                   \
   X(bind_worker_to_cpu_core)                                                                       \
   X(symmetric_heap)                                                                                \
@@ -34,6 +35,7 @@
   X(allreduce_min)                                                                                 \
   X(allreduce_max)                                                                                 \
   X(allreduce_avg)                                                                                 \
+  X(allreduce_rms_norm)                                                                            \
   X(reduce)                                                                                        \
   X(reduce_scatter)                                                                                \
   X(allgather)                                                                                     \

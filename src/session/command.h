@@ -21,6 +21,7 @@ typedef enum command_kind {
   COMMAND_TRACE,  /* all take the step `subject` of tracing; result = the copy */
   COMMAND_DRAIN,  /* recovery: all wait for their streams, whatever has failed */
   COMMAND_RESET,  /* recovery: all reset their communicators */
+  COMMAND_RESUME, /* recovery: all join again what had to be given up */
 } command_kind_t;
 
 enum { TRACE_START, TRACE_COPY, TRACE_STOP };

@@ -88,7 +88,7 @@ static galop_status_t check_subject(intake_t *intake, const command_t *command) 
   case COMMAND_GET: return check_source(command->subject, 0);
   case COMMAND_SET: return check_target(intake, command->subject);
   case COMMAND_TRACE: DEMAND(command->subject <= TRACE_STOP, "tracing has no such step"); break;
-  default: DEMAND(command->kind <= COMMAND_RESET, "it is of no known kind");
+  default: DEMAND(command->kind <= COMMAND_RESUME, "it is of no known kind");
   }
   return GALOP_OK;
 }

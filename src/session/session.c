@@ -135,7 +135,8 @@ galop_status_t galop_session_recover(galop_session_t *session) {
     network_start_epoch(session->crew->relay->network);
   else
     board_clear(session->board);
-  return session_run(session, &(order_t){.kind = COMMAND_RESET, .worker = GALOP_ALL_WORKERS});
+  GALOP_TRY(session_run(session, &(order_t){.kind = COMMAND_RESET, .worker = GALOP_ALL_WORKERS}));
+  return session_run(session, &(order_t){.kind = COMMAND_RESUME, .worker = GALOP_ALL_WORKERS});
 }
 
 int galop_session_failed_worker(galop_session_t *session) {

@@ -145,6 +145,7 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_TRACE: return trace_step(worker, command);
   case COMMAND_DRAIN: return drain(worker);
   case COMMAND_RESET: return reset(worker);
+  case COMMAND_RESUME: return comm_resume_family(worker->public.world);
   case COMMAND_SYNC: return is_ours ? worker_settle(worker) : GALOP_OK;
   default: return is_ours ? worker_transfer(worker, command) : GALOP_OK;
   }

@@ -1,7 +1,9 @@
 /* Symmetric buffers, and finding one from an address. */
+#include "base/hash.h"
 #include "base/object.h"
 #include "device/device.h"
 #include "symmetric/heap.h"
+#include "symmetric/locate.h"
 #include "tensor/tensor.h"
 
 #include <search.h>
@@ -15,6 +17,7 @@ typedef struct buffer {
   galop_symmetric_t public;
   galop_symmetric_heap_t *heap;
   lease_t *lease;
+  uint64_t identity; /* the same on every rank */
   extent_t own_part;
   void *lists[];
 } buffer_t;
@@ -70,6 +73,7 @@ galop_status_t buffer_create(galop_symmetric_heap_t *heap, const segment_t *segm
                                        &((signals_t *)lease->block->address)->round};
   buffer->heap = galop_retain(heap);
   buffer->lease = lease;
+  buffer->identity = hash_mix(heap->identity, heap->digest);
   buffer->own_part =
       (extent_t){(uintptr_t)data[rank], (uintptr_t)data[rank] + MAX(bytes, 1), buffer};
   pthread_mutex_lock(&lock);
@@ -78,17 +82,49 @@ galop_status_t buffer_create(galop_symmetric_heap_t *heap, const segment_t *segm
   RETURN_OBJECT(listed ? GALOP_OK : FAIL_MEMORY(), &buffer->public, out);
 }
 
-galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out) {
-  REQUIRE(out);
+static buffer_t *find_and_retain(const void *pointer) {
   extent_t point = {(uintptr_t)pointer, (uintptr_t)pointer + 1, NULL};
   pthread_mutex_lock(&lock);
   extent_t **node = tfind(&point, &extents, compare_extents);
   buffer_t *buffer = node && object_try_retain((*node)->buffer) ? (*node)->buffer : NULL;
   pthread_mutex_unlock(&lock);
+  return buffer;
+}
+
+galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out) {
+  REQUIRE(out);
+  buffer_t *buffer = find_and_retain(pointer);
   if (!buffer)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "%p is not in a symmetric buffer", pointer);
   *out = &buffer->public;
   return GALOP_OK;
+}
+
+/* The part of the rank that has `place` on the family's board, or NULL. */
+static char *part_of(const buffer_t *buffer, int place) {
+  const galop_bootstrap_t *owners = buffer->heap->bootstrap;
+  for (int rank = 0; rank < owners->size; rank++)
+    if (owners->board_ranks[rank] == place)
+      return buffer->public.data[rank];
+  return NULL;
+}
+
+uint64_t symmetric_locate(const galop_bootstrap_t *bootstrap, const void *pointer, size_t bytes,
+                          char **peers) {
+  buffer_t *buffer = find_and_retain(pointer);
+  if (!buffer)
+    return 0;
+  size_t offset = (uintptr_t)pointer - buffer->own_part.begin;
+  bool fits =
+      buffer->heap->bootstrap->root == bootstrap->root && bytes <= buffer->public.bytes - offset;
+  for (int rank = 0; fits && rank < bootstrap->size; rank++) {
+    char *part = part_of(buffer, bootstrap->board_ranks[rank]);
+    fits = part != NULL;
+    peers[rank] = fits ? part + offset : NULL;
+  }
+  uint64_t mark = fits ? hash_mix(buffer->identity, offset) | 1 : 0;
+  galop_release(buffer);
+  return mark;
 }
 
 galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDataType dtype,

@@ -12,7 +12,6 @@
 typedef struct offer {
   pid_t pid;
   int gpu;
-  CUuuid uuid;
   void *address;
   CUipcMemHandle handle;
 } offer_t;
@@ -101,9 +100,6 @@ static galop_status_t allocate(symmetric_t *memory, size_t bytes, offer_t *offer
   region_keep(memory->lifetime, allocation);
   GALOP_TRY(cuda_device_ops.alloc(memory->gpu, bytes, &allocation->address));
   *offer = (offer_t){.pid = getpid(), .gpu = memory->gpu, .address = allocation->address};
-  CUdevice device;
-  GALOP_TRY(cuda_status(cuda.cuDeviceGet(&device, memory->gpu), "cuDeviceGet"));
-  GALOP_TRY(cuda_status(cuda.cuDeviceGetUuid(&offer->uuid, device), "cuDeviceGetUuid"));
   return CUDA_CALL(memory->gpu, cuIpcGetMemHandle, &offer->handle,
                    to_device_address(offer->address));
 }
@@ -129,23 +125,25 @@ static galop_status_t reach(symmetric_t *memory, int peer, const offer_t *offer)
              : cuda_status(result, "cuCtxEnablePeerAccess");
 }
 
-static galop_status_t connect_ranks(symmetric_t *memory, galop_bootstrap_t *bootstrap, size_t bytes,
-                                    offer_t *offers) {
-  GALOP_TRY(bootstrap_share_region(bootstrap, 1, &memory->lifetime));
-  GALOP_TRY(
-      bootstrap_share_region(bootstrap, (size_t)memory->size * sizeof(int), &memory->importers));
-  offer_t mine;
-  GALOP_TRY(allocate(memory, bytes, &mine));
-  GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, offers));
+static galop_status_t reach_all(symmetric_t *memory, const offer_t *offers) {
   for (int peer = 0; peer < memory->size; peer++) {
     galop_status_t status = reach(memory, peer, &offers[peer]);
     if (status != GALOP_OK)
       return GALOP_FAIL(status, "cannot reach the GPU memory of rank %d: %s", peer,
                         galop_error_message());
-    for (int other = 0; other < peer; other++)
-      memory->gpu_is_shared |= !memcmp(&offers[peer].uuid, &offers[other].uuid, sizeof(CUuuid));
   }
-  return bootstrap_all_gather(bootstrap, NULL, 0, NULL);
+  return GALOP_OK;
+}
+
+static galop_status_t connect_ranks(symmetric_t *memory, galop_bootstrap_t *bootstrap,
+                                    size_t bytes) {
+  GALOP_TRY(bootstrap_share_region(bootstrap, 1, &memory->lifetime));
+  GALOP_TRY(
+      bootstrap_share_region(bootstrap, (size_t)memory->size * sizeof(int), &memory->importers));
+  offer_t mine, offers[GALOP_MAX_HOST_RANKS];
+  GALOP_TRY(bootstrap_agree(bootstrap, allocate(memory, bytes, &mine)));
+  GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, offers));
+  return bootstrap_agree(bootstrap, reach_all(memory, offers));
 }
 
 galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t bytes,
@@ -159,8 +157,5 @@ galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t by
   memory->rank = bootstrap->rank;
   memory->size = bootstrap->size;
   memory->gpu = gpu;
-  offer_t *offers = calloc(size, sizeof *offers);
-  galop_status_t status = offers ? connect_ranks(memory, bootstrap, bytes, offers) : FAIL_MEMORY();
-  free(offers);
-  RETURN_OBJECT(bootstrap_abort_on(bootstrap, status), memory, out);
+  RETURN_OBJECT(connect_ranks(memory, bootstrap, bytes), memory, out);
 }

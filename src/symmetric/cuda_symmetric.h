@@ -8,7 +8,6 @@
 typedef struct symmetric {
   galop_object_t header;
   int rank, size, gpu;
-  bool gpu_is_shared;  /* some two ranks are on one GPU */
   region_t *lifetime;  /* keeps the memory of this process's ranks until the last lets go */
   region_t *importers; /* for each rank, how many other processes have its memory open */
   struct peer_memory {
@@ -17,8 +16,9 @@ typedef struct symmetric {
   } peers[];
 } symmetric_t;
 
-/* Collective. The memory is uninitialised. Releasing it is local and waits for no peer: a rank's
- * memory is freed only once no other can address it. */
+/* Collective. The memory is uninitialised. If a rank cannot get or reach it, all fail alike and the
+ * bootstrap stays usable. Releasing it is local and waits for no peer: a rank's memory is freed
+ * only once no other can address it. */
 galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t bytes,
                                 symmetric_t **out);
 

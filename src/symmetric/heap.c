@@ -1,5 +1,6 @@
 #include "symmetric/heap.h"
 
+#include "base/hash.h"
 #include "base/object.h"
 #include "device/device.h"
 
@@ -11,12 +12,12 @@
 enum { LEASES_AT_ONCE = 512 };
 
 typedef struct ballot {
-  uint64_t digest, bytes;
+  uint64_t digest, bytes, identity;
   uint64_t dropped[LEASES_AT_ONCE / 64], idle[LEASES_AT_ONCE / 64];
 } ballot_t;
 
 static void note_change(galop_symmetric_heap_t *heap, uint64_t change) {
-  heap->digest = (heap->digest ^ change) * UINT64_C(0x100000001b3) + 1;
+  heap->digest = hash_mix(heap->digest, change);
 }
 
 static void free_lease(lease_t *lease) {
@@ -35,6 +36,7 @@ static galop_status_t count_ballots(galop_symmetric_heap_t *heap, ballot_t *ball
   ballot_t all[GALOP_MAX_RANKS];
   int rank = heap->bootstrap->rank;
   GALOP_TRY(bootstrap_all_gather(heap->bootstrap, ballot, sizeof *ballot, all));
+  heap->identity = all[0].identity;
   for (int peer = 0; peer < heap->bootstrap->size; peer++) {
     if (all[peer].digest != ballot->digest)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "the symmetric heaps of ranks %d and %d have diverged",
@@ -58,7 +60,7 @@ static galop_status_t reclaim(galop_symmetric_heap_t *heap, uint64_t bytes, bool
   lease_t **link = &heap->leases;
   *more = false;
   do {
-    ballot_t ballot = {heap->digest, bytes, {0}, {0}};
+    ballot_t ballot = {heap->digest, bytes, heap->identity, {0}, {0}};
     size_t count = 0;
     for (lease_t *lease = *link; lease && count < LEASES_AT_ONCE; lease = lease->next, count++) {
       bool dropped = atomic_load(&lease->dropped);
@@ -227,6 +229,7 @@ galop_status_t galop_symmetric_heap_create_over(galop_bootstrap_t *bootstrap, DL
     return bootstrap_abort_on(bootstrap, FAIL_MEMORY());
   heap->bootstrap = galop_retain(bootstrap);
   heap->device = device;
+  heap->identity = hash_mix((uint64_t)clock_ns(), (uintptr_t)heap);
   galop_status_t status = device.device_type == kDLCUDA
                               ? galop_stream_borrow(device, NULL, &heap->side_stream)
                               : GALOP_OK;

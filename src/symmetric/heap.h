@@ -36,6 +36,7 @@ struct galop_symmetric_heap {
   segment_t *segments;
   lease_t *leases;
   uint64_t digest;
+  uint64_t identity; /* rank 0's, once they have allocated */
   galop_memory_stats_t stats;
 };
 

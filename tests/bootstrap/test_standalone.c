@@ -1,44 +1,9 @@
 /* Communicators with no session: threads, and processes joined by a callback. */
-#include "check.h"
+#include "ranks.h"
 
-#include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-typedef void body_t(galop_comm_t *comm, int rank);
-
-typedef struct rank {
-  galop_bootstrap_t *bootstrap;
-  body_t *body;
-} rank_t;
-
-static void *run_rank(void *argument) {
-  rank_t *rank = argument;
-  galop_comm_t *comm;
-  galop_comm_options_t options = {.struct_size = sizeof options, .device = test_device()};
-  assert_ok(galop_comm_create(rank->bootstrap, &options, &comm));
-  galop_release(rank->bootstrap);
-  rank->body(comm, galop_comm_rank(comm));
-  galop_release(comm);
-  return NULL;
-}
-
-static void on_threads(int size, double timeout, body_t *body) {
-  galop_bootstrap_t *bootstraps[8];
-  pthread_t threads[8];
-  rank_t ranks[8];
-  assert_ok(galop_bootstrap_create_threads(size, timeout, bootstraps));
-  for (int i = 0; i < size; i++) {
-    ranks[i] = (rank_t){bootstraps[i], body};
-    pthread_create(&threads[i], NULL, run_rank, &ranks[i]);
-  }
-  for (int i = 0; i < size; i++)
-    pthread_join(threads[i], NULL);
-}
 
 static galop_status_t expect_sum(galop_comm_t *comm, int32_t mine, int32_t sum) {
   GALOP_TRY(galop_comm_allreduce(comm, HOST(&mine, GALOP_INT32, 1), HOST(&mine, GALOP_INT32, 1),
@@ -107,68 +72,12 @@ TEST(tensors_that_partly_overlap_are_refused) {
   on_threads(1, 0, overlap);
 }
 
-static void launch_different_graphs(galop_comm_t *comm, int rank) {
-  galop_stream_t *stream;
-  galop_tensor_t *x;
-  galop_graph_t *graph;
-  assert_ok(galop_stream_create(test_device(), &stream));
-  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){rank ? 9000 : 8}, NULL, stream, &x));
-  assert_ok(galop_graph_begin(stream));
-  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
-  assert_ok(galop_graph_end(stream, &graph));
-  galop_status_t status = galop_graph_launch(graph, stream);
-  assert_fails(status ? status : galop_comm_sync(comm, stream), GALOP_ERR_MISMATCH,
-               "rank 0 called allreduce(sum, 8 of float32");
-  release_all(graph, x, stream);
-}
-
-TEST_ON(kernels_notice_graphs_that_disagree, "gpu") {
-  on_threads(2, 30, launch_different_graphs);
-}
-
-static _Atomic bool gate_is_open;
-
-static void hold_one_stream_up(galop_comm_t *comm, int rank) {
-  galop_stream_t *stream;
-  galop_tensor_t *x;
-  assert_ok(galop_stream_create(test_device(), &stream));
-  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){8}, NULL, stream, &x));
-  if (rank == 1)
-    close_gate(stream, &gate_is_open);
-  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
-  assert_fails(galop_comm_sync(comm, stream), GALOP_ERR_TIMEOUT,
-               "rank 1 has not arrived after 3 s");
-  gate_is_open = true;
-  assert_ok(galop_stream_sync(stream, 10));
-  release_all(x, stream);
-}
-
-TEST_ON(a_kernel_gives_up_at_its_deadline, "gpu") {
-  on_threads(2, 3, hold_one_stream_up);
-}
-
-typedef struct pair {
-  int rank, socket;
-} pair_t;
-
-static galop_status_t swap_over_socket(void *context, const void *send, size_t bytes, void *recv) {
-  const pair_t *pair = context;
-  memcpy((char *)recv + pair->rank * bytes, send, bytes);
-  return write(pair->socket, send, bytes) != (ssize_t)bytes ||
-         read(pair->socket, (char *)recv + !pair->rank * bytes, bytes) != (ssize_t)bytes;
-}
-
 TEST(processes_join_by_a_callback_and_notice_a_death) {
-  int sockets[2];
-  assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
-  pid_t child = fork();
-  pair_t pair = {child == 0, sockets[child == 0]};
-  close(sockets[child != 0]);
   galop_bootstrap_t *bootstrap;
   galop_comm_t *comm;
-  assert_ok(galop_bootstrap_create(pair.rank, 2, swap_over_socket, &pair, 200, &bootstrap));
+  pid_t child = fork_second_rank(200, &bootstrap);
   assert_ok(galop_comm_create(until_the_end(bootstrap), NULL, &comm));
-  assert_ok(expect_sum(until_the_end(comm), pair.rank + 5, 11));
+  assert_ok(expect_sum(until_the_end(comm), (child == 0) + 5, 11));
   if (child == 0)
     raise(SIGKILL);
   double start = seconds_now();
@@ -183,5 +92,5 @@ TEST(an_unknown_back_end_lists_those_that_exist) {
   galop_comm_options_t options = {.struct_size = sizeof options, .backend = "carrier pigeon"};
   assert_ok(galop_bootstrap_create_threads(1, 0, &bootstrap));
   assert_fails(galop_comm_create(until_the_end(bootstrap), &options, &comm), GALOP_ERR_NOT_FOUND,
-               "'carrier pigeon'; there are auto, shm, cuda");
+               "'carrier pigeon'; there are auto, strict, shm, cuda, nccl");
 }

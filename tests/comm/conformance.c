@@ -3,6 +3,7 @@
  * Every rank can derive every other's input, so each checks its own output against the scalar
  * reference, bit for bit. That one reference serves all sizes, offsets, algorithms and devices,
  * which is the same-bits rule. Guard bytes around the output must stay as they were. */
+#include "conformance.h"
 #include "reference.h"
 
 #include <inttypes.h>
@@ -29,6 +30,7 @@ static const char *const names[] = {"allreduce", "reduce",     "reduce_scatter",
 typedef struct trial {
   const galop_worker_t *worker;
   galop_comm_t *comm;
+  galop_symmetric_t *symmetric; /* on a GPU */
   int rank, size;
   uint64_t seed;
   int operation, root;
@@ -36,7 +38,8 @@ typedef struct trial {
   galop_reduction_t reduction;
   int64_t part;
   size_t shift; /* of the tensors from alignment, in bytes */
-  bool uneven, in_place;
+  bool uneven, in_place, aligned;
+  bool exact; /* the order of a reduction is not ours, so its inputs make that not matter */
 } trial_t;
 
 static bool send_is_parted(const trial_t *t) {
@@ -71,7 +74,8 @@ static int64_t recv_offset(const trial_t *t, int from, int to) {
 }
 
 static uint64_t input(const trial_t *t, int rank, int64_t index) {
-  return sample_element(t->dtype, t->seed + (uint64_t)index * MOST_RANKS + (uint64_t)rank);
+  uint64_t seed = t->seed + (uint64_t)index * MOST_RANKS + (uint64_t)rank;
+  return t->exact ? exact_element(t->dtype, seed) : sample_element(t->dtype, seed);
 }
 
 /* Neighbours in a ring; the lower sends first, so that large messages cannot deadlock. */
@@ -196,14 +200,23 @@ static galop_status_t run_trial(trial_t *t, int operation, DLDataType dtype, int
   t->root = (int)(pick % 1021) % t->size;
   t->in_place = (pick >> 16 & 1) && operation != SHIFT;
   t->uneven = (pick >> 17 & 1) && (send_is_parted(t) || recv_is_parted(t));
-  t->shift = pick >> 18 & 1 ? (pick >> 20) % 64 : 0;
+  t->shift = pick >> 18 & 1 && !t->aligned ? (pick >> 20) % 64 : 0;
+  t->shift *= !(pick >> 19 & 1) || t->rank % 2; /* ranks may differ */
+  t->exact = operation <= REDUCE_SCATTER &&
+             rounds_its_own_way(t->comm, names[operation], dtype, t->part, t->reduction);
+  if (t->exact && t->reduction == GALOP_AVG && t->size & (t->size - 1))
+    return GALOP_OK;
   if (operation == SHIFT && t->size == 1)
     return GALOP_OK;
   layout_t layout = lay_out(t);
   void *buffer;
   GALOP_TRY(galop_alloc(t->worker->resource, layout.bytes, t->worker->stream, &buffer));
   char *host = malloc(2 * layout.bytes);
-  galop_status_t status = host ? run_in(t, &layout, buffer, host) : GALOP_ERR_MEMORY;
+  /* Now and then the last rank's tensors are private while its peers' are symmetric. */
+  bool symmetric = t->symmetric && layout.bytes <= t->symmetric->bytes && pick >> 26 & 1 &&
+                   (pick >> 27 & 3 || t->rank < t->size - 1);
+  char *used = symmetric ? t->symmetric->data[t->symmetric->rank] : buffer;
+  galop_status_t status = host ? run_in(t, &layout, used, host) : GALOP_ERR_MEMORY;
   free(host);
   galop_free(t->worker->resource, buffer, layout.bytes, t->worker->stream);
   if (status == GALOP_OK)
@@ -225,6 +238,10 @@ static galop_status_t try_every_type(trial_t *t) {
       GALOP_TRY(galop_dtype_parse(types[i], &dtype));
       GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 3000 + (int64_t)(t->seed % 3000)));
       GALOP_TRY(run_trial(t, REDUCE + (int)(t->seed % 2), dtype, (int64_t)(t->seed % 300)));
+      t->aligned = true; /* for the GPU's tuned kernels */
+      for (int repeat = 0; t->symmetric && i >= 8 && repeat < 3; repeat++)
+        GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 16 * (1 + (int64_t)(t->seed % 3000))));
+      t->aligned = false;
     }
   t->reduction = GALOP_SUM;
   return GALOP_OK;
@@ -250,6 +267,12 @@ static galop_status_t try_every_size(trial_t *t, int64_t largest) {
   return GALOP_OK;
 }
 
+static galop_status_t try_all(trial_t *t, int64_t largest) {
+  GALOP_TRY(try_every_type(t));
+  GALOP_TRY(try_every_size(t, largest));
+  return try_norms(t->worker, t->comm, t->seed);
+}
+
 /* conform(seed, largest_bytes, in_group): returns the name of the back end that passed. */
 static galop_status_t conform(void *unused, const galop_value_t *args, int32_t count,
                               galop_value_t *result) {
@@ -262,30 +285,47 @@ static galop_status_t conform(void *unused, const galop_value_t *args, int32_t c
   t.rank = galop_comm_rank(t.comm);
   t.size = galop_comm_size(t.comm);
   t.seed = (uint64_t)seed + (in_group ? (uint64_t)t.worker->group_id : 0);
-  GALOP_TRY(try_every_type(&t));
-  GALOP_TRY(try_every_size(&t, largest));
+  if (t.worker->device.device_type == kDLCUDA) /* of all workers, though a group may use it */
+    GALOP_TRY(make_symmetric(t.worker, 4 << 20, &t.symmetric));
+  galop_status_t status = try_all(&t, largest);
+  galop_release(t.symmetric);
+  GALOP_TRY(status);
   *result = galop_string(galop_comm_backend(t.comm));
   return GALOP_OK;
 }
 
-/* In-place collectives on one tensor of int64, whose every element is checked. */
-static galop_status_t check_large(const galop_worker_t *w, const DLTensor *x) {
-  int64_t *data = x->data, count = x->shape[0], wrong = 0;
+static galop_status_t copy_between(const galop_worker_t *w, void *to, const void *from,
+                                   size_t bytes) {
+  GALOP_TRY(galop_comm_sync(w->world, w->stream));
+  GALOP_TRY(to == from ? GALOP_OK : galop_copy(to, from, bytes, w->stream));
+  return galop_stream_sync(w->stream, 0);
+}
+
+/* In-place collectives on one tensor of int64, whose every element is checked through `data`. */
+static galop_status_t check_large(const galop_worker_t *w, const DLTensor *x, int64_t *data) {
+  int64_t count = x->shape[0], wrong = 0;
+  size_t bytes = galop_tensor_bytes(x);
   for (int64_t i = 0; i < count; i++)
     data[i] = i + w->id;
-  GALOP_TRY(galop_comm_allreduce(w->world, x, x, GALOP_SUM, NULL));
+  GALOP_TRY(copy_between(w, x->data, data, bytes));
+  GALOP_TRY(galop_comm_allreduce(w->world, x, x, GALOP_SUM, w->stream));
+  GALOP_TRY(copy_between(w, data, x->data, bytes));
   for (int64_t i = 0; i < count; i++) {
     wrong += data[i] != w->workers * i + w->workers * (w->workers - 1) / 2;
     data[i] = w->id == 1 ? -i : 0;
   }
-  GALOP_TRY(galop_comm_broadcast(w->world, x, x, 1, NULL));
+  GALOP_TRY(copy_between(w, x->data, data, bytes));
+  GALOP_TRY(galop_comm_broadcast(w->world, x, x, 1, w->stream));
+  GALOP_TRY(copy_between(w, data, x->data, bytes));
   for (int64_t i = 0; i < count; i++) {
     wrong += data[i] != -i;
     data[i] = w->id == 0 ? 3 * i : 0;
   }
+  GALOP_TRY(copy_between(w, x->data, data, bytes));
   if (w->id < 2)
-    GALOP_TRY(w->id ? galop_comm_recv(w->world, x, 0, NULL)
-                    : galop_comm_send(w->world, x, 1, NULL));
+    GALOP_TRY(w->id ? galop_comm_recv(w->world, x, 0, w->stream)
+                    : galop_comm_send(w->world, x, 1, w->stream));
+  GALOP_TRY(copy_between(w, data, x->data, bytes));
   for (int64_t i = 0; w->id == 1 && i < count; i++)
     wrong += data[i] != 3 * i;
   return wrong ? GALOP_FAIL(GALOP_ERR_FUNCTION, "%" PRId64 " elements are wrong", wrong) : GALOP_OK;
@@ -297,7 +337,12 @@ static galop_status_t large(void *unused, const galop_value_t *args, int32_t cou
   const DLTensor *x;
   GALOP_TRY(galop_worker_current(&worker));
   GALOP_TRY(galop_unpack(args, count, "t", &x));
-  return check_large(worker, x);
+  if (x->device.device_type == kDLCPU)
+    return check_large(worker, x, x->data);
+  int64_t *mirror = malloc(galop_tensor_bytes(x));
+  galop_status_t status = mirror ? check_large(worker, x, mirror) : GALOP_ERR_MEMORY;
+  free(mirror);
+  return status;
 }
 
-GALOP_MODULE({"conform", conform}, {"large", large})
+GALOP_MODULE({"conform", conform}, {"large", large}, {"replay", replay_collectives})

@@ -25,7 +25,7 @@ static half_format_t half_format(DLDataType dtype) {
   return dtype.code == kDLBfloat ? (half_format_t){7, 127} : (half_format_t){10, 15};
 }
 
-static double decode(DLDataType dtype, uint64_t bits) {
+double decode(DLDataType dtype, uint64_t bits) {
   double wide;
   float single;
   memcpy(&wide, &bits, sizeof wide);
@@ -40,7 +40,7 @@ static double decode(DLDataType dtype, uint64_t bits) {
   return bits & 0x8000 ? -size : size;
 }
 
-static uint64_t encode(DLDataType dtype, double value) {
+uint64_t encode(DLDataType dtype, double value) {
   uint64_t bits = 0;
   float single = (float)value;
   if (dtype.bits != 16) {
@@ -67,6 +67,11 @@ uint64_t sample_element(DLDataType dtype, uint64_t seed) {
     return truncated(dtype, bits);
   double near_one = (double)(int64_t)bits * 0x1p-62;
   return encode(dtype, kind == 3 ? near_one * 0 : kind == 4 ? near_one * 0x1p-16 : near_one);
+}
+
+uint64_t exact_element(DLDataType dtype, uint64_t seed) {
+  static const double values[] = {-2, -1, -0.5, 0.5, 1, 2};
+  return is_real(dtype) ? encode(dtype, values[scramble(seed) % 6]) : sample_element(dtype, seed);
 }
 
 static uint64_t reduce_reals(DLDataType dtype, galop_reduction_t reduction,

@@ -9,6 +9,13 @@ uint64_t scramble(uint64_t x);
 /* An element's bits, from a seed. Floats are mostly near 1, and sometimes any bits at all. */
 uint64_t sample_element(DLDataType dtype, uint64_t seed);
 
+/* The same, but up to 8 have one sum and one product in any order and any precision. */
+uint64_t exact_element(DLDataType dtype, uint64_t seed);
+
+/* Between a floating-point element's bits and its value. */
+double decode(DLDataType dtype, uint64_t bits);
+uint64_t encode(DLDataType dtype, double value);
+
 uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const uint64_t *elements,
                           int count);
 

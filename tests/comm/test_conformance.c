@@ -21,21 +21,56 @@ static void conform(galop_session_t *session, int64_t largest, bool in_group, co
 }
 
 static const char *default_backend(void) {
+  if (strstr(test_variant(), "nccl") && !strstr(test_variant(), "auto") &&
+      !strstr(test_variant(), "strict"))
+    return "nccl";
   return test_device().device_type == kDLCUDA ? "cuda" : "shm";
+}
+
+static int variant_ranks(void) {
+  return (int)strtol(strrchr(test_variant(), '-') + 1, NULL, 10);
 }
 
 #define RANKS(prefix)                                                                              \
   prefix "-1 " prefix "-2 " prefix "-3 " prefix "-4 " prefix "-5 " prefix "-6 " prefix             \
          "-7 " prefix "-8 "
 
-TEST_ON(ranks, RANKS("thread") RANKS("process") RANKS("gpu-thread") "gpu-process-2 gpu-process-3") {
-  int ranks = (int)strtol(strrchr(test_variant(), '-') + 1, NULL, 10);
+TEST_ON(ranks,
+        RANKS("thread") RANKS("process")
+            RANKS("gpu-thread") "gpu-process-2 gpu-process-3 gpu-nccl-1 gpu-nccl-2 gpu-nccl-4") {
+  int ranks = variant_ranks();
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false, default_backend());
+}
+
+TEST_ON(bulk_kernels_at_small_sizes,
+        "gpu-thread-2 gpu-thread-3 gpu-thread-4 gpu-thread-7 gpu-thread-8 gpu-process-2") {
+  setenv("GALOP_PACKET_BYTES", "1024", 1); /* so one shot ends at 8 KiB */
+  conform(open_session(variant_ranks(), 1, 0), 150002, false, "cuda");
+}
+
+TEST_ON(small_on_our_kernels_and_large_on_nccl, "gpu-nccl-auto") {
+  setenv("GALOP_NCCL_BYTES", "4096", 1);
+  conform(open_session(2, 1, 0), 70000, false, "cuda");
+}
+
+TEST_ON(gpus_across_hosts, "gpu-openmpi gpu-mpich-nccl-auto gpu-openmpi-nccl-strict") {
+  conform(open_session(2, 1, 0), 70000, false, strstr(test_variant(), "nccl") ? "nccl" : "mpi");
+}
+
+TEST_ON(gpus_of_one_mpi_host, "gpu-openmpi-together") {
+  conform(open_session(2, 1, 0), 4098, false, "cuda");
+}
+
+TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank,
+        "gpu-thread-2 gpu-thread-3 gpu-thread-8 gpu-process-2 gpu-nccl-2 gpu-nccl-auto-2") {
+  galop_session_t *session = open_session(variant_ranks(), 1, 30);
+  call(session, "replay", ARGS(galop_int(test_uses_processes() ? 30 : 1112))); /* 1000 launches */
+  assert_ok(galop_session_close(session));
 }
 
 TEST_ON(hosts, "openmpi-1 openmpi-2 openmpi-3 openmpi-together-3 openmpi-dealt-7 "
                "mpich-2 mpich-4 mpich-apart-5") {
-  int ranks = (int)strtol(strrchr(test_variant(), '-') + 1, NULL, 10);
+  int ranks = variant_ranks();
   bool on_one_host = ranks == 1 || strstr(test_variant(), "together");
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false,
           on_one_host ? "shm" : "mpi");
@@ -51,6 +86,10 @@ TEST_ON(groups_within_hosts, "mpich") {
 
 TEST_ON(groups, "thread process gpu-thread") {
   conform(open_session(6, 2, 0), 70000, true, default_backend());
+}
+
+TEST_ON(groups_by_nccls_split, "gpu-nccl") {
+  conform(open_session(4, 2, 0), 130, true, "nccl");
 }
 
 TEST_ON(many_ranks_with_smaller_slots, "thread-heavy") {
@@ -104,11 +143,11 @@ static void check_large(int workers, int64_t bytes) {
   assert_int_equal(shared_bytes(), before);
 }
 
-TEST_ON(a_message_larger_than_the_caches, MODES MPIS) {
+TEST_ON(a_message_larger_than_the_caches, MODES_AND_DEVICES " gpu-nccl" MPIS) {
   check_large(3, (40 << 20) + 8);
 }
 
-TEST_ON(a_message_over_4_gib, "thread-heavy process-heavy") {
+TEST_ON(a_message_over_4_gib, "thread-heavy process-heavy gpu-thread-heavy") {
   if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 14L << 30)
     skip_because("this host has less than 14 GiB of memory");
   check_large(2, (4L << 30) + 8000);

@@ -25,7 +25,7 @@ static void expect(galop_session_t *session, galop_status_t status, const char *
 #define WORLD galop_bool(false)
 #define SUM galop_int(GALOP_SUM)
 
-TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES MPIS) {
+TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES " gpu-nccl" MPIS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, differing(s, SHAPE(8), SHAPE(100000)), F32);
   builtin(s, "allreduce", ARGS(x, SUM, WORLD, x));
@@ -64,11 +64,11 @@ TEST_ON(on_uneven_counts, "thread process gpu-thread" MPIS) {
   expect(s, GALOP_ERR_MISMATCH, "rank 0 sends", "which expects 2");
 }
 
-TEST_ON(between_a_send_and_its_receive, MODES MPIS) {
+TEST_ON(between_a_send_and_its_receive, MODES_AND_DEVICES " gpu-nccl" MPIS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, differing(s, SHAPE(8), SHAPE(9)), F32);
   builtin(s, "send_recv", ARGS(x, WORLD, x, galop_int(0), galop_int(2)));
-  expect(s, GALOP_ERR_MISMATCH, "send(8 of float32, to rank 2)", "recv(9 of float32, from rank 0)");
+  expect(s, GALOP_ERR_MISMATCH, "send(8 of float32, to rank 2", "recv(9 of float32, from rank 0");
 }
 
 TEST_ON(ranks_that_wait_for_each_other_are_told_at_once, MODES " mpich-together") {
@@ -110,4 +110,26 @@ TEST_ON(wrong_arguments_are_refused, "thread") {
   expect(s, GALOP_ERR_ARGUMENT, "a list of 2", "3 ranks");
   call_on(s, 0, "recv_from_worker0", ARGS(x));
   expect(s, GALOP_ERR_ARGUMENT, "rank 0", "its own peer");
+}
+
+TEST_ON(wrong_arguments_of_the_norm_are_refused, "thread") {
+  galop_session_t *s = open_session(3, 1, 30);
+  galop_value_t x = tensor(s, SHAPE(8), F32), y = tensor(s, SHAPE(8), F32),
+                epsilon = galop_float(0);
+  galop_value_t weight = tensor(s, SHAPE(4), F32),
+                bytes = tensor(s, SHAPE(8), galop_dtype(GALOP_UINT8));
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, tensor(s, SHAPE(3), F32), epsilon, WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "8 elements are not rows", "of 3 weights");
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, tensor(s, SHAPE(0), F32), epsilon, WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "weights", "not 0");
+  builtin(s, "allreduce_rms_norm", ARGS(x, weight, weight, epsilon, WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "the residual tensor has 4 elements", "8 are needed");
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, weight, epsilon, WORLD, tensor(s, SHAPE(4), F32)));
+  expect(s, GALOP_ERR_ARGUMENT, "has 4 elements", "8 are needed");
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, weight, epsilon, WORLD, y));
+  expect(s, GALOP_ERR_ARGUMENT, "the residual", "overlaps");
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, bytes, epsilon, WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "the weight tensor is uint8", "bfloat16");
+  builtin(s, "allreduce_rms_norm", ARGS(x, y, weight, galop_float(-1), WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "epsilon is -1", "negative");
 }

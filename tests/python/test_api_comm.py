@@ -145,3 +145,18 @@ def test_a_faulty_callback_is_reported():
         galop.Bootstrap(0, 2, lambda mine: [mine])
     with fails("ARGUMENT", "not 100000"):
         galop.Bootstrap.threads(100_000)
+
+
+def test_the_fused_norm_and_its_explanation():
+    weight = np.float32([1, 2, 3])
+    added = ROWS.sum(axis=0).reshape(2, 3) + 1
+    expected = added / np.sqrt((added**2).mean(axis=1, keepdims=True) + 0.5) * weight
+
+    def rank(comm):
+        x, residual = ROWS[comm.rank].astype(np.float32), np.ones(6, np.float32)
+        comm.allreduce_rms_norm(x, residual, weight, 0.5)
+        assert residual.tolist() == added.ravel().tolist()
+        np.testing.assert_allclose(x, expected.ravel(), rtol=1e-6)
+        return comm.explain("allreduce", "float32", 6)[:3]
+
+    assert on_ranks(RANKS, rank) == [("shm", "on the host", False)] * RANKS

@@ -79,14 +79,3 @@ TEST_ON(eight_workers_make_progress_on_two_cores, MODES) {
   assert_floats(s, x, 7, 35, 36);
   galop_release(allreduce);
 }
-
-TEST_ON(a_rank_may_load_and_free_while_its_peers_are_in_a_collective, "gpu-thread") {
-  galop_session_t *s = open_session(3, 1, 10);
-  galop_ref_t *x = ramp(s, 2);
-  for (int round = 0; round < 12; round++) {
-    probe(s, "load_and_free_on",
-          ARGS(galop_int(round % 3), galop_string(TEST_FOLDER "/kernels.ptx")));
-    builtin(s, "allreduce", ARGS(REF(x), galop_int(GALOP_AVG), WORLD, REF(x)));
-  }
-  assert_floats(s, x, 0, 10, 11);
-}

@@ -19,7 +19,7 @@ static void assert_no_child_remains(void) {
   assert_int_equal(errno, ECHILD);
 }
 
-TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES MPIS) {
+TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES " gpu-nccl" MPIS) {
   galop_session_t *s = open_session(4, 2, 200);
   galop_ref_t *x = ramp(s, 2);
   for (int worker = 0; worker < 4; worker++) {

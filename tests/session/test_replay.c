@@ -47,7 +47,8 @@ TEST_ON(a_replay_frees_each_value_after_its_last_use, "thread") {
   assert_int_equal(int_on(s, replay(s, program, REF(ramp(s, 256))), 0), 2 * 1024);
 }
 
-TEST_ON(a_graph_replays_collectives_and_allocations_with_new_inputs, MODES_AND_DEVICES MPIS) {
+TEST_ON(a_graph_replays_collectives_and_allocations_with_new_inputs,
+        MODES_AND_DEVICES " gpu-nccl" MPIS) {
   bool on_gpu = test_device().device_type == kDLCUDA;
   int rounds = on_gpu && test_uses_processes() ? 10 : 1000;
   galop_session_t *s = open_session(3, 1, 30);

@@ -36,7 +36,7 @@ DLDevice test_device(void) {
 }
 
 bool test_uses_processes(void) {
-  return strstr(variant, "process") || test_uses_mpi();
+  return strstr(variant, "process") || strstr(variant, "nccl") || test_uses_mpi();
 }
 
 bool test_uses_mpi(void) {
@@ -150,6 +150,12 @@ void close_gate(galop_stream_t *stream, _Atomic bool *open) {
   assert_ok(galop_stream_call(stream, wait_at_gate, (void *)open));
 }
 
+void act_as_nccl_host(const char *name) {
+  setenv("NCCL_HOSTID", name, 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  setenv("NCCL_IB_DISABLE", "1", 1);
+}
+
 static void become_rank(int ranks) {
   bool is_open_mpi = strstr(variant, "openmpi");
   const char *given = getenv(is_open_mpi ? "OMPI_COMM_WORLD_RANK" : "PMI_RANK");
@@ -167,6 +173,19 @@ static void become_rank(int ranks) {
                                                       : rank / 2;
   snprintf(number, sizeof number, "%d", host);
   setenv("GALOP_HOST", number, 1);
+  if (strstr(variant, "nccl"))
+    act_as_nccl_host(given);
+}
+
+static void allow_nccl(galop_session_options_t *options) {
+  int gpus;
+  if (galop_comm_backend_check("nccl") != GALOP_OK)
+    skip_because(galop_error_message());
+  assert_ok(galop_device_count(kDLCUDA, &gpus));
+  options->worker_path = gpus < options->workers ? TEST_FOLDER "/own-host-worker" : NULL;
+  options->backend = strstr(variant, "strict") ? "strict"
+                     : strstr(variant, "auto") ? "auto"
+                                               : "nccl";
 }
 
 galop_session_t *open_session(int workers, int groups, double timeout) {
@@ -176,6 +195,8 @@ galop_session_t *open_session(int workers, int groups, double timeout) {
                                      .mode = test_uses_processes() ? GALOP_MODE_PROCESS : 0,
                                      .device_type = test_device().device_type,
                                      .timeout = timeout};
+  if (strstr(variant, "nccl"))
+    allow_nccl(&options);
   if (test_uses_mpi()) {
     become_rank(workers);
     options.mode = GALOP_MODE_MPI;

@@ -17,7 +17,8 @@ void register_test(const char *name, const char *variants, CMUnitTestFunction bo
 
 /* One case for each word of `variants`. "gpu" in the word selects the GPU, "process" process
  * workers, "openmpi" or "mpich" the ranks of that MPI, and "heavy" marks a case that sanitizer runs
- * leave out. MPI ranks act as hosts of two, unless the word has "apart", "dealt" or "together". */
+ * leave out. MPI ranks act as hosts of two, unless the word has "apart", "dealt" or "together".
+ * "nccl" selects that back end on process workers, or with "auto" or "strict" lets those use it. */
 #define TEST_ON(name, variants)                                                                    \
   static void name(void **unused);                                                                 \
   __attribute__((constructor)) static void register_##name(void) {                                 \
@@ -79,6 +80,9 @@ void assert_filled(const void *memory, uint8_t byte, size_t bytes, galop_stream_
 
 /* Holds up later work on a GPU stream until `*open` is true. */
 void close_gate(galop_stream_t *stream, _Atomic bool *open);
+
+/* Lets this process share a GPU under NCCL with processes of other names, over loopback. */
+void act_as_nccl_host(const char *name);
 
 /* Sessions in the variant's mode and on its device. Under MPI there is one for a case, which starts
  * again as a job of that many ranks. */

@@ -61,6 +61,19 @@ FUNCTION(sleep_on) {
   return GALOP_OK;
 }
 
+static void pause_in_stream(void *microseconds) {
+  pause_for((double)(intptr_t)microseconds / 1e6);
+}
+
+/* The worker goes on, but its stream falls behind. */
+FUNCTION(hold_stream_on) {
+  int64_t worker;
+  double seconds;
+  START("if", &worker, &seconds);
+  void *microseconds = (void *)(intptr_t)(seconds * 1e6); // NOLINT(performance-no-int-to-ptr)
+  return w->id == worker ? galop_stream_call(w->stream, pause_in_stream, microseconds) : GALOP_OK;
+}
+
 /* One worker sends itself a signal while the others wait for it in a barrier. */
 FUNCTION(signal_on) {
   int64_t worker, number;
@@ -192,8 +205,9 @@ FUNCTION(load_and_free_on) {
 }
 
 GALOP_MODULE({"ramp", ramp}, {"fail_on", fail_on}, {"fail_silently", fail_silently},
-             {"sleep_on", sleep_on}, {"signal_on", signal_on}, {"hang", hang}, {"crash", crash},
-             {"last_exits", last_exits}, {"last_is_killed", last_is_killed},
-             {"last_stops", last_stops}, {"forbid_pulling_on", forbid_pulling_on}, {"pid", pid},
-             {"core", core}, {"add", add}, {"tally", tally}, {"live_bytes", live_bytes},
-             {"only_on", only_on}, {"load_and_free_on", load_and_free_on})
+             {"sleep_on", sleep_on}, {"hold_stream_on", hold_stream_on}, {"signal_on", signal_on},
+             {"hang", hang}, {"crash", crash}, {"last_exits", last_exits},
+             {"last_is_killed", last_is_killed}, {"last_stops", last_stops},
+             {"forbid_pulling_on", forbid_pulling_on}, {"pid", pid}, {"core", core}, {"add", add},
+             {"tally", tally}, {"live_bytes", live_bytes}, {"only_on", only_on},
+             {"load_and_free_on", load_and_free_on})

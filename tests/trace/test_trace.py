@@ -19,13 +19,13 @@ def events_in(path, **wanted):
     return [event for event in events if wanted.items() <= event.items()]
 
 
-def assert_has_the_sum(path):
+def assert_has_the_sum(path, place=""):
     names = [(event["args"]["name"], event["pid"]) for event in events_in(path, ph="M")]
     assert names == [("worker", 0), ("worker", 1), ("worker", 2)]
     for track in range(3):
         [call] = events_in(path, pid=track, name="allreduce_sum")
         [inner] = events_in(path, pid=track, cat="collective")
-        assert inner["name"] == "allreduce(sum, 1000 of float32)"
+        assert inner["name"] == f"allreduce(sum, 1000 of float32{place})"
         assert call["ts"] <= inner["ts"] < inner["ts"] + inner["dur"] <= call["ts"] + call["dur"]
         live = [event["args"]["live bytes"] for event in events_in(path, pid=track, ph="C")]
         assert live[:3] == [0, 4096, 8192]
@@ -36,7 +36,7 @@ def assert_has_the_sum(path):
 def test_each_worker_has_a_track(tmp_path, mode, device):
     trace = tmp_path / "trace.json"
     galop(*sum_job(tmp_path, "--workers", 3, "--mode", mode, "--device", device, "--trace", trace))
-    assert_has_the_sum(trace)
+    assert_has_the_sum(trace, ", on the GPU" if device == "cuda" else "")
 
 
 def test_ranks_on_two_hosts_share_a_file(tmp_path):

@@ -1,174 +1,214 @@
-/* Collectives by Galop's own kernel.
+/* Collectives by Galop's own kernels.
  *
- * A kernel is launched only after all ranks have met on the host, so none waits for a rank that
- * has failed or is elsewhere. Ranks that share a GPU meet again after the launch: loading a module
- * or freeing memory waits for running kernels, and would otherwise keep a peer from launching the
- * kernel that ours is waiting for. A graph that holds collectives meets around its launch. */
-#include "base/object.h"
-#include "comm/comm.h"
-#include "comm/cuda/exchange.h"
+ * Outside graphs, no kernel waits for work that is not queued yet. So none waits for a rank that
+ * has failed or is elsewhere, and ranks that share a GPU may load modules and free memory, which
+ * wait for running kernels. Ranks meet on the host before a collective's launch, and after it too
+ * if they share a GPU. A send or receive is launched only once its partner in the queue has been.
+ */
+#include "base/hash.h"
+#include "comm/capture.h"
+#include "comm/cuda/kernels.h"
+#include "comm/cuda/mailboxes.h"
+#include "comm/meeting.h"
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
-#include "symmetric/cuda_symmetric.h"
+#include "symmetric/locate.h"
 
-#include <galop/kernel.h>
-
-#include <string.h>
-
-/* From exchange.cu, embedded by the build. */
-extern const char exchange_image[], exchange_image_end[];
-
-typedef struct state {
-  galop_object_t header;
-  galop_kernel_t *kernel;
-  symmetric_t *mailboxes;
-  report_t *report;
-  int gpu;
-} state_t;
-
-static galop_status_t available(int size) {
+static galop_status_t available(void) {
   int gpus;
-  GALOP_TRY(cuda_open(&gpus));
-  if (size > EXCHANGE_MAX_RANKS)
-    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "the cuda back end takes up to %d ranks, not %d",
-                      EXCHANGE_MAX_RANKS, size);
-  return GALOP_OK;
+  return cuda_open(&gpus);
 }
 
-static size_t mailbox_bytes(int size) {
-  return sizeof(mailbox_t) + 2 * (size_t)size * sizeof(lane_t);
+static size_t divide_up(size_t count, size_t each) {
+  return (count + each - 1) / each;
 }
 
-/* On the default stream, since streams of our own would take hardware queues from the ranks'. */
-static galop_status_t clear(const state_t *state) {
-  const symmetric_t *memory = state->mailboxes;
-  galop_stream_t *stream;
-  GALOP_TRY(galop_stream_borrow((DLDevice){kDLCUDA, state->gpu}, NULL, &stream));
-  galop_status_t status =
-      galop_fill(memory->peers[memory->rank].address, 0, mailbox_bytes(memory->size), stream);
-  if (status == GALOP_OK)
-    status = galop_stream_sync(stream, 0);
-  galop_release(stream);
-  memset(state->report, 0, sizeof *state->report);
-  return status;
+/* Waiting blocks must all run at once, those of every rank on the GPU. */
+static size_t most_blocks(const galop_comm_t *comm) {
+  return (size_t)MAX(1, MIN(comm->topology.processors_each, MAX_DATA_BLOCKS));
 }
 
-static galop_status_t reset(galop_comm_t *comm) {
-  return clear(comm->backend_state);
+static bool goes_in_packets(const galop_comm_t *comm, const collective_t *c) {
+  return c->longest <= comm->topology.packet_bytes;
 }
 
-static void destroy_state(void *self) {
-  state_t *state = self;
-  if (state->report) /* first, as this waits for our kernels */
-    CUDA_RESULT(state->gpu, cuMemFreeHost, state->report);
-  galop_release(state->mailboxes);
-  galop_release(state->kernel);
+static bool is_aligned(const collective_t *c, size_t unit) {
+  return ((uintptr_t)c->send | (uintptr_t)c->recv | c->longest) % unit == 0;
 }
 
-static galop_status_t prepare(state_t *state, galop_comm_t *comm) {
-  galop_module_t *module;
-  GALOP_TRY(galop_cuda_module_create(
-      exchange_image, (uintptr_t)exchange_image_end - (uintptr_t)exchange_image, &module));
-  galop_status_t status = galop_module_kernel(module, "galop_exchange", &state->kernel);
-  galop_release(module);
-  GALOP_TRY(status);
-  GALOP_TRY(galop_kernel_preload(state->kernel, comm->device));
-  GALOP_TRY(CUDA_CALL(state->gpu, cuMemHostAlloc, (void **)&state->report, sizeof *state->report,
-                      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-  GALOP_TRY(symmetric_create(comm->bootstrap, state->gpu, mailbox_bytes(comm->bootstrap->size),
-                             &state->mailboxes));
-  return clear(state);
+static arithmetic_t arithmetic_of(const collective_t *c) {
+  return (arithmetic_t){(int32_t)(c->reduces ? number_of(c->signature.dtype) : NUMBER_NONE),
+                        c->signature.reduction};
 }
 
-static galop_status_t create(galop_comm_t *comm, void **out) {
-  static const galop_class_t state_class = {"cuda back end", destroy_state};
-  state_t *state = object_new(&state_class, sizeof *state);
-  if (!state)
-    return FAIL_MEMORY();
-  state->gpu = comm->device.device_id;
-  RETURN_OBJECT(prepare(state, comm), state, out);
+/* Small blocks while there are multiprocessors for them, since each has its own path to memory. */
+static galop_status_t launch_for_packets(const galop_comm_t *comm, const collective_t *c,
+                                         size_t packets, packet_launch_t launch) {
+  const size_t fewest_threads = 128, most = most_blocks(comm);
+  size_t threads = MIN(round_up(divide_up(MAX(packets, 1), most), fewest_threads), BLOCK_THREADS);
+  launch.blocks = MAX(1, MIN(divide_up(packets, threads), most)) + 1; /* one keeps the books */
+  launch.threads = (int)threads;
+  mailboxes_t *mailboxes = comm->engines[MAIN_ENGINE].state;
+  if (comm->topology.gpu_is_shared && stream_capture(c->stream))
+    return overlap_launch(&mailboxes->latest_captured, &launch, most, c->stream);
+  return kernels_launch(launch.id, launch.blocks, launch.threads, launch.argument, c->stream);
 }
 
-/* After an ordinary failure, every kernel that was launched has its partners and will finish. */
-static bool kernels_may_be_stuck(const galop_bootstrap_t *bootstrap) {
-  const failure_t *cause = bootstrap_check(bootstrap) ? board_cause(bootstrap->board) : NULL;
-  return cause && (board_failed_by(bootstrap->board, 0) || cause->status == GALOP_ERR_DEVICE ||
-                   cause->status == GALOP_ERR_TIMEOUT || cause->status == GALOP_ERR_PEER_LOST);
+#define LAUNCH_OF(kernel, call)                                                                    \
+  ((packet_launch_t){                                                                              \
+      .id = (kernel), .argument = &(call), .argument_bytes = sizeof(call), .team = &(call).team})
+
+static galop_status_t launch_for_bulk(const galop_comm_t *comm, const collective_t *c,
+                                      kernel_id_t id, const void *argument) {
+  size_t blocks = divide_up(c->longest, (size_t)BLOCK_THREADS * VECTOR_BYTES);
+  return kernels_launch(id, MIN(blocks, most_blocks(comm)), BLOCK_THREADS, argument, c->stream);
 }
 
-static galop_status_t poll(galop_comm_t *comm) {
-  report_t *report = ((state_t *)comm->backend_state)->report;
-  if (kernels_may_be_stuck(comm->bootstrap))
-    __atomic_store_n(&report->stop, 1, __ATOMIC_RELAXED);
-  uint32_t verdict = __atomic_load_n(&report->verdict, __ATOMIC_ACQUIRE);
-  if (verdict == VERDICT_NONE || verdict == VERDICT_STOPPED)
-    return GALOP_OK;
-  signature_t ours = {.words = {report->ours[0], report->ours[1]}};
-  signature_t theirs = {.words = {report->theirs[0], report->theirs[1]}};
-  if (verdict == VERDICT_MISMATCH)
-    return fail_disagreement(comm->bootstrap->rank, &ours, report->peer, &theirs);
-  galop_status_t status = bootstrap_fail_late(comm->bootstrap, report->peer);
-  return GALOP_FAIL(status, "%s: %s", signature_text(&ours).text, galop_error_message());
+static size_t threads_to_fuse(const norm_t *norm) {
+  return norm->rows * norm_runs(norm) * NORM_RUN;
 }
 
-#define ROUND_BYTES ((size_t)LANE_PACKETS * PACKET_DATA_BYTES)
+static galop_status_t one_shot(const galop_comm_t *comm, const team_t *team,
+                               const collective_t *c) {
+  number_t number = number_of(c->signature.dtype);
+  one_shot_t call = {c->send,
+                     c->recv,
+                     (uint32_t)(c->longest / PACKET_DATA_BYTES),
+                     c->signature.reduction,
+                     *team,
+                     c->norm ? *c->norm : (norm_t){0}};
+  kernel_id_t id = kernel_version(c->norm ? TUNED_FUSED : TUNED_ONE_SHOT, number, team->size);
+  return launch_for_packets(comm, c, c->norm ? threads_to_fuse(c->norm) : call.packets,
+                            LAUNCH_OF(id, call));
+}
 
-static galop_status_t launch_round(const state_t *state, const collective_t *c, exchange_t *e,
-                                   size_t done) {
-  uint32_t longest = 0;
-  for (int peer = 0; peer < e->size; peer++) {
-    e->mailboxes[peer] = state->mailboxes->peers[peer].address;
-    e->to_bytes[peer] = (uint32_t)piece_of(c->to[peer], done, ROUND_BYTES);
-    e->from_bytes[peer] = (uint32_t)piece_of(c->from[peer], done, ROUND_BYTES);
-    e->to[peer] = e->to_bytes[peer] ? c->send + c->to[peer].offset + done : NULL;
-    e->from[peer] = e->from_bytes[peer] ? c->recv + c->from[peer].offset + done : NULL;
-    longest = MAX(longest, MAX(e->to_bytes[peer], e->from_bytes[peer]));
+/* The signature is part of a mark, so ranks that disagree never touch each other's tensors. */
+static uint64_t mark_of(const galop_comm_t *comm, const collective_t *c, const char *tensor,
+                        char **peers) {
+  uint64_t place = symmetric_locate(comm->bootstrap, tensor, c->longest, peers);
+  peers[comm->bootstrap->rank] = (char *)tensor;
+  return place ? hash_mix(hash_mix(place, c->signature.words[0]), c->signature.words[1]) | 1 : 0;
+}
+
+static bool is_pulled_whole(const galop_comm_t *comm, const collective_t *c) {
+  const size_t most = STAGE_BYTES / 2 / (size_t)(comm->bootstrap->size - 1);
+  return c->longest <= MIN(most, 8 * comm->topology.packet_bytes);
+}
+
+static galop_status_t bulk(const galop_comm_t *comm, const team_t *team, const collective_t *c) {
+  number_t number = number_of(c->signature.dtype);
+  const size_t staged_by_all = 32 << 20; /* stays in the cache of a shared GPU */
+  bulk_t call = {.team = *team,
+                 .bytes = c->longest,
+                 .chunk_bytes =
+                     (uint32_t)MIN(STAGE_BYTES, staged_by_all / (size_t)rank_bound(team->size)),
+                 .in_one_shot = is_pulled_whole(comm, c),
+                 .arithmetic = arithmetic_of(c)};
+  call.team.greeting[GREETING_SEND_MARK] = mark_of(comm, c, c->send, (char **)call.sends);
+  call.team.greeting[GREETING_RECV_MARK] = mark_of(comm, c, c->recv, call.recvs);
+  kernel_id_t id = is_tuned(number) && is_aligned(c, VECTOR_BYTES)
+                       ? kernel_version(TUNED_BULK, number, team->size)
+                       : KERNEL_BULK;
+  return launch_for_bulk(comm, c, id, &call);
+}
+
+static galop_status_t exchange(const galop_comm_t *comm, const team_t *team,
+                               const collective_t *c) {
+  exchange_t call = {.team = *team,
+                     .longest = c->longest,
+                     .arithmetic = arithmetic_of(c),
+                     .bay_bytes = STAGE_BYTES / (uint32_t)rank_bound(team->size)};
+  for (int rank = 0; rank < team->size; rank++) {
+    int span = rank == team->rank ? MAX_PEERS : rank - (rank > team->rank);
+    call.to_bytes[span] = c->to[rank].bytes;
+    call.from_bytes[span] = c->from[rank].bytes;
+    call.to[span] = c->send ? c->send + c->to[rank].offset : NULL;
+    call.from[span] = c->recv ? c->recv + c->from[rank].offset : NULL;
   }
-  e->packets = (longest + PACKET_DATA_BYTES - 1) / PACKET_DATA_BYTES;
-  uint32_t blocks = (e->packets + EXCHANGE_THREADS - 1) / EXCHANGE_THREADS + 1;
-  galop_launch_t launch = {.struct_size = sizeof launch,
-                           .grid = {MIN(blocks, EXCHANGE_MAX_BLOCKS)},
-                           .block = {EXCHANGE_THREADS}};
-  return galop_kernel_launch(state->kernel, &launch, (void *[]){e}, c->stream);
+  return goes_in_packets(comm, c)
+             ? launch_for_packets(comm, c, divide_up(c->longest, PACKET_DATA_BYTES),
+                                  LAUNCH_OF(KERNEL_PACKETS, call))
+             : launch_for_bulk(comm, c, KERNEL_CHUNKS, &call);
 }
 
-static galop_status_t meet_for_graph(void *comm) {
-  return comm_meet(comm, OP_GRAPH);
+static galop_status_t launch_collective(const galop_comm_t *comm, const team_t *team,
+                                        const collective_t *c) {
+  if (c->signature.operation != OP_ALLREDUCE)
+    return exchange(comm, team, c);
+  if (!goes_in_packets(comm, c))
+    return bulk(comm, team, c);
+  bool tuned = is_tuned(number_of(c->signature.dtype)) && is_aligned(c, PACKET_DATA_BYTES);
+  return tuned ? one_shot(comm, team, c) : exchange(comm, team, c);
 }
 
-static galop_status_t join_graph(galop_comm_t *comm, galop_graph_t *graph) {
-  static const graph_hooks_t hooks = {meet_for_graph, galop_release};
-  if (graph_has_attached(graph, comm))
-    return GALOP_OK;
-  GALOP_TRY(graph_attach(graph, &hooks, comm));
-  galop_retain(comm);
-  return GALOP_OK;
+/* Each piece is announced on the host, once it is launched and again once it is received. */
+static galop_status_t launch_piece(galop_comm_t *comm, const collective_t *c,
+                                   const transfer_t *piece, bool captured) {
+  bool sends = c->signature.operation == OP_SEND;
+  if (!captured)
+    GALOP_TRY(sends ? shm_await_room(comm->shm, piece->peer, QUEUE_DEPTH, &c->signature)
+                    : shm_await_message(comm->shm, piece->peer, &c->signature));
+  GALOP_TRY(kernels_launch(sends ? KERNEL_SEND : KERNEL_RECEIVE,
+                           MAX(1, divide_up(piece->bytes, QUEUE_SLOT_BYTES)), BLOCK_THREADS, piece,
+                           c->stream));
+  return captured ? GALOP_OK : (sends ? comm_tell : comm_hear)(comm, &c->signature);
 }
 
-static galop_status_t run(galop_comm_t *comm, const collective_t *c) {
-  const state_t *state = comm->backend_state;
-  GALOP_TRY(poll(comm));
-  signature_t signature = c->signature;
-  signature.flags |= SIGNATURE_ON_GPU;
-  exchange_t e = {.rank = comm->bootstrap->rank,
-                  .size = comm->bootstrap->size,
-                  .number = (int32_t)(c->reduces ? number_of(signature.dtype) : NUMBER_NONE),
-                  .reduction = signature.reduction,
-                  .signature = {signature.words[0], signature.words[1]},
-                  .timeout_ns = (uint64_t)comm->bootstrap->timeout_ns,
-                  .report = state->report};
-  galop_graph_t *graph = stream_capture(c->stream);
-  GALOP_TRY(graph ? join_graph(comm, graph) : shm_meet(comm->shm, &signature));
-  size_t done = 0;
+static galop_status_t transfer(galop_comm_t *comm, const team_t *team, const collective_t *c,
+                               bool captured) {
+  size_t limit = MIN(most_blocks(comm), QUEUES) * QUEUE_SLOT_BYTES, done = 0;
+  char *data = c->signature.operation == OP_SEND ? (char *)c->send : c->recv;
   do {
-    GALOP_TRY(launch_round(state, c, &e, done));
-    /* After every round: a launch blocks once the stream's queue is full. */
-    if (!graph && state->mailboxes->gpu_is_shared)
-      GALOP_TRY(shm_meet(comm->shm, &signature));
-    done += ROUND_BYTES;
+    transfer_t piece = {*team, data ? data + done : NULL, (uint32_t)MIN(c->longest - done, limit),
+                        c->signature.root};
+    GALOP_TRY(launch_piece(comm, c, &piece, captured));
+    done += limit;
   } while (done < c->longest);
   return GALOP_OK;
 }
 
-const backend_t cuda_backend = {"cuda", available, create, run, poll, reset};
+static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
+  if (!state) /* every collective of one rank is a copy */
+    return c->send == c->recv ? GALOP_OK : galop_copy(c->recv, c->send, c->recv_bytes, c->stream);
+  GALOP_TRY(mailboxes_poll(comm, state));
+  team_t team = ((const mailboxes_t *)state)->team;
+  team.greeting[GREETING_CALL] = c->signature.words[0];
+  team.greeting[GREETING_COUNT] = c->signature.words[1];
+  galop_graph_t *graph = stream_capture(c->stream);
+  if (graph)
+    GALOP_TRY(comm_join_graph(comm, graph, &c->signature, false));
+  if (is_pairwise(c->signature.operation))
+    return transfer(comm, &team, c, graph);
+  if (!graph)
+    GALOP_TRY(comm_agree(comm, &c->signature));
+  GALOP_TRY(launch_collective(comm, &team, c));
+  return !graph && comm->topology.gpu_is_shared ? comm_agree(comm, &c->signature) : GALOP_OK;
+}
+
+static bool fuses(const galop_comm_t *comm, const collective_t *c) {
+  return goes_in_packets(comm, c) && is_aligned(c, PACKET_DATA_BYTES) && norm_is_aligned(c->norm) &&
+         threads_to_fuse(c->norm) <= most_blocks(comm) * BLOCK_THREADS;
+}
+
+static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
+  if (comm->bootstrap->size == 1)
+    return "copy";
+  if (is_pairwise(c->signature.operation))
+    return "queue";
+  if (goes_in_packets(comm, c))
+    return "one-shot";
+  if (c->signature.operation != OP_ALLREDUCE)
+    return "in chunks";
+  return is_pulled_whole(comm, c) ? "staged one-shot, or two-shot if symmetric" : "two-shot";
+}
+
+const backend_t cuda_backend = {.name = "cuda",
+                                .can_capture = true,
+                                .available = available,
+                                .open = mailboxes_open,
+                                .run = run,
+                                .fuses = fuses,
+                                .algorithm = algorithm,
+                                .poll = mailboxes_poll,
+                                .reset = mailboxes_reset};

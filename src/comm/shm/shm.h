@@ -34,6 +34,11 @@ galop_status_t shm_run(shm_t *shm, const collective_t *collective);
 galop_status_t shm_send(shm_t *shm, const collective_t *collective, int peer);
 galop_status_t shm_recv(shm_t *shm, const collective_t *collective, int peer);
 
+/* For data that travels another way, announced by messages. These wait until fewer than `depth`
+ * messages to `peer` are unread, and until one from it is there and fits `signature`. */
+galop_status_t shm_await_room(shm_t *shm, int peer, unsigned depth, const signature_t *signature);
+galop_status_t shm_await_message(shm_t *shm, int peer, const signature_t *signature);
+
 /* As shm_run, but always sends each span straight to its rank through the shared memory. */
 galop_status_t shm_move(shm_t *shm, const collective_t *collective);
 

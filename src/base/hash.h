@@ -1,0 +1,12 @@
+#ifndef GALOP_BASE_HASH_H
+#define GALOP_BASE_HASH_H
+
+#include <stdint.h>
+
+/* Folds `word` into a running hash, by which ranks compare what they have done. */
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15) + 1;
+  return hash ^ hash >> 32;
+}
+
+#endif

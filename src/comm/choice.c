@@ -1,0 +1,177 @@
+#include "comm/choice.h"
+
+#include "base/log.h"
+#include "comm/cuda/kernels.h"
+#include "comm/plan.h"
+#include "comm/topology.h"
+
+#include <string.h>
+
+static const backend_t *const backends[] = {&staged_backend, &cuda_backend, &nccl_backend,
+                                            &mpi_backend};
+
+const char *galop_comm_backend_name(int index) {
+  return index >= 0 && (size_t)index < LENGTH(backends) ? backends[index]->name : NULL;
+}
+
+galop_status_t backend_find(const char *name, const backend_t **wanted, bool *strict) {
+  *wanted = NULL;
+  *strict = name && strcmp(name, "strict") == 0;
+  if (!name || *strict || strcmp(name, "auto") == 0)
+    return GALOP_OK;
+  char known[128] = "auto, strict";
+  for (size_t i = 0; i < LENGTH(backends); i++) {
+    if (strcmp(name, backends[i]->name) == 0) {
+      *wanted = backends[i];
+      return GALOP_OK;
+    }
+    text_append(known, sizeof known, ", %s", backends[i]->name);
+  }
+  return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "unknown back end '%s'; there are %s", name, known);
+}
+
+galop_status_t galop_comm_backend_check(const char *name) {
+  const backend_t *backend;
+  bool strict;
+  GALOP_TRY(backend_find(name, &backend, &strict));
+  return backend && backend->available ? backend->available() : GALOP_OK;
+}
+
+static galop_status_t agree_on_wish(const galop_comm_t *comm) {
+  char mine[16] = "", all[GALOP_MAX_RANKS][sizeof mine];
+  text_append(mine, sizeof mine, "%s on %s",
+              comm->wanted   ? comm->wanted->name
+              : comm->strict ? "strict"
+                             : "auto",
+              comm->device.device_type == kDLCUDA ? "a GPU" : "a CPU");
+  GALOP_TRY(bootstrap_all_gather(comm->bootstrap, mine, sizeof mine, all));
+  for (int peer = 0; peer < comm->bootstrap->size; peer++)
+    if (strcmp(all[peer], mine) != 0)
+      return GALOP_FAIL(GALOP_ERR_MISMATCH, "ranks disagree: rank %d chose %s, rank %d chose %s",
+                        comm->bootstrap->rank, mine, peer, all[peer]);
+  return GALOP_OK;
+}
+
+static galop_status_t check_fit(const galop_comm_t *comm, const backend_t *backend) {
+  if (backend == &mpi_backend && !comm->bootstrap->network)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the mpi back end needs ranks that MPI has joined");
+  if (backend != &mpi_backend && backend != &nccl_backend && bootstrap_spans_hosts(comm->bootstrap))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs all ranks on one host",
+                      backend->name);
+  if ((backend != &cuda_backend && backend != &nccl_backend) || comm->device.device_type == kDLCUDA)
+    return GALOP_OK;
+  GALOP_TRY(backend->available());
+  return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs a CUDA device", backend->name);
+}
+
+static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend, void *seed) {
+  engine_t *engine =
+      &comm->engines[comm->engines[MAIN_ENGINE].backend ? LARGE_ENGINE : MAIN_ENGINE];
+  GALOP_TRY(check_fit(comm, backend));
+  if (backend->open)
+    GALOP_TRY(backend->open(comm, backend->split ? seed : NULL, &engine->state));
+  engine->backend = backend;
+  return GALOP_OK;
+}
+
+/* Fails only if the ranks can no longer talk. */
+static galop_status_t try_engine(galop_comm_t *comm, const backend_t *backend, void *seed) {
+  galop_status_t status = open_engine(comm, backend, seed);
+  if (status == GALOP_OK ||
+      board_failed_by(comm->bootstrap->board, comm->bootstrap->root->position))
+    return status;
+  text_append(comm->refusals, sizeof comm->refusals, "; no %s: %s", backend->name,
+              galop_error_message());
+  return GALOP_OK;
+}
+
+static galop_status_t open_best(galop_comm_t *comm, void *seed) {
+  if (comm->device.device_type == kDLCUDA) {
+    GALOP_TRY(try_engine(comm, &cuda_backend, seed));
+    if (comm->bootstrap->size > 1)
+      GALOP_TRY(try_engine(comm, &nccl_backend, seed));
+  }
+  if (comm->engines[MAIN_ENGINE].backend)
+    return GALOP_OK;
+  return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? &mpi_backend : &staged_backend,
+                     NULL);
+}
+
+galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent, void *seed) {
+  GALOP_TRY(agree_on_wish(comm));
+  bool on_gpu = comm->device.device_type == kDLCUDA;
+  if (on_gpu) {
+    GALOP_TRY(kernels_load(comm->device));
+    GALOP_TRY(topology_survey(comm->bootstrap, comm->device, parent ? &parent->topology : NULL,
+                              &comm->topology));
+  }
+  GALOP_TRY(comm->wanted ? open_engine(comm, comm->wanted, seed) : open_best(comm, seed));
+  const backend_t *main = comm->engines[MAIN_ENGINE].backend;
+  if (comm->bootstrap->rank == 0)
+    log_line(on_gpu && !comm->wanted && !main->can_capture ? LOG_WARNING : LOG_INFO,
+             "a communicator of %d on %s uses the %s back end%s%s", comm->bootstrap->size,
+             device_name(comm->device).text, main->name,
+             comm->engines[LARGE_ENGINE].backend ? ", and nccl for large tensors" : "",
+             comm->refusals);
+  return GALOP_OK;
+}
+
+/* NULL if the operation should go to NCCL. */
+static const char *reason_to_keep(const galop_comm_t *comm, const collective_t *c) {
+  const topology_t *topology = &comm->topology;
+  if (c->longest <= (c->signature.operation == OP_ALLREDUCE
+                         ? topology->nccl_bytes
+                         : MIN(topology->nccl_bytes, topology->packet_bytes)))
+    return "at this size, latency decides";
+  if (c->reduces && comm->strict)
+    return "strict mode keeps reductions from NCCL";
+  if (c->reduces && !nccl_can_reduce(&c->signature))
+    return "NCCL does not have this reduction as Galop defines it";
+  return NULL;
+}
+
+const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *c, const char **why) {
+  const char *kept = comm->wanted ? "it was asked for"
+                     : !comm->engines[LARGE_ENGINE].backend
+                         ? "it is the best that can serve these ranks"
+                         : reason_to_keep(comm, c);
+  if (why)
+    *why = kept ? kept : "at this size, bandwidth decides";
+  return &comm->engines[kept ? MAIN_ENGINE : LARGE_ENGINE];
+}
+
+const char *galop_comm_backend(const galop_comm_t *comm) {
+  return comm->engines[MAIN_ENGINE].backend->name;
+}
+
+static galop_status_t find_operation(const char *name, operation_t *out) {
+  char known[160] = "";
+  for (*out = OP_ALLREDUCE; *out <= OP_RECV; ++*out) {
+    if (strcmp(name, operation_name(*out)) == 0)
+      return GALOP_OK;
+    text_append(known, sizeof known, "%s%s", *known ? ", " : "", operation_name(*out));
+  }
+  return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "unknown operation '%s'; there are %s", name, known);
+}
+
+galop_status_t galop_comm_explain(const galop_comm_t *comm, const char *operation, DLDataType dtype,
+                                  int64_t count, galop_reduction_t reduction,
+                                  galop_comm_choice_t *choice) {
+  REQUIRE(comm && operation && choice);
+  operation_t known;
+  collective_t c = {0};
+  GALOP_TRY(find_operation(operation, &known));
+  GALOP_TRY(shape_bytes(dtype, 1, &count, &c.longest));
+  c.reduces = patterns[known].reduces;
+  if (c.reduces)
+    GALOP_TRY(check_reduction(dtype, (int)reduction));
+  c.signature = signature_make(known, c.reduces ? (int)reduction : 0, 0, 0, dtype, count);
+  const char *why;
+  const backend_t *backend = comm_choose(comm, &c, &why)->backend;
+  bool on_gpu = comm->device.device_type == kDLCUDA;
+  galop_comm_choice_t made = {.backend = backend->name,
+                              .algorithm = on_gpu ? backend->algorithm(comm, &c) : "on the host",
+                              .can_capture = backend->can_capture};
+  text_append(made.reason, sizeof made.reason, "%s%s", why, comm->refusals);
+  return sized_struct_write(choice, &made, sizeof made);
+}

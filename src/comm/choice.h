@@ -1,0 +1,19 @@
+/* Which back ends a communicator opens, and which of them takes an operation. Every rank makes the
+ * same choices, from what all have agreed on. */
+#ifndef GALOP_COMM_CHOICE_H
+#define GALOP_COMM_CHOICE_H
+
+#include "comm/comm.h"
+
+/* Reads the `backend` option. */
+galop_status_t backend_find(const char *name, const backend_t **wanted, bool *strict);
+
+/* Collective. `parent` is what it was split from, and `seed` what that one's `split` gave for it.
+ * Both may be NULL. */
+galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent, void *seed);
+
+/* `why` may be NULL. */
+const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *collective,
+                            const char **why);
+
+#endif

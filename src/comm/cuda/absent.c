@@ -1,0 +1,20 @@
+/* In a build without CUDA. No GPU communicator can be made, so only the reasons matter. */
+#include "comm/backend.h"
+#include "comm/cuda/kernels.h"
+#include "comm/topology.h"
+#include "device/device.h"
+
+const backend_t cuda_backend = {.name = "cuda", .available = fail_without_cuda};
+
+galop_status_t kernels_load(DLDevice device) {
+  return fail_without_cuda();
+}
+
+galop_status_t norm_on_gpu(const norm_t *norm, galop_stream_t *stream) {
+  return fail_without_cuda();
+}
+
+galop_status_t topology_survey(galop_bootstrap_t *bootstrap, DLDevice device,
+                               const topology_t *parent, topology_t *out) {
+  return fail_without_cuda();
+}

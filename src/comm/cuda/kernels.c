@@ -1,0 +1,105 @@
+#include "comm/cuda/kernels.h"
+
+#include "base/error.h"
+#include "device/cuda_driver.h"
+#include "device/device.h"
+
+#include <galop/kernel.h>
+
+/* From kernels/entries.cu, embedded by the build. */
+extern const char collectives_image[], collectives_image_end[];
+
+#define BY_TYPE(X, name) X(name "_float32"), X(name "_float16"), X(name "_bfloat16")
+#define BY_RANKS(name) name "_2", name "_4", name "_8"
+#define ALONE(name) name
+
+static const char *const names[] = {"galop_packets",
+                                    "galop_chunks",
+                                    "galop_bulk",
+                                    "galop_norm",
+                                    "galop_send",
+                                    "galop_receive",
+                                    "galop_local_reduce",
+                                    "galop_probe_write",
+                                    "galop_probe_check",
+                                    BY_TYPE(ALONE, "galop_norm"),
+                                    BY_TYPE(BY_RANKS, "galop_one_shot"),
+                                    BY_TYPE(BY_RANKS, "galop_fused"),
+                                    BY_TYPE(BY_RANKS, "galop_bulk")};
+_Static_assert(LENGTH(names) == KERNEL_COUNT, "in the order of kernel_id_t");
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static galop_module_t *module;
+static galop_kernel_t *kernels[KERNEL_COUNT];
+static struct {
+  bool loaded, can_start_early;
+} gpus[MAX_GPUS];
+
+kernel_id_t kernel_version(kernel_id_t tuned, number_t number, int ranks) {
+  int type = number == NUMBER_FLOAT32 ? 0 : number == NUMBER_FLOAT16 ? 1 : 2;
+  return tuned + (tuned == TUNED_NORM ? type : type * RANK_BOUNDS + (ranks > 2) + (ranks > 4));
+}
+
+static galop_status_t ask_about_early_starts(DLDevice device, bool *out) {
+  const int first_to_capture_them = 12030;
+  int driver = 0;
+  void *flag;
+  galop_stream_t *stream;
+  GALOP_TRY(
+      galop_cuda_module_global(module, "galop_awaits_previous_kernel", sizeof *out, device, &flag));
+  GALOP_TRY(galop_stream_borrow(device, NULL, &stream));
+  galop_status_t status = copy_and_wait(out, flag, sizeof *out, stream);
+  galop_release(stream);
+  cuda.cuDriverGetVersion(&driver);
+  *out &= driver >= first_to_capture_them;
+  return status;
+}
+
+static galop_status_t load(DLDevice device) {
+  size_t bytes = (uintptr_t)collectives_image_end - (uintptr_t)collectives_image;
+  if (!module)
+    GALOP_TRY(galop_cuda_module_create(collectives_image, bytes, &module));
+  for (int id = 0; id < KERNEL_COUNT; id++) {
+    if (!kernels[id])
+      GALOP_TRY(galop_module_kernel(module, names[id], &kernels[id]));
+    GALOP_TRY(galop_kernel_preload(kernels[id], device));
+  }
+  GALOP_TRY(ask_about_early_starts(device, &gpus[device.device_id].can_start_early));
+  gpus[device.device_id].loaded = true;
+  return GALOP_OK;
+}
+
+galop_status_t kernels_load(DLDevice device) {
+  pthread_mutex_lock(&lock);
+  galop_status_t status = gpus[device.device_id].loaded ? GALOP_OK : load(device);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+/* These begin by awaiting the previous kernel, so their launch can overlap it. */
+static bool starts_early(kernel_id_t id) {
+  return id <= KERNEL_NORM || id >= TUNED_NORM;
+}
+
+galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const void *argument,
+                              galop_stream_t *stream) {
+  bool early = starts_early(id) && gpus[stream->device.device_id].can_start_early;
+  galop_launch_t launch = {.struct_size = sizeof launch,
+                           .grid = {(uint32_t)MIN(blocks, INT32_MAX)},
+                           .block = {(uint32_t)threads},
+                           .flags = early ? GALOP_LAUNCH_DEPENDENT : 0};
+  return galop_kernel_launch(kernels[id], &launch, (void *[]){(void *)argument}, stream);
+}
+
+bool norm_is_aligned(const norm_t *norm) {
+  uintptr_t pointers = (uintptr_t)norm->sum | (uintptr_t)norm->weight | (uintptr_t)norm->residual |
+                       (uintptr_t)norm->out;
+  return pointers % NORM_WORD_BYTES == 0 && norm->width % (NORM_WORD_BYTES / 2) == 0;
+}
+
+galop_status_t norm_on_gpu(const norm_t *norm, galop_stream_t *stream) {
+  kernel_id_t id =
+      norm_is_aligned(norm) ? kernel_version(TUNED_NORM, norm->number, 1) : KERNEL_NORM;
+  int threads = NORM_RUN * (int)MIN(norm_runs(norm), NORM_RUN);
+  return norm->rows ? kernels_launch(id, norm->rows, threads, norm, stream) : GALOP_OK;
+}

@@ -1,0 +1,52 @@
+/* The library's own kernels, which are loaded once on each GPU and stay. */
+#ifndef GALOP_COMM_CUDA_KERNELS_H
+#define GALOP_COMM_CUDA_KERNELS_H
+
+#include "comm/cuda/protocol.h"
+
+#include <galop/device.h>
+
+enum { TUNED_TYPES = 3, RANK_BOUNDS = 3 };
+
+/* A tuned one comes in a version for each type, or for each type and bound on the ranks. */
+typedef enum kernel_id {
+  KERNEL_PACKETS,
+  KERNEL_CHUNKS,
+  KERNEL_BULK,
+  KERNEL_NORM,
+  KERNEL_SEND,
+  KERNEL_RECEIVE,
+  KERNEL_LOCAL_REDUCE,
+  KERNEL_PROBE_WRITE,
+  KERNEL_PROBE_CHECK,
+  TUNED_NORM,
+  TUNED_ONE_SHOT = TUNED_NORM + TUNED_TYPES,
+  TUNED_FUSED = TUNED_ONE_SHOT + TUNED_TYPES * RANK_BOUNDS,
+  TUNED_BULK = TUNED_FUSED + TUNED_TYPES * RANK_BOUNDS,
+  KERNEL_COUNT = TUNED_BULK + TUNED_TYPES * RANK_BOUNDS,
+} kernel_id_t;
+
+static inline bool is_tuned(number_t number) {
+  return number == NUMBER_FLOAT32 || number == NUMBER_FLOAT16 || number == NUMBER_BFLOAT16;
+}
+
+kernel_id_t kernel_version(kernel_id_t tuned, number_t number, int ranks);
+
+/* Comes before any launch on that GPU. The first call waits for its running kernels. */
+galop_status_t kernels_load(DLDevice device);
+
+galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const void *argument,
+                              galop_stream_t *stream);
+
+/* Whether the tuned kernels can take these pointers and rows. */
+bool norm_is_aligned(const norm_t *norm);
+
+/* In a row. Each takes a warp. */
+static inline size_t norm_runs(const norm_t *norm) {
+  size_t row_bytes = norm->width * (size_t)(norm->number == NUMBER_FLOAT32 ? 4 : 2);
+  return (row_bytes - 1) / ((size_t)NORM_RUN * NORM_WORD_BYTES) + 1;
+}
+
+galop_status_t norm_on_gpu(const norm_t *norm, galop_stream_t *stream);
+
+#endif

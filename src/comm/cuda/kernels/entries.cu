@@ -1,0 +1,95 @@
+/* The kernels by name. kernels.c lists the same. */
+#include "bulk.cuh"
+#include "exchange.cuh"
+#include "one_shot.cuh"
+#include "pairwise.cuh"
+
+#define KERNEL_OF(threads, per_processor, name, type)                                              \
+  extern "C" __global__ void __launch_bounds__(threads, per_processor)                             \
+      galop_##name(const __grid_constant__ type call)
+
+/* Two of these fit a multiprocessor: one that waits for peers, and one that is next in line. */
+#define KERNEL(name, type) KERNEL_OF(BLOCK_THREADS, 2, name, type)
+#define BULK_KERNEL(name, type) KERNEL_OF(BLOCK_THREADS, 1, name, type)
+#define NORM_KERNEL(name) KERNEL_OF(NORM_RUN *NORM_RUN, 1, name, norm_t)
+
+#define FOR_RANKS(name, Element, Bound)                                                            \
+  KERNEL(one_shot_##name##_##Bound, one_shot_t) {                                                  \
+    one_shot<Tuned<Element, Bound>>(call);                                                         \
+  }                                                                                                \
+  KERNEL(fused_##name##_##Bound, one_shot_t) {                                                     \
+    one_shot_with_norm<Tuned<Element, Bound>, Element>(call);                                      \
+  }                                                                                                \
+  BULK_KERNEL(bulk_##name##_##Bound, bulk_t) {                                                     \
+    Bulk<Tuned<Element, Bound>>(call).run();                                                       \
+  }
+
+#define FOR_TYPE(name, Element)                                                                    \
+  FOR_RANKS(name, Element, 2)                                                                      \
+  FOR_RANKS(name, Element, 4)                                                                      \
+  FOR_RANKS(name, Element, 8)                                                                      \
+  NORM_KERNEL(norm_##name) {                                                                       \
+    add_and_normalise<Tuned<Element, 2>, Element>(call);                                           \
+  }
+
+FOR_TYPE(float32, float)
+FOR_TYPE(float16, __half)
+FOR_TYPE(bfloat16, __nv_bfloat16)
+
+BULK_KERNEL(bulk, bulk_t) {
+  Bulk<General>(call).run();
+}
+
+NORM_KERNEL(norm) {
+  if (call.number == NUMBER_FLOAT32)
+    add_and_normalise<General, float>(call);
+  else if (call.number == NUMBER_FLOAT16)
+    add_and_normalise<General, __half>(call);
+  else
+    add_and_normalise<General, __nv_bfloat16>(call);
+}
+
+KERNEL(packets, exchange_t) {
+  exchange_packets(call);
+}
+
+BULK_KERNEL(chunks, exchange_t) {
+  exchange_chunks(call);
+}
+
+KERNEL(send, transfer_t) {
+  send_piece(call);
+}
+
+KERNEL(receive, transfer_t) {
+  receive_piece(call);
+}
+
+KERNEL(local_reduce, local_reduce_t) {
+  uint64_t stride = uint64_t(gridDim.x) * blockDim.x * sizeof(Word);
+  for (uint64_t at = grid_thread() * sizeof(Word); at < call.bytes; at += stride)
+    General::store(call.out + at, call.bytes - at,
+                   reduce_list(reinterpret_cast<const Word *>(call.inputs + at),
+                               call.stride / sizeof(Word), call.count, call.arithmetic));
+}
+
+/* A thread for each rank writes into that rank's mailbox. Once all have, each checks what its rank
+ * wrote here, and reads its own word back from there. */
+KERNEL(probe_write, team_t) {
+  call.mailboxes[threadIdx.x]->probes[call.rank] = ~call.rank;
+}
+
+KERNEL(probe_check, team_t) {
+  if (call.own->probes[threadIdx.x] != ~threadIdx.x ||
+      call.mailboxes[threadIdx.x]->probes[call.rank] != ~uint32_t(call.rank))
+    give_up(call, VERDICT_UNREACHED, threadIdx.x);
+}
+
+/* A newer GPU may run code that was compiled for an older one, which has no dependent launch. */
+extern "C" {
+#if __CUDA_ARCH__ >= 900
+__device__ bool galop_awaits_previous_kernel = true;
+#else
+__device__ bool galop_awaits_previous_kernel = false;
+#endif
+}

@@ -1,0 +1,230 @@
+#include "comm/nccl/link.h"
+
+#include "base/object.h"
+#include "comm/meeting.h"
+#include "device/cuda_driver.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { CLOSING_SECONDS = 4 };
+
+typedef struct closing {
+  ncclComm_t handle;
+  int gpu;
+  bool gently;
+} closing_t;
+
+static ncclResult_t state_of(ncclComm_t handle) {
+  ncclResult_t state, asked = nccl.ncclCommGetAsyncError(handle, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
+/* Lets what this rank has sent reach its peers. */
+static bool finalize(ncclComm_t handle) {
+  ncclResult_t state = nccl.ncclCommFinalize(handle);
+  waiter_t waiter = waiter_start(NULL, true);
+  for (int64_t until = clock_ns() + CLOSING_SECONDS * SECOND / 2;
+       state == ncclInProgress && clock_ns() < until; state = state_of(handle))
+    waiter_pause(&waiter);
+  return state == ncclSuccess;
+}
+
+static void *close_handle(void *argument) {
+  closing_t closing = *(closing_t *)argument;
+  free(argument);
+  cuda_scope_t scope = cuda_enter(closing.gpu);
+  if (closing.gently && finalize(closing.handle))
+    nccl.ncclCommDestroy(closing.handle);
+  else
+    nccl.ncclCommAbort(closing.handle);
+  cuda_leave(&scope, CUDA_SUCCESS);
+  return NULL;
+}
+
+/* One that does not end is left alone: NCCL waits for every graph that holds its work. */
+static bool join_closer(nccl_link_t *link) {
+  if (!link->has_closer)
+    return true;
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_sec += CLOSING_SECONDS;
+  link->has_closer = false;
+  bool ended = pthread_timedjoin_np(link->closer, NULL, &until) == 0;
+  if (!ended)
+    pthread_detach(link->closer);
+  return ended;
+}
+
+/* If no thread can be made, the next poll tries again. */
+static void start_closing(nccl_link_t *link, bool gently) {
+  closing_t *closing = link->handle ? malloc(sizeof *closing) : NULL;
+  if (!closing)
+    return;
+  *closing = (closing_t){link->handle, link->gpu, gently};
+  link->has_closer = pthread_create(&link->closer, NULL, close_handle, closing) == 0;
+  if (link->has_closer)
+    link->handle = NULL;
+  else
+    free(closing);
+}
+
+static void destroy_link(void *self) {
+  nccl_link_t *link = self;
+  start_closing(link, true);
+  if (join_closer(link))
+    galop_release(link->orphan);
+}
+
+static nccl_link_t *new_link(const galop_comm_t *comm) {
+  static const galop_class_t link_class = {"NCCL communicator", destroy_link};
+  nccl_link_t *link = object_new(&link_class, sizeof *link);
+  if (link)
+    link->gpu = comm->device.device_id;
+  return link;
+}
+
+static galop_status_t fail_slow(const galop_comm_t *comm, const char *call) {
+  return GALOP_FAIL(GALOP_ERR_TIMEOUT, "%s has not finished after %.3g s", call,
+                    to_seconds(comm->bootstrap->timeout_ns));
+}
+
+/* Collective. The ranks poll in step, so all hear at once if one fails. `child` may be NULL. */
+static galop_status_t finish_together(galop_comm_t *comm, const nccl_link_t *link,
+                                      const nccl_link_t *child, ncclResult_t state,
+                                      const char *call) {
+  int64_t until = clock_ns() + comm->bootstrap->timeout_ns;
+  for (;; nanosleep(&(struct timespec){0, 2 * MILLISECOND}, NULL)) {
+    if (state == ncclSuccess || state == ncclInProgress)
+      state = state_of(link->handle);
+    if (state == ncclSuccess && child) {
+      ncclComm_t made = __atomic_load_n(&child->handle, __ATOMIC_ACQUIRE);
+      state = made ? state_of(made) : ncclInProgress;
+    }
+    bool pending = state == ncclInProgress, all[GALOP_MAX_RANKS];
+    GALOP_TRY(bootstrap_agree(comm->bootstrap, pending && clock_ns() > until
+                                                   ? fail_slow(comm, call)
+                                                   : nccl_status(state, call)));
+    GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &pending, sizeof pending, all));
+    if (!memchr(all, true, (size_t)comm->bootstrap->size))
+      return GALOP_OK;
+  }
+}
+
+static galop_status_t make_id(const galop_comm_t *comm, ncclUniqueId *id) {
+  GALOP_TRY(nccl_open());
+  return comm->bootstrap->rank ? GALOP_OK
+                               : nccl_status(nccl.ncclGetUniqueId(id), "ncclGetUniqueId");
+}
+
+static galop_status_t start(galop_comm_t *comm, nccl_link_t *link) {
+  galop_bootstrap_t *bootstrap = comm->bootstrap;
+  ncclUniqueId id = {0};
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  GALOP_TRY(bootstrap_agree(bootstrap, make_id(comm, &id)));
+  GALOP_TRY(bootstrap_broadcast(bootstrap, &id, sizeof id));
+  cuda_scope_t scope = cuda_enter(link->gpu);
+  ncclResult_t result =
+      nccl.ncclCommInitRankConfig(&link->handle, bootstrap->size, id, bootstrap->rank, &config);
+  cuda_leave(&scope, CUDA_SUCCESS);
+  galop_status_t status = finish_together(comm, link, NULL, result, "ncclCommInitRankConfig");
+  if (status != GALOP_OK)
+    start_closing(link, false);
+  return status;
+}
+
+galop_status_t link_open(galop_comm_t *comm, void *seed, void **state) {
+  const int *twins = comm->topology.nccl_twins;
+  if (seed) {
+    *state = galop_retain(seed);
+    return GALOP_OK;
+  }
+  if (twins[0] != twins[1])
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "ranks %d and %d share a GPU, which NCCL allows only to processes with "
+                      "different NCCL_HOSTID",
+                      twins[0], twins[1]);
+  nccl_link_t *link = new_link(comm);
+  if (!link)
+    return bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
+  RETURN_OBJECT(start(comm, link), link, state);
+}
+
+galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, void **seed) {
+  nccl_link_t *link = state, *child = new_link(comm);
+  if (!child)
+    return FAIL_MEMORY();
+  cuda_scope_t scope = cuda_enter(link->gpu);
+  ncclResult_t result = nccl.ncclCommSplit(link->handle, color < 0 ? NCCL_SPLIT_NOCOLOR : color,
+                                           key, &child->handle, NULL);
+  cuda_leave(&scope, CUDA_SUCCESS);
+  galop_status_t status =
+      finish_together(comm, link, color < 0 ? NULL : child, result, "ncclCommSplit");
+  if (status == GALOP_OK) {
+    *seed = child;
+    return GALOP_OK;
+  }
+  child->orphan = link->orphan;
+  link->orphan = child;
+  start_closing(link, false);
+  return status;
+}
+
+/* NCCL knows a lost peer only by its address, and hears of it before the process has ended. */
+static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const char *call) {
+  waiter_t waiter = waiter_start_pumping(bootstrap_pump(comm->bootstrap), NULL, true);
+  for (int64_t until = clock_ns() + 3 * SECOND; result == ncclRemoteError && clock_ns() < until;) {
+    if (!waiter_pause(&waiter))
+      continue;
+    if (comm_work_may_be_stuck(comm))
+      return bootstrap_fail_aborted(comm->bootstrap);
+    for (int peer = 0; peer < comm->bootstrap->size; peer++)
+      GALOP_TRY(bootstrap_check_present(comm->bootstrap, peer));
+  }
+  return nccl_status(result, call);
+}
+
+galop_status_t link_poll(galop_comm_t *comm, void *state) {
+  nccl_link_t *link = state;
+  if (!link->handle)
+    return GALOP_OK;
+  bool stuck = comm_work_may_be_stuck(comm);
+  galop_status_t status = stuck ? GALOP_OK : blame(comm, state_of(link->handle), "NCCL");
+  if (stuck || status != GALOP_OK)
+    start_closing(link, false);
+  return status;
+}
+
+galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t result,
+                           const char *call) {
+  galop_status_t status = GALOP_OK;
+  waiter_t waiter = waiter_start_pumping(bootstrap_pump(comm->bootstrap), NULL, true);
+  for (; result == ncclInProgress && status == GALOP_OK; result = state_of(link->handle)) {
+    if (!waiter_pause(&waiter))
+      continue;
+    if (comm_work_may_be_stuck(comm))
+      status = bootstrap_fail_aborted(comm->bootstrap);
+    else if (waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
+      status = fail_slow(comm, call);
+  }
+  if (status == GALOP_OK)
+    status = blame(comm, result, call);
+  if (status != GALOP_OK)
+    start_closing(link, false);
+  return status;
+}
+
+/* An abort on any rank ends it for all. */
+galop_status_t link_resume(galop_comm_t *comm, void *state) {
+  nccl_link_t *link = state;
+  bool aborted = !link->handle, all[GALOP_MAX_RANKS];
+  GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &aborted, sizeof aborted, all));
+  if (!memchr(all, true, (size_t)comm->bootstrap->size))
+    return GALOP_OK;
+  start_closing(link, false);
+  join_closer(link);
+  comm->restarts++;
+  return start(comm, link);
+}

@@ -1,0 +1,138 @@
+/* Ranks that are late, dead, busy or at odds while kernels wait for them. */
+#include "ranks.h"
+
+#include <signal.h>
+#include <string.h>
+
+#define REF galop_object
+#define ALL GALOP_ALL_WORKERS
+#define WORLD galop_bool(false)
+#define BACK_ENDS "gpu-thread gpu-process gpu-nccl"
+
+static void average(galop_session_t *s, galop_ref_t *x) {
+  builtin(s, "allreduce", ARGS(REF(x), galop_int(GALOP_AVG), WORLD, REF(x)));
+}
+
+static void assert_works(galop_session_t *s) {
+  assert_floats(s, builtin(s, "allreduce_sum", ARGS(REF(ramp(s, 2)))), 1, 10, 12);
+}
+
+TEST_ON(a_rank_that_never_arrives_is_named, BACK_ENDS) {
+  galop_session_t *s = open_session(2, 1, 8);
+  galop_ref_t *x = ramp(s, 2);
+  call_on(s, 0, "allreduce", ARGS(REF(x), galop_int(GALOP_SUM), WORLD, REF(x)));
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_TIMEOUT, "rank 1 (worker 1) has not arrived");
+  assert_ok(galop_session_recover(s));
+  assert_works(s);
+  assert_ok(galop_session_close(s));
+}
+
+/* The stream is held for longer than the test may run, so only a stop lets the session close. */
+TEST_ON(a_rank_that_is_killed_while_kernels_wait_is_named,
+        "gpu-process gpu-process-large gpu-nccl") {
+  galop_session_t *s = open_session(2, 1, 200);
+  pid_t victim = (pid_t)int_on(s, probe(s, "pid", NO_ARGS), 1);
+  galop_ref_t *x = ramp(s, strstr(test_variant(), "large") ? 1 << 20 : 2);
+  average(s, x);
+  assert_ok(galop_session_sync(s, ALL));
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(1000)));
+  average(s, x);
+  sleep_seconds(0.5);
+  kill(victim, SIGKILL);
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_PEER_LOST, "worker 1 (process");
+  assert_fails(galop_session_close(s), GALOP_ERR_PEER_LOST, "killed by signal 9");
+}
+
+TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
+  galop_session_t *s = open_session(2, 1, 30);
+  galop_ref_t *x = ramp(s, 2);
+  average(s, x);
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(2)));
+  average(s, x);
+  assert_int_equal(int_on(s, builtin(s, "worker_id", NO_ARGS), 0), 0);
+  galop_session_cancel(s);
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_CANCELLED, "");
+  assert_ok(galop_session_recover(s));
+  assert_works(s);
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS) {
+  galop_session_t *s = open_session(2, 1, 30);
+  galop_ref_t *length = builtin(s, "identity", ARGS(galop_int(1 << 20))), *program;
+  assert_ok(galop_session_set(s, length, 0, galop_int(8)));
+  galop_ref_t *x = probe(s, "ramp", ARGS(REF(length)));
+  assert_ok(galop_program_begin(s, 0, NULL));
+  average(s, x);
+  assert_ok(galop_program_end(s, NULL, GALOP_PROGRAM_GRAPH, &program));
+  assert_ok(galop_session_call(s, until_the_end(program), NO_ARGS, NULL));
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_MISMATCH,
+               strstr(test_variant(), "nccl") ? "rank 0 called graph launch (its collectives"
+                                              : "rank 0 called allreduce(avg, 8 of float32");
+  assert_ok(galop_session_recover(s));
+  assert_works(s);
+}
+
+TEST_ON(a_rank_may_load_and_free_while_its_peers_wait, "gpu-thread gpu-thread-large") {
+  galop_session_t *s = open_session(3, 1, 10);
+  galop_ref_t *x = ramp(s, strstr(test_variant(), "large") ? 1 << 21 : 2);
+  for (int round = 0; round < 18; round++) {
+    probe(s, "load_and_free_on",
+          ARGS(galop_int(round % 3), galop_string(TEST_FOLDER "/kernels.ptx")));
+    if (round / 3 % 2)
+      builtin(s, "send_recv", ARGS(REF(x), WORLD, REF(x), galop_int(0), galop_int(2)));
+    else
+      average(s, x);
+  }
+  galop_tensor_t *host;
+  int64_t count = strstr(test_variant(), "large") ? 1 << 21 : 2;
+  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, &count, NULL, NULL, &host));
+  assert_ok(galop_session_read(s, x, 2, &((galop_tensor_t *)until_the_end(host))->dl));
+  assert_true(((float *)host->dl.data)[count - 1] == (float)(count + 9));
+}
+
+/* Rank 2 takes no part, and launches nothing. */
+static void send_more_than_is_received(galop_comm_t *comm, int rank) {
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  galop_graph_t *graph;
+  if (rank == 2)
+    return;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(
+      galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){rank ? 8 : 1 << 22}, NULL, stream, &x));
+  assert_ok(galop_graph_begin(stream));
+  assert_ok(rank ? galop_comm_recv(comm, &x->dl, 0, stream)
+                 : galop_comm_send(comm, &x->dl, 1, stream));
+  assert_ok(galop_graph_end(stream, &graph));
+  galop_status_t status = galop_graph_launch(graph, stream);
+  assert_fails(status ? status : galop_comm_sync(comm, stream), GALOP_ERR_MISMATCH,
+               "rank 1 called recv(8 of float32");
+  assert_ok(galop_stream_sync(stream, 10));
+  release_all(graph, x, stream);
+}
+
+TEST_ON(kernels_notice_a_send_and_a_receive_that_disagree, "gpu") {
+  on_threads(3, 200, send_more_than_is_received);
+}
+
+static _Atomic bool gate_is_open;
+
+static void hold_one_stream_up(galop_comm_t *comm, int rank) {
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){8}, NULL, stream, &x));
+  if (rank == 1)
+    close_gate(stream, &gate_is_open);
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  assert_fails(galop_comm_sync(comm, stream), GALOP_ERR_TIMEOUT,
+               "rank 1 has not arrived after 3 s");
+  gate_is_open = true;
+  assert_ok(galop_stream_sync(stream, 10));
+  release_all(x, stream);
+}
+
+TEST_ON(a_kernel_gives_up_at_its_deadline, "gpu") {
+  on_threads(2, 3, hold_one_stream_up);
+}

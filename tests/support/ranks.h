@@ -1,0 +1,17 @@
+/* Ranks with no session. */
+#ifndef GALOP_TESTS_RANKS_H
+#define GALOP_TESTS_RANKS_H
+
+#include "check.h"
+
+#include <sys/types.h>
+
+typedef void body_t(galop_comm_t *comm, int rank);
+
+/* Runs `body` on up to 8 threads, with a communicator on the variant's device. */
+void on_threads(int size, double timeout, body_t *body);
+
+/* As fork. The child is rank 1 of two, joined by a callback. */
+pid_t fork_second_rank(double timeout, galop_bootstrap_t **out);
+
+#endif
