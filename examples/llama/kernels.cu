@@ -51,38 +51,22 @@ __device__ float partial_dot(const void *data, size_t row, int columns, const fl
   return sum;
 }
 
-__device__ float row_product(const matrix_t &m, int row, int columns, const float *x, float scale) {
+__device__ float row_product(const matrix_t &m, int row, int columns, const float *x) {
   const void *data = m.weight.data;
   float sum = m.weight.format == BFLOAT16  ? partial_dot<__nv_bfloat16>(data, row, columns, x)
               : m.weight.format == FLOAT16 ? partial_dot<__half>(data, row, columns, x)
                                            : partial_dot<float>(data, row, columns, x);
-  return warp_sum(sum) * scale + weight_at(m.bias, row);
-}
-
-/* Puts the input, times the norm's weights, in shared memory. Gives the norm's scale. */
-__device__ float stage_input(const linear_t &k, float *x) {
-  __shared__ float warp_squares[LINEAR_THREADS / WARP];
-  float squares = 0;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < k.columns; i += LINEAR_THREADS) {
-    float value = k.in[i];
-    squares += value * value;
-    x[i] = k.norm.data ? value * weight_at(k.norm, i) : value;
-  }
-  warp_squares[threadIdx.x / WARP] = warp_sum(squares);
-  __syncthreads();
-  squares = 0;
-  for (float part : warp_squares)
-    squares += part;
-  return k.norm.data ? 1 / sqrtf(squares / k.columns + k.epsilon) : 1;
+  return warp_sum(sum) + weight_at(m.bias, row);
 }
 
 } // namespace
 
 extern "C" __global__ void embed(const __grid_constant__ embed_t k) {
   int row = k.tokens[*k.position] - k.first_row;
-  for (int i = threadIdx.x; i < k.width; i += blockDim.x)
+  for (int i = threadIdx.x; i < k.width; i += blockDim.x) {
     k.out[i] = row >= 0 && row < k.rows ? weight_at(k.table, size_t(row) * k.width + i) : 0;
+    k.residual[i] = 0;
+  }
 }
 
 /* A warp for each output. */
@@ -90,17 +74,20 @@ extern "C" __global__ void __launch_bounds__(LINEAR_THREADS)
     linear(const __grid_constant__ linear_t k) {
   extern __shared__ __align__(16) float x[];
   constexpr int warps = LINEAR_THREADS / WARP;
-  float scale = stage_input(k, x);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < k.columns; i += LINEAR_THREADS)
+    x[i] = k.in[i];
+  __syncthreads();
   for (int output = blockIdx.x * warps + threadIdx.x / WARP; output < linear_outputs(&k);
        output += gridDim.x * warps) {
     int which = 0, row = output;
     while (row >= k.matrices[which].rows)
       row -= k.matrices[which++].rows;
-    float y = row_product(k.matrices[which], row, k.columns, x, scale);
+    float y = row_product(k.matrices[which], row, k.columns, x);
     if (k.mode == GATE)
-      y = y / (1 + expf(-y)) * row_product(k.matrices[1], row, k.columns, x, scale);
+      y = y / (1 + expf(-y)) * row_product(k.matrices[1], row, k.columns, x);
     if (threadIdx.x % WARP == 0)
-      k.out[output] = k.mode == ADD ? k.out[output] + y : y;
+      k.out[output] = y;
   }
 }
 

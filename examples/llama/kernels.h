@@ -18,12 +18,12 @@ typedef struct weight {
   format_t format;
 } weight_t;
 
-/* out = the current token's row of the table, or zeros if another worker has it. */
+/* out = the current token's row of the table, or zeros if another worker has it; residual = 0. */
 typedef struct embed {
   weight_t table;
   int first_row, rows, width;
   const int32_t *tokens, *position;
-  float *out;
+  float *out, *residual;
 } embed_t;
 
 typedef struct matrix {
@@ -33,15 +33,12 @@ typedef struct matrix {
 
 typedef enum linear_mode {
   STACK, /* out = the matrices' products, one after another */
-  ADD,   /* out += the first's product */
   GATE,  /* out = silu(the first's product) * the second's */
 } linear_mode_t;
 
-/* Multiplies matrices by `in`, after RMSNorm if `norm` is there. */
+/* Multiplies matrices by `in`. */
 typedef struct linear {
   matrix_t matrices[3];
-  weight_t norm;
-  float epsilon;
   int columns;
   linear_mode_t mode;
   const float *in;
@@ -83,7 +80,7 @@ typedef struct advance {
 
 #ifndef __CUDACC__
 void cpu_embed(const embed_t *k);
-void cpu_linear(const linear_t *k, float *scratch); /* room for `columns` */
+void cpu_linear(const linear_t *k);
 void cpu_attend(const attend_t *k);
 void cpu_nominate(const nominate_t *k);
 #define SHARED static inline

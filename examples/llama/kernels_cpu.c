@@ -41,6 +41,7 @@ void cpu_embed(const embed_t *k) {
   int row = k->tokens[*k->position] - k->first_row;
   for (int i = 0; i < k->width; i++)
     k->out[i] = row >= 0 && row < k->rows ? weight_at(k->table, (size_t)row * k->width + i) : 0;
+  memset(k->residual, 0, (size_t)k->width * sizeof *k->residual);
 }
 
 /* The rows are far apart, which gives the memory system several streams to prefetch. */
@@ -76,27 +77,16 @@ VECTORISED static void multiply(const matrix_t *m, int columns, const float *x, 
       rows[i] = first + i * stride < count ? first + i * stride : first;
     dot_rows(m->weight, rows, columns, x, sums);
     for (size_t i = 0, row = first; i < ROWS_AT_ONCE && row < count; i++, row += stride) {
-      float y = sums[i] + weight_at(m->bias, row), old = mode == STACK ? 0 : out[row];
-      out[row] = mode == GATE ? old / (1 + expf(-old)) * y : old + y;
+      float y = sums[i] + weight_at(m->bias, row);
+      out[row] = mode == GATE ? out[row] / (1 + expf(-out[row])) * y : y;
     }
   }
 }
 
-VECTORISED static void normalise(const linear_t *k, float *out) {
-  float squares = 0;
-  for (int i = 0; i < k->columns; i++)
-    squares += k->in[i] * k->in[i];
-  float scale = 1 / sqrtf(squares / (float)k->columns + k->epsilon);
-  for (int i = 0; i < k->columns; i++)
-    out[i] = k->in[i] * scale * weight_at(k->norm, i);
-}
-
-void cpu_linear(const linear_t *k, float *scratch) {
+void cpu_linear(const linear_t *k) {
   const matrix_t *m = k->matrices;
-  const float *x = k->norm.data ? scratch : k->in;
-  if (k->norm.data)
-    normalise(k, scratch);
-  multiply(&m[0], k->columns, x, k->mode == ADD ? ADD : STACK, k->out);
+  const float *x = k->in;
+  multiply(&m[0], k->columns, x, STACK, k->out);
   if (k->mode == GATE)
     multiply(&m[1], k->columns, x, GATE, k->out);
   if (k->mode == STACK) {

@@ -82,28 +82,40 @@ static galop_status_t read_rows(loader_t *l, const char *part, int64_t all_rows,
   return has_bias ? read_weight(l, part, "bias", all_rows, 0, &rows, &out->bias) : GALOP_OK;
 }
 
-static galop_status_t start_from_x(loader_t *l, const char *norm, linear_mode_t mode, float *to,
-                                   linear_t *out) {
-  *out = (linear_t){.epsilon = l->config.norm_epsilon,
-                    .columns = l->config.width,
-                    .mode = mode,
-                    .in = l->model->x->dl.data};
-  out->out = to;
-  return read_weight(l, norm, "weight", l->config.width, 0, NULL, &out->norm);
+static galop_status_t read_norm(loader_t *l, const char *part, galop_tensor_t **out) {
+  GALOP_TRY(read_weight(l, part, "weight", l->config.width, 0, NULL, &(weight_t){0}));
+  *out = l->model->owned[l->model->owned_count - 1];
+  return GALOP_OK;
 }
 
-/* Some of the columns of a matrix whose product joins the residual stream. The group's first worker
- * adds its share to x, and the others overwrite x with theirs, so an allreduce does the rest. */
-static galop_status_t end_in_x(loader_t *l, const char *part, int64_t all_columns,
-                               galop_slice_t columns, bool has_bias, const float *from,
-                               linear_t *out) {
+/* The norm that comes before a layer, or after the last. */
+static galop_status_t read_norm_before(loader_t *l, int layer, galop_tensor_t **out) {
+  char part[64] = "model.norm";
+  if (layer < l->config.layers)
+    snprintf(part, sizeof part, "model.layers.%d.input_layernorm", layer);
+  *l->prefix = 0;
+  return read_norm(l, part, out);
+}
+
+static linear_t from_normed(const loader_t *l, linear_mode_t mode, float *to) {
+  linear_t linear = {
+      .columns = l->config.width, .mode = mode, .in = galop_tensor_data(&l->model->normed)};
+  linear.out = to;
+  return linear;
+}
+
+/* Some of the columns of a matrix whose product joins the residual stream. Only the group's first
+ * worker adds the bias. */
+static galop_status_t end_in_share(loader_t *l, const char *part, int64_t all_columns,
+                                   galop_slice_t columns, bool has_bias, const float *from,
+                                   linear_t *out) {
   bool first = galop_comm_rank(l->worker->group) == 0;
   int width = l->config.width;
   *out = (linear_t){.matrices[0].rows = width,
                     .columns = length(columns),
-                    .mode = first ? ADD : STACK,
+                    .mode = STACK,
                     .in = from,
-                    .out = l->model->x->dl.data};
+                    .out = l->model->share->dl.data};
   GALOP_TRY(read_weight(l, part, "weight", width, all_columns, &columns, &out->matrices[0].weight));
   return has_bias && first ? read_weight(l, part, "bias", width, 0, NULL, &out->matrices[0].bias)
                            : GALOP_OK;
@@ -114,25 +126,26 @@ static galop_status_t load_attention(loader_t *l, layer_t *layer) {
   int64_t all_q = (int64_t)c->heads * c->head_dim, all_kv = (int64_t)c->kv_heads * c->head_dim;
   galop_slice_t q = scaled(l->heads, 0, c->head_dim), kv = scaled(l->kv_heads, 0, c->head_dim);
   matrix_t *m = layer->to_qkv.matrices;
-  GALOP_TRY(start_from_x(l, "input_layernorm", STACK, l->qkv, &layer->to_qkv));
+  layer->to_qkv = from_normed(l, STACK, l->qkv);
   GALOP_TRY(read_rows(l, "self_attn.q_proj", all_q, q, c->attention_bias, &m[0]));
   GALOP_TRY(read_rows(l, "self_attn.k_proj", all_kv, kv, c->attention_bias, &m[1]));
   GALOP_TRY(read_rows(l, "self_attn.v_proj", all_kv, kv, c->attention_bias, &m[2]));
   layer->attend = l->attend;
   GALOP_TRY(make_floats(l, (int64_t)length(kv) * l->context, &layer->attend.keys));
   GALOP_TRY(make_floats(l, (int64_t)length(kv) * l->context, &layer->attend.values));
-  return end_in_x(l, "self_attn.o_proj", all_q, scaled(q, 1, 1), c->attention_bias, l->attend.out,
-                  &layer->from_heads);
+  return end_in_share(l, "self_attn.o_proj", all_q, scaled(q, 1, 1), c->attention_bias,
+                      l->attend.out, &layer->from_heads);
 }
 
 static galop_status_t load_mlp(loader_t *l, layer_t *layer) {
   const config_t *c = &l->config;
   matrix_t *m = layer->to_mlp.matrices;
-  GALOP_TRY(start_from_x(l, "post_attention_layernorm", GATE, l->hidden, &layer->to_mlp));
+  layer->to_mlp = from_normed(l, GATE, l->hidden);
+  GALOP_TRY(read_norm(l, "post_attention_layernorm", &layer->mlp_norm));
   GALOP_TRY(read_rows(l, "mlp.gate_proj", c->mlp_width, l->mlp, c->mlp_bias, &m[0]));
   GALOP_TRY(read_rows(l, "mlp.up_proj", c->mlp_width, l->mlp, c->mlp_bias, &m[1]));
-  return end_in_x(l, "mlp.down_proj", c->mlp_width, scaled(l->mlp, 1, 1), c->mlp_bias, l->hidden,
-                  &layer->from_mlp);
+  return end_in_share(l, "mlp.down_proj", c->mlp_width, scaled(l->mlp, 1, 1), c->mlp_bias,
+                      l->hidden, &layer->from_mlp);
 }
 
 static galop_status_t divide_work(loader_t *l) {
@@ -187,7 +200,12 @@ static galop_status_t make_buffers(loader_t *l) {
   model_t *m = l->model;
   attend_t *attend = &l->attend;
   galop_tensor_t *position;
-  GALOP_TRY(make_tensor(l, GALOP_FLOAT32, l->config.width, &m->x));
+  GALOP_TRY(make_tensor(l, GALOP_FLOAT32, l->config.width, &m->share));
+  GALOP_TRY(make_tensor(l, GALOP_FLOAT32, 2L * l->config.width, &m->state));
+  m->residual = m->normed = m->share->dl;
+  m->residual.data = m->normed.data = m->state->dl.data;
+  m->normed.byte_offset = galop_tensor_bytes(&m->residual);
+  m->epsilon = l->config.norm_epsilon;
   GALOP_TRY(make_tensor(l, GALOP_FLOAT32, length(l->vocabulary), &m->logits));
   GALOP_TRY(make_tensor(l, GALOP_INT32, l->context + 1, &m->tokens));
   GALOP_TRY(make_tensor(l, GALOP_INT32, 1, &m->chosen));
@@ -195,7 +213,6 @@ static galop_status_t make_buffers(loader_t *l) {
   GALOP_TRY(make_tensor(l, GALOP_UINT8, sizeof(candidate_t), &m->candidate));
   GALOP_TRY(make_tensor(l, GALOP_UINT8, l->worker->workers * (int64_t)sizeof(candidate_t),
                         &m->candidates));
-  GALOP_TRY(make_floats(l, l->config.width, &m->scratch));
   GALOP_TRY(make_floats(l, length(l->mlp), &l->hidden));
   GALOP_TRY(make_floats(l, (attend->heads + 2L * attend->kv_heads) * attend->head_dim, &l->qkv));
   GALOP_TRY(make_floats(l, (int64_t)attend->heads * attend->head_dim, &attend->out));
@@ -215,10 +232,11 @@ static galop_status_t load_ends(loader_t *l) {
   int first_row = (int)l->vocabulary.begin, all_rows = l->config.vocabulary;
   matrix_t table = {0}, *output = &m->to_logits.matrices[0];
   GALOP_TRY(read_rows(l, "model.embed_tokens", all_rows, l->vocabulary, false, &table));
-  m->embed = (embed_t){table.weight,      first_row,           table.rows,   l->config.width,
-                       m->advance.tokens, m->advance.position, m->x->dl.data};
+  m->embed = (embed_t){table.weight,      first_row,           table.rows,        l->config.width,
+                       m->advance.tokens, m->advance.position, m->share->dl.data, m->residual.data};
   m->nominate = (nominate_t){m->logits->dl.data, first_row, table.rows, m->candidate->dl.data};
-  GALOP_TRY(start_from_x(l, "model.norm", STACK, m->logits->dl.data, &m->to_logits));
+  GALOP_TRY(read_norm_before(l, 0, &m->first_norm));
+  m->to_logits = from_normed(l, STACK, m->logits->dl.data);
   *output = table;
   return l->config.tied_embeddings
              ? GALOP_OK
@@ -305,9 +323,12 @@ galop_status_t model_load_layer(void *unused, const galop_value_t *args, int32_t
   loader_t *l = model->loader;
   if (!l)
     return GALOP_OK;
-  snprintf(l->prefix, sizeof l->prefix, "model.layers.%d.", model->first_layer + l->layers_loaded);
-  GALOP_TRY(load_attention(l, &model->layers[l->layers_loaded]));
-  GALOP_TRY(load_mlp(l, &model->layers[l->layers_loaded]));
+  int index = model->first_layer + l->layers_loaded;
+  layer_t *layer = &model->layers[l->layers_loaded];
+  snprintf(l->prefix, sizeof l->prefix, "model.layers.%d.", index);
+  GALOP_TRY(load_attention(l, layer));
+  GALOP_TRY(load_mlp(l, layer));
+  GALOP_TRY(read_norm_before(l, index + 1, &layer->next_norm));
   if (++l->layers_loaded < model->layer_count)
     return GALOP_OK;
   drop_loader(model);

@@ -23,7 +23,7 @@ static galop_status_t run_linear(const model_t *model, const linear_t *k) {
     return launch(model, LINEAR, blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS, LINEAR_THREADS,
                   (size_t)k->columns * sizeof(float), k);
   if (blocks)
-    cpu_linear(k, model->scratch);
+    cpu_linear(k);
   return GALOP_OK;
 }
 
@@ -32,10 +32,10 @@ static galop_status_t run_linear(const model_t *model, const linear_t *k) {
   (on_gpu(model) ? launch(model, kernel, blocks, threads, 0, argument)                             \
                  : (on_cpu(argument), GALOP_OK))
 
-static galop_status_t sum_x(const model_t *model, galop_comm_t *comm) {
-  if (galop_comm_size(comm) == 1)
-    return GALOP_OK;
-  return galop_comm_allreduce(comm, &model->x->dl, &model->x->dl, GALOP_SUM, model->worker->stream);
+static galop_status_t join_shares(const model_t *model, galop_comm_t *comm,
+                                  const galop_tensor_t *norm) {
+  return galop_comm_allreduce_rms_norm(comm, &model->share->dl, &model->residual, &norm->dl,
+                                       model->epsilon, &model->normed, model->worker->stream);
 }
 
 static galop_status_t unpack_model(const galop_value_t *args, int32_t count, const char *format,
@@ -52,7 +52,7 @@ static galop_status_t embed(void *unused, const galop_value_t *args, int32_t cou
   model_t *model;
   GALOP_TRY(unpack_model(args, count, "v", &model, NULL));
   GALOP_TRY(RUN(model, EMBED, cpu_embed, 1, 256, &model->embed));
-  return sum_x(model, model->worker->world);
+  return join_shares(model, model->worker->world, model->first_norm);
 }
 
 /* layer(model, index): does nothing outside the layer's own pipeline stage. */
@@ -68,18 +68,18 @@ static galop_status_t layer(void *unused, const galop_value_t *args, int32_t cou
   const layer_t *own = &model->layers[index];
   int stage_size = galop_comm_size(w->group);
   if (index == 0 && w->group_id > 0)
-    GALOP_TRY(galop_comm_recv(w->world, &model->x->dl, w->id - stage_size, w->stream));
+    GALOP_TRY(galop_comm_recv(w->world, &model->state->dl, w->id - stage_size, w->stream));
 
   GALOP_TRY(run_linear(model, &own->to_qkv));
   GALOP_TRY(RUN(model, ATTEND, cpu_attend, own->attend.heads, ATTEND_THREADS, &own->attend));
   GALOP_TRY(run_linear(model, &own->from_heads));
-  GALOP_TRY(sum_x(model, w->group));
+  GALOP_TRY(join_shares(model, w->group, own->mlp_norm));
   GALOP_TRY(run_linear(model, &own->to_mlp));
   GALOP_TRY(run_linear(model, &own->from_mlp));
-  GALOP_TRY(sum_x(model, w->group));
+  GALOP_TRY(join_shares(model, w->group, own->next_norm));
 
   if (index == model->layer_count - 1 && w->group_id < w->groups - 1)
-    return galop_comm_send(w->world, &model->x->dl, w->id + stage_size, w->stream);
+    return galop_comm_send(w->world, &model->state->dl, w->id + stage_size, w->stream);
   return GALOP_OK;
 }
 
@@ -89,9 +89,9 @@ static galop_status_t predict(void *unused, const galop_value_t *args, int32_t c
   model_t *model;
   GALOP_TRY(unpack_model(args, count, "v", &model, NULL));
   const galop_worker_t *w = model->worker;
-  const DLTensor *x = &model->x->dl;
   if (w->groups > 1)
-    GALOP_TRY(galop_comm_broadcast(w->world, x, x, w->workers - 1, w->stream));
+    GALOP_TRY(
+        galop_comm_broadcast(w->world, &model->normed, &model->normed, w->workers - 1, w->stream));
   GALOP_TRY(run_linear(model, &model->to_logits));
   GALOP_TRY(RUN(model, NOMINATE, cpu_nominate, 1, NOMINATE_THREADS, &model->nominate));
   return galop_comm_allgather(w->world, &model->candidate->dl, &model->candidates->dl, NULL,
