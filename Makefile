@@ -19,7 +19,7 @@ compile = cmake -S . -B $(BUILD) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAG
 test_with = python=$$(scripts/setup.sh run test $(2)) && $(3) \
 	$(call compile,-DGALOP_TESTS=ON) && GALOP_BUILD=$(BUILD) $$python -m pytest $(1) $(PYTEST_FLAGS)
 
-.PHONY: all run test test-gpu lint bench install offline-deps clean
+.PHONY: all run test test-gpu check-gpus lint bench install offline-deps clean
 
 all:
 	@scripts/setup.sh build >/dev/null && $(call compile)
@@ -36,6 +36,11 @@ test:
 
 test-gpu:
 	@$(call test_with,-m gpu --require-gpu)
+
+# Sessions take the GPUs in turn, so with several the same tests cross them.
+check-gpus:
+	@$(call test_with,tests/test_programs.py -m gpu --require-gpu -k 'conformance or gpu_faults') && \
+	$$python bench/check_gpus.py --build $(BUILD)
 
 lint:
 	@python=$$(scripts/setup.sh run test lint plots tvm) && \

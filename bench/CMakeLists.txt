@@ -28,6 +28,12 @@ if(GALOP_WITH_CUDA AND EXISTS ${peers}/tvm/include)
   target_link_libraries(launch PRIVATE galop ${peers}/tvm/lib/libtvm_ffi.so ${CMAKE_DL_LIBS})
 endif()
 
+if(GALOP_WITH_CUDA)
+  add_executable(gpu_collectives gpu_collectives.c)
+  galop_embed_kernels(gpu_collectives gpu_kernels.cu gpu_bench_image)
+  target_link_libraries(gpu_collectives PRIVATE galop Threads::Threads)
+endif()
+
 # run.py sets TORCH_FOLDER. The peers' interfaces are C++.
 if(GALOP_WITH_CUDA AND TORCH_FOLDER AND EXISTS ${peers}/rmm)
   enable_language(CXX)

@@ -25,6 +25,7 @@ COLLECTIVES = [
     "barrier",
 ]
 ACROSS_HOSTS = ["allreduce", "allgather", "broadcast", "send_recv", "barrier"]
+GPU_PEERS = {"allreduce": "two barriers", "traffic": "a copy of as much", "rms": "unfused"}
 MPI_NAMES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 
 
@@ -109,6 +110,16 @@ def launches(build: Path) -> Iterator[Row]:
     yield from launch.against_python(program)
 
 
+def gpu_collectives(build: Path) -> Iterator[Row]:
+    if reason := launch.why_no_gpu(build):
+        print(f"gpu_ is skipped: {reason}", file=sys.stderr)
+        return
+    program = build_program(build, "gpu_collectives")
+    for ranks in [2, 4, 8]:
+        for name, case, ours, peer in measure(program, ranks):
+            yield make_row(name, case, "us", ours, GPU_PEERS[name.split("_")[1]], peer)
+
+
 def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> Iterator[Row]:
     def wanted(name: str) -> bool:
         return name.startswith(tuple(only.split(",")))
@@ -117,6 +128,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
         yield from dispatch(build)
     if wanted("launch"):
         yield from launches(build)
+    if any(wanted(f"gpu_{kind}") for kind in GPU_PEERS):
+        yield from gpu_collectives(build)
     names = [name for name in COLLECTIVES if wanted(f"cpu_{name}")]
     if names:
         yield from cpu_collectives(build, names, mpis, rank_counts)

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_a_result_with_no_output_is_described():
         ("builtin allreduce_sum --input two.safetensors:b --output y.npy", "bool can be moved"),
         ("builtin allreduce_sum --input x.npy@0 --output y.npy", "ranks disagree"),
         ("builtin allreduce_sum", "takes 1 to 2 arguments, got 0"),
-        ("builtin identity --backend nope", "there are auto, shm"),
+        ("builtin identity --backend nope", "there are auto, strict, shm"),
         ("missing.so f", "missing.so: No such file"),
         ("cut.so f", "cut.so is cut short"),
         ("x.npy f", "x.npy is not a shared library"),
@@ -172,3 +173,16 @@ def test_an_installed_copy_finds_its_worker_after_a_move(tmp_path):
     moved = (tmp_path / "a").rename(tmp_path / "b")
     command = ["run", "builtin", "world_size", "--workers", 2, "--mode", "process"]
     assert succeed(moved / "bin" / "galop", *command).stdout == "2\n"
+
+
+@pytest.mark.gpu
+def test_the_check_beside_nccl():
+    backends = json.loads(galop("info", "--json").stdout)["backends"]
+    if reason := next(backend for backend in backends if backend["name"] == "nccl").get("reason"):
+        pytest.skip(reason)
+    script = [sys.executable, ROOT / "bench/check_gpus.py", "--build", BUILD, "--max-bytes=4K"]
+    lines = succeed(*script, "allreduce", "send_recv").stdout.splitlines()
+    assert [line.split("|")[-2].strip() for line in lines[2:6]] == ["cuda, one-shot"] * 2 + [
+        "cuda, queue"
+    ] * 2
+    assert lines[-1].startswith("All results are right")
