@@ -100,3 +100,35 @@ TEST_ON(a_borrowed_stream_survives_and_the_context_is_restored, "gpu") {
   assert_int_equal(current_context(&context), 0);
   assert_null(context);
 }
+
+/* A context of the caller's own is current throughout, as another GPU's would be. */
+TEST_ON(work_and_frees_use_the_primary_context_whatever_is_current, "gpu") {
+  galop_stream_t *stream = open_stream();
+  galop_resource_t *resources[] = {open_plain_resource(), open_pool_over(open_plain_resource(), 0)};
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW), *own = NULL, *current = NULL;
+  int (*create_context)(void **, unsigned, int) = dlsym(driver, "cuCtxCreate_v2");
+  int (*current_context)(void **) = dlsym(driver, "cuCtxGetCurrent");
+  char *earlier[] = {take(resources[0], BYTES, stream), take(resources[1], BYTES, stream)};
+  assert_int_equal(create_context(&own, 0, 0), 0);
+
+  galop_module_t *module;
+  galop_kernel_t *kernel;
+  assert_ok(galop_module_load(TEST_FOLDER "/kernels.ptx", &module));
+  assert_ok(galop_module_kernel(until_the_end(module), "scale", &kernel));
+  galop_launch_t launch = {.struct_size = sizeof launch};
+  until_the_end(kernel);
+  for (int i = 0; i < 2; i++) {
+    char *later = take(resources[i], BYTES, stream);
+    assert_ok(galop_fill(earlier[i], 1, BYTES, stream));
+    assert_ok(galop_kernel_launch(kernel, &launch, (void *[]){&earlier[i], &(float){0}, &(int){1}},
+                                  stream));
+    assert_ok(galop_copy(later, earlier[i], BYTES, stream));
+    assert_filled(later, 0, sizeof(float), stream);
+    assert_filled(later + sizeof(float), 1, BYTES - sizeof(float), stream);
+    assert_ok(galop_free(resources[i], earlier[i], BYTES, stream));
+    assert_ok(galop_free(resources[i], later, BYTES, stream));
+    assert_ok(galop_resource_trim(resources[i], 0));
+  }
+  assert_int_equal(current_context(&current), 0);
+  assert_ptr_equal(current, own);
+}

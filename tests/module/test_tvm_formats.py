@@ -1,7 +1,6 @@
 """CUDA modules between Galop and the real TVM, both ways and byte for byte."""
 
 import ctypes
-import importlib.util
 import json
 import os
 import re
@@ -10,7 +9,7 @@ import sys
 import pytest
 from cuda_tool import HERE, PTX, SCALE, tool, toolkit
 
-from harness import BUILD, succeed
+from harness import BUILD, find_package, succeed
 
 pytestmark = pytest.mark.heavy
 
@@ -34,7 +33,7 @@ def library_path(folder):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    if not importlib.util.find_spec("tvm"):
+    if not find_package("tvm"):
         pytest.skip("apache-tvm is not installed")
     folder = tmp_path_factory.mktemp("tvm")
     search = {"LD_LIBRARY_PATH": library_path(folder)}

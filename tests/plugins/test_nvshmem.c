@@ -96,3 +96,17 @@ TEST_ON(tensors_are_pooled_and_misuse_never_ends_a_worker, "gpu-process") {
   assert_int_equal(int_on(s, call_module(s, PROBE, "address", ARGS(REF(x))), 0), address);
   assert_ok(galop_session_close(s)); /* with a live tensor, and no finalize */
 }
+
+TEST_ON(pes_that_drop_in_different_orders_pick_the_same_blocks, "gpu-process") {
+  galop_session_t *s = open_session(2, 1, 30);
+  nvshmem(s, "init", NO_ARGS);
+  galop_ref_t *x[] = {nvshmem(s, "empty", ARGS(SHAPE(100), F32)),
+                      nvshmem(s, "empty", ARGS(SHAPE(9000), F32))};
+  for (int step = 0; step < 2; step++) {
+    for (int pe = 0; pe < 2; pe++)
+      assert_ok(galop_session_set(s, x[(pe + step) % 2], pe, galop_none()));
+    galop_ref_t *next = nvshmem(s, "empty", ARGS(SHAPE(100), F32));
+    assert_text_on(s, call_module(s, PROBE, "exchange", ARGS(REF(next))), 0, "nvshmem");
+  }
+  assert_ok(galop_session_close(s));
+}

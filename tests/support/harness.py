@@ -1,6 +1,7 @@
 """Running the built programs from tests."""
 
 import contextlib
+import importlib.util
 import os
 import signal
 import subprocess
@@ -17,6 +18,12 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 MODES = ["thread", "process"]
 MPIS = ["openmpi", "mpich"]
 SKIPPED = 77
+
+
+def find_package(name):
+    """Its spec if it is installed. A folder of tests with the same name does not count."""
+    spec = importlib.util.find_spec(name)
+    return spec if spec and spec.origin else None
 
 
 def start(*command, **options):

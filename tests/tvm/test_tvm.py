@@ -1,6 +1,5 @@
 """The TVM plug-in, on models that TVM's compiler builds here."""
 
-import importlib.util
 import json
 import os
 import re
@@ -11,10 +10,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BUILD, MODES, ROOT, SANITIZED, SKIPPED, assert_refused, galop, run, succeed
+from harness import (
+    BUILD,
+    MODES,
+    ROOT,
+    SANITIZED,
+    SKIPPED,
+    assert_refused,
+    find_package,
+    galop,
+    run,
+    succeed,
+)
 
-TVM = importlib.util.find_spec("tvm")
-PRECOMPILED = ROOT / ".deps" / "tvm" / "models"  # by `make offline-deps`, for a GPU host without TVM
+TVM = find_package("tvm")
+PRECOMPILED = (
+    ROOT / ".deps" / "tvm" / "models"
+)  # by `make offline-deps`, for a GPU host without TVM
 CASES = BUILD / "tests" / "tvm_cases"
 FFI_LIBRARY = BUILD / "tests" / "ffi_library.so"
 SITE = Path(TVM.origin).parents[1] if TVM else PRECOMPILED.parent
