@@ -1,6 +1,7 @@
 #include "comm/choice.h"
 
 #include "base/log.h"
+#include "base/sized.h"
 #include "comm/cuda/kernels.h"
 #include "comm/plan.h"
 #include "comm/topology.h"

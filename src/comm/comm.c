@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/object.h"
+#include "base/sized.h"
 #include "base/trace.h"
 #include "comm/choice.h"
 #include "comm/meeting.h"

@@ -2,6 +2,7 @@
 #include "device/device.h"
 
 #include "base/error.h"
+#include "base/sized.h"
 
 #include <stdio.h>
 

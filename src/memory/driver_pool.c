@@ -1,5 +1,6 @@
 /* The CUDA driver's memory pools. */
 #include "base/object.h"
+#include "base/sized.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "memory/resource.h"

@@ -2,6 +2,7 @@
 #include "memory/resource.h"
 
 #include "base/object.h"
+#include "base/sized.h"
 #include "device/device.h"
 
 static void destroy_resource(void *self) {

@@ -1,6 +1,7 @@
 #include "module/hook.h"
 
 #include "base/error.h"
+#include "base/sized.h"
 
 #include <galop/kernel.h>
 

@@ -1,5 +1,6 @@
 /* Kernels, and the checks and messages around launching them. */
 #include "base/object.h"
+#include "base/sized.h"
 #include "device/device.h"
 #include "module/launch.h"
 #include "module/loader.h"

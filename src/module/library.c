@@ -1,6 +1,7 @@
 /* Libraries of functions. Shared ones are never closed: their functions and classes may outlive any
  * handle, and compiled code keeps pointers in statics. */
 #include "base/object.h"
+#include "base/sized.h"
 #include "base/value.h"
 #include "module/elf.h"
 #include "module/plugin.h"

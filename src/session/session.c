@@ -1,5 +1,6 @@
 /* A session's life: starting, waiting, cancelling, recovering and closing. */
 #include "base/object.h"
+#include "base/sized.h"
 #include "session/controller.h"
 #include "session/settings.h"
 

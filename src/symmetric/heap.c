@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/object.h"
+#include "base/sized.h"
 #include "device/device.h"
 
 #include <inttypes.h>

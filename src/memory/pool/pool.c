@@ -1,6 +1,8 @@
 /* The pool as a resource, with its warm paths. */
 #include "memory/pool/pool.h"
 
+#include "base/sized.h"
+
 #include <stdlib.h>
 
 static inline unsigned recent_slot(size_t bytes) {
