@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #define REF galop_object
 #define ALL GALOP_ALL_WORKERS
@@ -11,6 +12,14 @@
 
 static void average(galop_session_t *s, galop_ref_t *x) {
   builtin(s, "allreduce", ARGS(REF(x), galop_int(GALOP_AVG), WORLD, REF(x)));
+}
+
+static galop_ref_t *record_average(galop_session_t *s, galop_ref_t *x) {
+  galop_ref_t *program;
+  assert_ok(galop_program_begin(s, 0, NULL));
+  average(s, x);
+  assert_ok(galop_program_end(s, NULL, GALOP_PROGRAM_GRAPH, &program));
+  return until_the_end(program);
 }
 
 static void assert_works(galop_session_t *s) {
@@ -45,13 +54,18 @@ TEST_ON(a_rank_that_is_killed_while_kernels_wait_is_named,
 
 TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
   galop_session_t *s = open_session(2, 1, 30);
-  galop_ref_t *x = ramp(s, 2);
-  average(s, x);
+  galop_ref_t *x = ramp(s, 2), *graph = record_average(s, x);
+  assert_ok(galop_session_call(s, graph, NO_ARGS, NULL));
   probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(2)));
   average(s, x);
   assert_int_equal(int_on(s, builtin(s, "worker_id", NO_ARGS), 0), 0);
   galop_session_cancel(s);
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_CANCELLED, "");
+  assert_ok(galop_session_recover(s));
+  bool spoiled = strstr(test_variant(), "nccl");
+  assert_ok(galop_session_call(s, graph, NO_ARGS, NULL));
+  assert_fails(galop_session_sync(s, ALL), spoiled ? GALOP_ERR_STATE : GALOP_OK,
+               spoiled ? "capture again" : "");
   assert_ok(galop_session_recover(s));
   assert_works(s);
   assert_ok(galop_session_close(s));
@@ -59,13 +73,10 @@ TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
 
 TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS) {
   galop_session_t *s = open_session(2, 1, 30);
-  galop_ref_t *length = builtin(s, "identity", ARGS(galop_int(1 << 20))), *program;
+  galop_ref_t *length = builtin(s, "identity", ARGS(galop_int(1 << 20)));
   assert_ok(galop_session_set(s, length, 0, galop_int(8)));
   galop_ref_t *x = probe(s, "ramp", ARGS(REF(length)));
-  assert_ok(galop_program_begin(s, 0, NULL));
-  average(s, x);
-  assert_ok(galop_program_end(s, NULL, GALOP_PROGRAM_GRAPH, &program));
-  assert_ok(galop_session_call(s, until_the_end(program), NO_ARGS, NULL));
+  assert_ok(galop_session_call(s, record_average(s, x), NO_ARGS, NULL));
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_MISMATCH,
                strstr(test_variant(), "nccl") ? "rank 0 called graph launch (its collectives"
                                               : "rank 0 called allreduce(avg, 8 of float32");
@@ -135,4 +146,32 @@ static void hold_one_stream_up(galop_comm_t *comm, int rank) {
 
 TEST_ON(a_kernel_gives_up_at_its_deadline, "gpu") {
   on_threads(2, 3, hold_one_stream_up);
+}
+
+/* With no session to watch over it. The driver is opened only after the fork. */
+TEST(a_gpu_kernel_notices_that_the_process_it_awaits_has_ended) {
+  static _Atomic bool never;
+  const DLDevice gpu = {kDLCUDA, 0};
+  galop_bootstrap_t *bootstrap;
+  galop_comm_t *comm;
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  pid_t child = fork_second_rank(200, &bootstrap);
+  if (galop_stream_create(gpu, &stream) != GALOP_OK) {
+    waitpid(child, NULL, 0);
+    skip_because(galop_error_message());
+  }
+  assert_ok(galop_comm_create(
+      bootstrap, &(galop_comm_options_t){sizeof(galop_comm_options_t), gpu, "cuda"}, &comm));
+  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){8}, NULL, stream, &x));
+  if (!child)
+    close_gate(stream, &never);
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  if (!child)
+    raise(SIGKILL);
+  assert_fails(galop_comm_sync(comm, stream), GALOP_ERR_PEER_LOST,
+               "the process of rank 1 has ended");
+  assert_ok(galop_stream_sync(stream, 10));
+  waitpid(child, NULL, 0);
+  release_all(x, comm, stream, bootstrap);
 }

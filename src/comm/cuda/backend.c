@@ -45,13 +45,15 @@ static arithmetic_t arithmetic_of(const collective_t *c) {
 /* Small blocks while there are multiprocessors for them, since each has its own path to memory. */
 static galop_status_t launch_for_packets(const galop_comm_t *comm, const collective_t *c,
                                          size_t packets, packet_launch_t launch) {
-  const size_t fewest_threads = 128, most = most_blocks(comm);
+  const size_t fewest_threads = 128, room = most_blocks(comm) + 1, half = MAX(room / 2, 2) - 1;
+  size_t most =
+      packets <= half * BLOCK_THREADS && !c->norm ? half : room - 1; /* so that two can overlap */
   size_t threads = MIN(round_up(divide_up(MAX(packets, 1), most), fewest_threads), BLOCK_THREADS);
   launch.blocks = MAX(1, MIN(divide_up(packets, threads), most)) + 1; /* one keeps the books */
   launch.threads = (int)threads;
   mailboxes_t *mailboxes = comm->engines[MAIN_ENGINE].state;
   if (comm->topology.gpu_is_shared && stream_capture(c->stream))
-    return overlap_launch(&mailboxes->latest_captured, &launch, most, c->stream);
+    return overlap_launch(&mailboxes->latest_captured, &launch, room, c->stream);
   return kernels_launch(launch.id, launch.blocks, launch.threads, launch.argument, c->stream);
 }
 

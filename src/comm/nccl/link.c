@@ -206,6 +206,8 @@ galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t r
       continue;
     if (comm_work_may_be_stuck(comm))
       status = bootstrap_fail_aborted(comm->bootstrap);
+    else if (wait_is_interrupted())
+      status = GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted");
     else if (waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
       status = fail_slow(comm, call);
   }
