@@ -17,7 +17,8 @@ typedef struct family {
   galop_comm_t *members;
 } family_t;
 
-#define FOR_EACH_ENGINE(comm, engine, step)                                                        \
+/* Runs what follows for each `engine` of the communicator whose back end has that step. */
+#define FOR_EACH_ENGINE(comm, step)                                                                \
   for (const engine_t *engine = (comm)->engines; engine < (comm)->engines + ENGINES; engine++)     \
     if (engine->backend && engine->backend->step)
 
@@ -34,7 +35,7 @@ static void destroy_comm(void *self) {
       link = &(*link)->next_in_family;
     *link = comm->next_in_family;
     pthread_mutex_unlock(&comm->family->lock);
-    FOR_EACH_ENGINE(comm, engine, poll)
+    FOR_EACH_ENGINE(comm, poll)
       engine->backend->poll(comm, engine->state);
   }
   galop_release(comm->family);
@@ -125,7 +126,7 @@ galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap, const galop_comm_
 
 static galop_status_t split(galop_comm_t *comm, int color, int key, galop_comm_t **out) {
   origin_t origin = {comm->device, comm->wanted, comm->strict, comm->family, comm, NULL};
-  FOR_EACH_ENGINE(comm, engine, split)
+  FOR_EACH_ENGINE(comm, split)
     GALOP_TRY(engine->backend->split(comm, engine->state, color, key, &origin.seed));
   galop_status_t status = create_member(comm->bootstrap, color, key, &origin, out);
   galop_release(origin.seed);
@@ -164,7 +165,7 @@ static galop_status_t poll_family(void *context) {
   galop_status_t status = GALOP_OK;
   pthread_mutex_lock(&comm->family->lock);
   for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, engine, poll) {
+    FOR_EACH_ENGINE(member, poll) {
       galop_status_t found = engine->backend->poll(member, engine->state);
       if (found != GALOP_OK)
         status = bootstrap_abort_on(comm->bootstrap, found);
@@ -198,7 +199,7 @@ galop_status_t comm_reset_family(galop_comm_t *comm) {
       shm_reset(member->shm);
     else
       cluster_reset(member->cluster);
-    FOR_EACH_ENGINE(member, engine, reset)
+    FOR_EACH_ENGINE(member, reset)
       status = status == GALOP_OK ? engine->backend->reset(member, engine->state) : status;
   }
   pthread_mutex_unlock(&comm->family->lock);
@@ -209,7 +210,7 @@ galop_status_t comm_resume_family(galop_comm_t *comm) {
   galop_status_t status = GALOP_OK;
   pthread_mutex_lock(&comm->family->lock);
   for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, engine, resume)
+    FOR_EACH_ENGINE(member, resume)
       status = status == GALOP_OK ? engine->backend->resume(member, engine->state) : status;
   pthread_mutex_unlock(&comm->family->lock);
   return status;

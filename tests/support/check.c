@@ -173,8 +173,9 @@ static void become_rank(int ranks) {
                                                       : rank / 2;
   snprintf(number, sizeof number, "%d", host);
   setenv("GALOP_HOST", number, 1);
+  snprintf(number, sizeof number, "%d", rank);
   if (strstr(variant, "nccl"))
-    act_as_nccl_host(given);
+    act_as_nccl_host(number);
 }
 
 static void allow_nccl(galop_session_options_t *options) {

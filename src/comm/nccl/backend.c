@@ -96,7 +96,7 @@ static galop_status_t reduce_in_order(const job_t *job) {
 }
 
 static galop_status_t reduce_by_nccl(const job_t *job, const char *send, char *recv) {
-  static const ncclDataType_t types[] = {
+  static const ncclDataType_t types[NUMBER_NONE + 1] = {
       [NUMBER_INT8] = ncclInt8,       [NUMBER_INT32] = ncclInt32,
       [NUMBER_INT64] = ncclInt64,     [NUMBER_UINT8] = ncclUint8,
       [NUMBER_UINT32] = ncclUint32,   [NUMBER_UINT64] = ncclUint64,
