@@ -30,9 +30,11 @@ GALOP_API galop_status_t galop_tracker_report(galop_resource_t *tracker,
 GALOP_API galop_status_t galop_memory_log_create(galop_resource_t *upstream, const char *path,
                                                  galop_resource_t **out);
 
-/* Runs when `bytes` cannot be had. Returns true to try again, having freed something. */
+/* Runs when `bytes` cannot be had. Returns true to try again, having freed something, which it may
+ * do through this resource. */
 typedef bool galop_shortage_callback_t(void *context, size_t bytes);
 
+/* Asks `on_shortage` each time that `upstream` fails with GALOP_ERR_MEMORY. */
 GALOP_API galop_status_t galop_retry_create(galop_resource_t *upstream,
                                             galop_shortage_callback_t *on_shortage, void *context,
                                             galop_resource_t **out);

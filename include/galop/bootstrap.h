@@ -1,5 +1,6 @@
 /* How the ranks of a communicator find each other. Each rank has its own handle, used by one
- * thread at a time. The ranks are threads or processes of one host, or the ranks of an MPI job. */
+ * thread at a time. The ranks are threads or processes of one host, or the ranks of an MPI job.
+ * What is made from a bootstrap retains it, and counts as a use of it. */
 #ifndef GALOP_BOOTSTRAP_H
 #define GALOP_BOOTSTRAP_H
 
@@ -14,8 +15,8 @@ typedef struct galop_bootstrap galop_bootstrap_t;
 typedef galop_status_t galop_all_gather_t(void *context, const void *send, size_t bytes,
                                           void *recv);
 
-/* Fills `out` with `size` handles, one for each thread to take. `timeout` bounds every wait for
- * another rank, in seconds; 0 is GALOP_DEFAULT_TIMEOUT. */
+/* Fills `out` with `size` handles, one for each thread to take and release. `timeout` bounds every
+ * wait for another rank, in seconds; 0 is GALOP_DEFAULT_TIMEOUT. */
 GALOP_API galop_status_t galop_bootstrap_create_threads(int size, double timeout,
                                                         galop_bootstrap_t **out);
 
@@ -27,7 +28,7 @@ GALOP_API galop_status_t galop_bootstrap_create(int rank, int size, galop_all_ga
 
 /* Collective. Joins the ranks of an MPI communicator, on any number of hosts. `mpi_comm` points to
  * an MPI_Comm, which is duplicated. With NULL it is MPI_COMM_WORLD, and unless the program has
- * started MPI, Galop starts it and ends it at exit.
+ * started MPI, Galop starts it and ends it at exit: by MPI_Abort if a rank is stuck.
  *
  * Galop calls MPI only from within calls on this bootstrap and on what is made from it. They count
  * as MPI calls under the program's thread level, and must all be released before MPI_Finalize. */

@@ -27,7 +27,8 @@ GALOP_API galop_status_t galop_device_describe(DLDevice device, galop_device_inf
 /* The new stream does not synchronise with CUDA's legacy default stream. */
 GALOP_API galop_status_t galop_stream_create(DLDevice device, galop_stream_t **out);
 
-/* Wraps a CUstream of the device's primary context. It must outlive the wrapper. */
+/* Wraps a CUstream of the GPU's primary context, or with NULL the legacy default stream. It must
+ * outlive the wrapper, which tensors and pools retain. */
 GALOP_API galop_status_t galop_stream_borrow(DLDevice device, void *handle, galop_stream_t **out);
 
 GALOP_API DLDevice galop_stream_device(const galop_stream_t *stream);
@@ -38,14 +39,16 @@ GALOP_API void *galop_stream_handle(const galop_stream_t *stream);
 /* Blocks until the queued work is done. After GPU collectives use galop_comm_sync instead. */
 GALOP_API galop_status_t galop_stream_sync(galop_stream_t *stream, double timeout);
 
-/* Later work on `stream` waits for the event's latest record. Does not block. */
+/* Later work on `stream` waits for the event's latest record. Does not block, so a CPU stream
+ * refuses a GPU's event. */
 GALOP_API galop_status_t galop_stream_wait(galop_stream_t *stream, galop_event_t *event);
 
 /* Runs a host function in stream order. On a CUDA stream it may not call CUDA or Galop. */
 GALOP_API galop_status_t galop_stream_call(galop_stream_t *stream, void (*function)(void *context),
                                            void *context);
 
-/* Copies in stream order. A CUDA stream takes host and device addresses on either side. */
+/* Copies in stream order. A CUDA stream takes host and device addresses on either side. With
+ * host memory that is not pinned, the driver may wait for the stream, with no deadline. */
 GALOP_API galop_status_t galop_copy(void *to, const void *from, size_t bytes,
                                     galop_stream_t *stream);
 
@@ -53,17 +56,27 @@ GALOP_API galop_status_t galop_copy(void *to, const void *from, size_t bytes,
 GALOP_API galop_status_t galop_fill(void *to, uint8_t byte, size_t bytes, galop_stream_t *stream);
 
 GALOP_API galop_status_t galop_event_create(DLDevice device, galop_event_t **out);
+
+/* Marks the work queued so far on a stream of the event's device, in place of any earlier mark. */
 GALOP_API galop_status_t galop_event_record(galop_event_t *event, galop_stream_t *stream);
+
+/* Whether the marked work is done. With no mark, it is. */
 GALOP_API galop_status_t galop_event_query(galop_event_t *event, bool *done);
+
+/* Blocks until the marked work is done. */
 GALOP_API galop_status_t galop_event_sync(galop_event_t *event, double timeout);
 
-/* Between begin and end, on one thread, work given to `stream` is recorded instead of run. On a
- * CPU that covers copies, fills and host functions. Call end even after a failure. */
+/* Between begin and end, work given to `stream` is recorded instead of run. On a CPU that covers
+ * copies, fills and host functions. The stream may not be NULL; meanwhile only this thread may use
+ * it, and nothing may wait for it. Call end even after a failure in between.
+ *
+ * The graph retains its modules and communicators, but not the tensors that it uses. */
 GALOP_API galop_status_t galop_graph_begin(galop_stream_t *stream);
 GALOP_API galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out);
 
-/* Runs the recorded work. If it holds collectives, so is this call. Releasing a graph waits for
- * its last launch. */
+/* Queues the recorded work on any stream of the graph's device, from one thread at a time. If it
+ * holds collectives, this call is collective and counts as a use of their communicators. Releasing
+ * a graph waits for its last launch. */
 GALOP_API galop_status_t galop_graph_launch(galop_graph_t *graph, galop_stream_t *stream);
 
 #endif

@@ -11,19 +11,21 @@ typedef struct galop_function galop_function_t;
 typedef galop_status_t galop_callback_t(void *context, const galop_value_t *args, int32_t count,
                                         galop_value_t *result);
 
-/* `name` appears in errors. `destroy`, if given, gets `context` when the function goes. */
+/* `name` appears in errors. `destroy`, if given, gets `context` when the function goes; it is not
+ * called if this fails. */
 GALOP_API galop_status_t galop_function_create(const char *name, galop_callback_t *callback,
                                                void *context, void (*destroy)(void *context),
                                                galop_function_t **out);
 
-/* Runs on the calling thread. The caller owns `*result`, which is None after a failure. */
+/* Runs on the calling thread, under no lock. A failure leaves None in `*result`. */
 GALOP_API galop_status_t galop_function_call(galop_function_t *function, const galop_value_t *args,
                                              int32_t count, galop_value_t *result);
 
-/* Binds `name`, replacing any earlier binding; a NULL function removes it. Thread-safe.
+/* Binds `name` and retains the function, in place of any earlier one; NULL removes the binding.
  * Thread workers see the controller's registry; a process worker has its own. */
 GALOP_API galop_status_t galop_function_register(const char *name, galop_function_t *function);
 
+/* Finds a registered function. The built-in ones are in galop_builtin_module. */
 GALOP_API galop_status_t galop_function_lookup(const char *name, galop_function_t **out);
 
 #endif

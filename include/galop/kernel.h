@@ -1,4 +1,7 @@
-/* CUDA modules and their kernels. All are thread-safe. */
+/* CUDA modules and their kernels.
+ *
+ * A kernel is loaded on a GPU by its first launch there, or by a preload. Loading a module, and
+ * unloading it at its last release, wait for that GPU's running kernels, with no deadline. */
 #ifndef GALOP_KERNEL_H
 #define GALOP_KERNEL_H
 
@@ -7,7 +10,7 @@
 
 typedef struct galop_kernel galop_kernel_t;
 
-/* Copies a PTX, cubin or fatbin image. It is loaded on each GPU at the first launch there. */
+/* Copies a PTX, cubin or fatbin image. This needs no GPU. */
 GALOP_API galop_status_t galop_cuda_module_create(const void *image, size_t bytes,
                                                   galop_module_t **out);
 
@@ -32,7 +35,7 @@ GALOP_API galop_status_t galop_cuda_module_save(galop_module_t *module, const ch
 GALOP_API galop_status_t galop_cuda_module_deserialize(const void *data, size_t bytes,
                                                        galop_module_t **out);
 
-/* The inverse, as an owned bytes value. */
+/* The inverse, as a bytes value. */
 GALOP_API galop_status_t galop_cuda_module_serialize(galop_module_t *module, galop_value_t *out);
 
 /* Adds a kernel's signature to the table. Each list is separated by commas or spaces:
@@ -49,14 +52,14 @@ GALOP_API galop_status_t galop_cuda_module_declare(galop_module_t *module, const
 GALOP_API galop_status_t galop_module_kernel(galop_module_t *module, const char *name,
                                              galop_kernel_t **out);
 
-/* Loads the kernel on a GPU now. Loading waits for that GPU's running kernels. */
+/* Loads the kernel on a GPU now. */
 GALOP_API galop_status_t galop_kernel_preload(galop_kernel_t *kernel, DLDevice device);
 
 /* The same for all kernels of the module. */
 GALOP_API galop_status_t galop_cuda_module_preload(galop_module_t *module, DLDevice device);
 
 /* Hears of CUDA modules that define `symbol`, as CUmodule handles with their GPU's context current.
- * The functions run under a lock, and may not load or release modules. */
+ * The functions run under a lock, and may not load or release modules. `symbol` is not copied. */
 typedef struct galop_module_hook {
   size_t struct_size;
   const char *symbol;
@@ -65,8 +68,9 @@ typedef struct galop_module_hook {
   void *context;
 } galop_module_hook_t;
 
-/* Replaces the process's hook; NULL removes it. The new hook hears at once of modules that are
- * already loaded, and the old one hears of them as unloading. */
+/* Replaces the process's one hook with a copy of this; NULL removes it. The new hook hears at once
+ * of modules that are already loaded, and the old one hears of them as unloading. The NVSHMEM
+ * plug-in sets its own while it runs. */
 GALOP_API galop_status_t galop_module_hook_set(const galop_module_hook_t *hook);
 
 enum {
@@ -85,7 +89,8 @@ typedef struct galop_launch {
   uint32_t preferred_cluster[3]; /* a multiple of `cluster`, used where the GPU can; or all 0 */
 } galop_launch_t;
 
-/* Queues the kernel on the stream's GPU. `parameters` points to each argument in turn. */
+/* Queues the kernel on the stream's GPU. `parameters` points to each argument in turn; they are
+ * copied, and not checked. */
 GALOP_API galop_status_t galop_kernel_launch(galop_kernel_t *kernel, const galop_launch_t *launch,
                                              void **parameters, galop_stream_t *stream);
 
@@ -99,7 +104,7 @@ typedef galop_status_t galop_stream_source_t(void *context, galop_stream_t **out
 
 /* A kernel of the table as a function that does galop_kernel_call, or TVM's global-barrier reset,
  * "__tvm_prepare_global_barrier". Any other name is GALOP_ERR_NOT_FOUND. This needs no GPU. With no
- * `source`, calls use the current worker's stream. `context` must outlive the function. */
+ * `source`, calls use the current worker's stream. */
 GALOP_API galop_status_t galop_cuda_module_function(galop_module_t *module, const char *name,
                                                     galop_stream_source_t *source, void *context,
                                                     galop_function_t **out);

@@ -1,6 +1,6 @@
 /* Memory resources. Allocation and release happen in stream order: memory may be used by work
  * queued on the same stream after the allocation and before the release. Any other stream, and the
- * host, needs an event on both sides. Resources are thread-safe. */
+ * host, needs an event on both sides. Free all memory before releasing its resource. */
 #ifndef GALOP_MEMORY_H
 #define GALOP_MEMORY_H
 
@@ -11,7 +11,7 @@ typedef struct galop_resource galop_resource_t;
 /* Every allocation is aligned to this many bytes. */
 #define GALOP_ALIGNMENT 256
 
-/* 0 bytes give NULL. */
+/* The stream is of the resource's device. 0 bytes give NULL. */
 GALOP_API galop_status_t galop_alloc(galop_resource_t *resource, size_t bytes,
                                      galop_stream_t *stream, void **out);
 
@@ -19,8 +19,8 @@ GALOP_API galop_status_t galop_alloc(galop_resource_t *resource, size_t bytes,
 GALOP_API galop_status_t galop_free(galop_resource_t *resource, void *pointer, size_t bytes,
                                     galop_stream_t *stream);
 
-/* Says that `stream` uses an allocation too, so that after its release it is not reused until that
- * stream has passed this point of its work. Pools of the driver cannot do this. */
+/* Says that `stream` uses an allocation too, so that it is not reused until that stream has done
+ * the work that it had when the memory was freed. Pools of the driver cannot do this. */
 GALOP_API galop_status_t galop_record_use(galop_resource_t *resource, void *pointer,
                                           galop_stream_t *stream);
 
@@ -48,15 +48,18 @@ GALOP_API galop_status_t galop_resource_stats(galop_resource_t *resource,
                                               galop_memory_stats_t *stats);
 
 /* Goes to the system or the driver on every call. kDLCUDAHost gives pinned memory, which takes any
- * stream, and kDLCUDAManaged unified memory. Releasing any but CPU memory waits for the GPU. */
+ * stream, and kDLCUDAManaged unified memory. Freeing any but CPU memory waits for the GPU, with no
+ * deadline. */
 GALOP_API galop_status_t galop_plain_resource_create(DLDevice device, galop_resource_t **out);
 
-/* The resource for tensors and workers that name none. It starts as the plain one, and NULL
- * restores that. Memory goes back to the resource that gave it, whatever the default has become. */
+/* The resource for tensors and workers that name none. It starts as the plain one, and setting
+ * NULL restores that. Memory goes back to the resource that gave it, whatever the default has
+ * become. */
 GALOP_API galop_status_t galop_default_resource(DLDevice device, galop_resource_t **out);
 GALOP_API galop_status_t galop_default_resource_set(DLDevice device, galop_resource_t *resource);
 
-/* A resource of your own. Sizes are never 0, and the stream suits the resource's device. */
+/* A resource of your own. Sizes are never 0, and the stream suits the resource's device, so may be
+ * NULL. `alloc` aligns to GALOP_ALIGNMENT, and fails with GALOP_ERR_MEMORY when it runs out. */
 typedef struct galop_resource_ops {
   size_t struct_size;
   galop_status_t (*alloc)(void *self, size_t bytes, galop_stream_t *stream, void **out);
@@ -84,7 +87,8 @@ typedef struct galop_pool_options {
 /* Caches memory from `upstream`, reserving nothing ahead. A block freed on the stream that
  * allocated it is reused at once; freed on another, once that stream has passed the release.
  * Blocks allocated or freed while a graph is captured are kept for that graph while it lives.
- * Over a plain CPU or CUDA resource it maps pages itself. `options` may be NULL. */
+ * Over a plain CPU or CUDA resource it maps pages itself. An allocation that the cache cannot serve
+ * may wait for streams. `options` may be NULL. */
 GALOP_API galop_status_t galop_pool_create(galop_resource_t *upstream,
                                            const galop_pool_options_t *options,
                                            galop_resource_t **out);

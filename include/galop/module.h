@@ -1,4 +1,4 @@
-/* Modules: shared libraries of functions, and CUDA images of kernels. All are thread-safe. */
+/* Modules: shared libraries of functions, and CUDA images of kernels. */
 #ifndef GALOP_MODULE_H
 #define GALOP_MODULE_H
 
@@ -11,7 +11,7 @@ typedef struct galop_export {
   galop_callback_t *callback;
 } galop_export_t;
 
-/* Makes a shared library a module. Use it once, at file scope:
+/* Makes a shared library a module. Its callbacks get a NULL context. Use it once, at file scope:
  *
  *   GALOP_MODULE({"scale", scale}, {"shift", shift}) */
 #define GALOP_MODULE(...)                                                                          \
@@ -28,10 +28,11 @@ GALOP_API galop_status_t galop_module_load(const char *path, galop_module_t **ou
 /* "library", "tvm-ffi", "relax", "ptx", "cubin", "fatbin", or "cuda" for source. */
 GALOP_API const char *galop_module_kind(const galop_module_t *module);
 
-/* An owned array of the names of its functions or kernels. */
+/* An array of the names of its functions or kernels. */
 GALOP_API galop_status_t galop_module_names(galop_module_t *module, galop_value_t *out);
 
-/* A function of a library, or a kernel of a CUDA module's table, on the current worker's stream. */
+/* A function of a library, or a kernel of a CUDA module's table, on the current worker's stream.
+ * It stays usable after the module is released. */
 GALOP_API galop_status_t galop_module_function(galop_module_t *module, const char *name,
                                                galop_function_t **out);
 

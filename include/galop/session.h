@@ -2,7 +2,7 @@
  *
  * Every worker runs every call, in order. A call returns at once with a reference, which names one
  * value on each worker. One thread at a time may use a session; galop_session_cancel and releasing
- * a reference are safe from any.
+ * a reference are safe from any. A function that queues blocks only while the queue is full.
  *
  * A call that fails on a worker fails its reference and every call that takes it. Earlier calls
  * still finish; collectives from that call on are abandoned. Every function here that waits then
@@ -49,18 +49,20 @@ GALOP_API galop_status_t galop_session_create(const galop_session_options_t *opt
 
 /* Lets the queued calls finish, stops the workers, and returns any failure not yet recovered from.
  * After a failure, a process that does not stop is killed and a thread is left to end alone.
- * Releasing a session and all its references closes it too. */
+ * The handle must still be released, and closing again does nothing. Releasing a session and all
+ * its references closes it too, so the last of those releases may wait. */
 GALOP_API galop_status_t galop_session_close(galop_session_t *session);
 
 GALOP_API int galop_session_workers(const galop_session_t *session);
 
 /* Queues a call of `function`. Arguments are references, None, numbers, dtypes, devices, strings,
- * bytes and shapes, 256 KiB in all. `out` may be NULL. Blocks only while the queue is full. */
+ * bytes and shapes, 256 KiB in all. They are copied, and a reference may be released as soon as the
+ * call is queued. `out` may be NULL. */
 GALOP_API galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *function,
                                             const galop_value_t *args, int32_t count,
                                             galop_ref_t **out);
 
-/* Queues galop_module_load on every worker. */
+/* Queues galop_module_load on every worker. The path is resolved here, and must exist here. */
 GALOP_API galop_status_t galop_session_load(galop_session_t *session, const char *path,
                                             galop_ref_t **out);
 
@@ -86,7 +88,7 @@ GALOP_API galop_status_t galop_session_write(galop_session_t *session, galop_ref
 GALOP_API galop_status_t galop_session_read(galop_session_t *session, galop_ref_t *ref, int worker,
                                             const DLTensor *to);
 
-/* Waits for one worker's value and gives an owned one. A thread worker shares its live object.
+/* Waits for one worker's value and gives it. A thread worker shares its live object.
  * From a process come copies of scalars, strings, bytes, shapes, arrays and tensors (on the CPU).
  */
 GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int worker,
@@ -105,7 +107,7 @@ GALOP_API void galop_session_cancel(galop_session_t *session);
  * stay as they are, and failed references stay failed. */
 GALOP_API galop_status_t galop_session_recover(galop_session_t *session);
 
-/* The worker that the present failure is about, or -1 if there is none. */
+/* The worker that the present failure is about, or -1 if there is none, as after a cancel. */
 GALOP_API int galop_session_failed_worker(galop_session_t *session);
 
 /* Programs. Between begin and end, calls are recorded instead of run, and nothing may wait.
@@ -127,7 +129,8 @@ enum {
 GALOP_API galop_status_t galop_program_end(galop_session_t *session, galop_ref_t *result,
                                            unsigned flags, galop_ref_t **out);
 
-/* What a function can know about the worker that runs it. All of it is lent. */
+/* What a function can know about the worker that runs it. All of it is lent, for as long as the
+ * worker runs. The communicators are for its thread alone. */
 typedef struct galop_worker {
   int id;
   int workers;
@@ -148,7 +151,8 @@ GALOP_API galop_status_t galop_worker_current(const galop_worker_t **out);
 GALOP_API galop_status_t galop_builtin_module(galop_module_t **out);
 
 /* The body of a worker process: serves the session that spawned it. A program that registers its
- * own functions and then calls this can be a session's `worker_path`. */
+ * own functions and then calls this can be a session's `worker_path`. Returns when the session
+ * closes, or at once with GALOP_ERR_STATE in a process that no session spawned. */
 GALOP_API galop_status_t galop_worker_serve(int argc, char **argv);
 
 #endif

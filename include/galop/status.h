@@ -1,5 +1,4 @@
-/* Errors. A function that can fail returns a status and leaves a message for the calling thread.
- * Outputs come last and are set only on success. The library never exits, aborts or prints. */
+/* Errors and deadlines. galop.h has the rules that all functions share. */
 #ifndef GALOP_STATUS_H
 #define GALOP_STATUS_H
 
@@ -11,6 +10,7 @@
 #define GALOP_API extern __attribute__((visibility("default")))
 #endif
 
+/* Later versions may add codes. */
 typedef int galop_status_t;
 
 enum {
@@ -38,16 +38,16 @@ enum {
  * cancelled, and so does the session or communicator. NULL removes it. */
 GALOP_API void galop_interrupt_set(bool (*interrupted)(void *context), void *context);
 
-/* A short fixed name such as "timeout". */
+/* A short name such as "timeout". Lent for good. */
 GALOP_API const char *galop_status_name(galop_status_t status);
 
-/* The message of this thread's last failure. Valid until the thread's next Galop call. */
+/* The message of this thread's last failure. Valid until its next Galop call, even a release. */
 GALOP_API const char *galop_error_message(void);
 
 /* Sets this thread's message. The arguments may include the current one, to add context. */
 GALOP_API void galop_error_set(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 
-/* The library's version, as "major.minor.patch". */
+/* The library's version, as "major.minor.patch". Lent for good. */
 GALOP_API const char *galop_version(void);
 
 /* Sets the message and evaluates to `status`. */

@@ -1,10 +1,10 @@
 /* Symmetric memory: ranks allocate together, and each can address every other's part. It is for
  * writing collectives of your own.
  *
- * Dropping a buffer is local and never blocks. Its block is reused once every rank has dropped it
- * and every rank's stream has passed that point, which the ranks settle when they next allocate.
- * Each rank uses its heap, and the bootstrap under it, from one thread at a time. A failure aborts
- * the bootstrap, so all ranks learn the cause. */
+ * Dropping a buffer is local, and never blocks while the heap is held. Its block is reused once
+ * every rank has dropped it and every rank's stream has passed that point, which the ranks settle
+ * when they next allocate. Each rank uses its heap, and the bootstrap under it, from one thread at
+ * a time. A failure aborts the bootstrap, so all ranks learn the cause. */
 #ifndef GALOP_SYMMETRIC_H
 #define GALOP_SYMMETRIC_H
 
@@ -28,12 +28,15 @@ typedef struct galop_symmetric {
   uint32_t *round; /* this rank's counter, on the device so that graphs can replay */
 } galop_symmetric_t;
 
-/* Shared memory on the CPU. On GPUs, plain pointers between threads and IPC between processes. */
+/* Shared memory on the CPU. On GPUs, plain pointers between threads and IPC between processes.
+ * Each rank makes its own, but they meet only when they allocate. A heap's last release, which may
+ * be that of a buffer, waits for its buffers' streams. */
 GALOP_API galop_status_t galop_symmetric_heap_create(galop_bootstrap_t *bootstrap, DLDevice device,
                                                      galop_symmetric_heap_t **out);
 
 /* Collective, with one size on all ranks. The data is uninitialised. `stream` is the one whose
- * work must be done before the block is reused; this may wait for such work. */
+ * work must be done before the block is reused; this may wait for such work. Refused during a
+ * capture. */
 GALOP_API galop_status_t galop_symmetric_alloc(galop_symmetric_heap_t *heap, size_t bytes,
                                                galop_stream_t *stream, galop_symmetric_t **out);
 
@@ -43,7 +46,7 @@ GALOP_API galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *h
                                                        const int64_t *shape, galop_stream_t *stream,
                                                        galop_tensor_t **out);
 
-/* The live buffer whose own part holds `pointer`, with a new reference. Thread-safe. */
+/* The live buffer whose own part holds `pointer`. Any thread may call it. */
 GALOP_API galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out);
 
 /* Collective. Frees the memory that no live buffer shares a segment with. */
@@ -56,7 +59,7 @@ GALOP_API galop_status_t galop_symmetric_heap_stats(galop_symmetric_heap_t *heap
 /* Where a heap's segments come from. */
 typedef struct galop_symmetric_ops {
   size_t struct_size;
-  const char *scope;
+  const char *scope; /* must outlive the heap */
   /* Collective. Fills `peers` with each rank's address; `segment` is for `dealloc`. */
   galop_status_t (*alloc)(void *self, size_t bytes, void **peers, void **segment);
   /* With `together`, all ranks are making this call. Without, it may not wait for any. */
@@ -64,6 +67,7 @@ typedef struct galop_symmetric_ops {
   void (*destroy)(void *self); /* optional; not called if creation fails */
 } galop_symmetric_ops_t;
 
+/* As galop_symmetric_heap_create, over segments of your own. The table is copied. */
 GALOP_API galop_status_t galop_symmetric_heap_create_over(galop_bootstrap_t *bootstrap,
                                                           DLDevice device,
                                                           const galop_symmetric_ops_t *ops,

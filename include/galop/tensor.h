@@ -1,5 +1,6 @@
 /* Tensors. Functions that only read or write one take a `const DLTensor *`, so memory of any
- * framework can be passed without a wrapper. They need it dense and row-major. */
+ * framework can be passed without a wrapper. They need it dense and row-major, and do not retain
+ * it: keep it until the work that they queue is done. */
 #ifndef GALOP_TENSOR_H
 #define GALOP_TENSOR_H
 
@@ -82,8 +83,9 @@ GALOP_API galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_off
 GALOP_API galop_status_t galop_tensor_copy(const DLTensor *to, const DLTensor *from,
                                            galop_stream_t *stream);
 
-/* DLPack exchange, with no copy. An import takes over `managed` on success only, and refuses a
- * read-only tensor. The `legacy` pair is for the struct from before DLPack 1.0. */
+/* DLPack exchange, with no copy and no ordering of streams. An import takes over `managed` on
+ * success only, and refuses a read-only tensor. An export retains the tensor until its deleter is
+ * called. The `legacy` pair is for the struct from before DLPack 1.0. */
 GALOP_API galop_status_t galop_tensor_import(DLManagedTensorVersioned *managed,
                                              galop_tensor_t **out);
 GALOP_API galop_status_t galop_tensor_export(galop_tensor_t *tensor,

@@ -6,7 +6,8 @@
 #include <galop/session.h>
 
 /* Starts recording on every worker, or with a NULL session on the calling thread, as for a rank of
- * a communicator. It drops what was recorded before. */
+ * a communicator. It drops what was recorded before. Both calls are uses of the session, and are
+ * refused while it records a program. */
 GALOP_API galop_status_t galop_trace_begin(galop_session_t *session);
 
 /* Waits for the workers, writes the recording as JSON, and stops. If it fails, the recording goes

@@ -1,9 +1,5 @@
 /* Objects and values.
  *
- * Every Galop handle is a counted object. A function with a handle as its output gives the caller
- * one reference, to be dropped with galop_release; a getter only lends. An object retains what it
- * depends on, so handles may be released in any order and from any thread.
- *
  * The structs here have the layout of tvm-ffi's C ABI. Only the library allocates objects. */
 #ifndef GALOP_VALUE_H
 #define GALOP_VALUE_H
@@ -82,7 +78,8 @@ typedef struct galop_array {
 GALOP_API void *galop_retain(void *object);
 GALOP_API void galop_release(void *object);
 
-/* A kind of object of your own, told apart from others by this struct's address. */
+/* A kind of object of your own, told apart from others by this struct's address. The struct must
+ * outlive its objects. */
 typedef struct galop_class {
   const char *name;
   void (*destroy)(void *self); /* optional; drops the contents, not the object's own memory */
@@ -95,7 +92,7 @@ GALOP_API galop_status_t galop_object_create(const galop_class_t *kind, size_t s
 GALOP_API galop_status_t galop_object_cast(const galop_value_t *value, const galop_class_t *kind,
                                            void **out);
 
-/* These copy their input and give an owned value. */
+/* These copy their input; an array's items as by galop_value_copy. The results never change. */
 GALOP_API galop_status_t galop_string_create(const char *data, size_t size, galop_value_t *out);
 GALOP_API galop_status_t galop_bytes_create(const void *data, size_t size, galop_value_t *out);
 GALOP_API galop_status_t galop_shape_create(const int64_t *dims, size_t ndim, galop_value_t *out);
@@ -121,7 +118,7 @@ GALOP_API void galop_value_clear(galop_value_t *value);
 GALOP_API galop_status_t galop_unpack(const galop_value_t *args, int32_t count, const char *format,
                                       ...);
 
-/* Values that own nothing, for use as arguments. */
+/* Values that own nothing, for use as arguments. A string is not copied. */
 
 static inline galop_value_t galop_scalar_(int32_t type, int64_t bits) {
   galop_value_t value = {type, 0, {bits}};

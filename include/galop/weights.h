@@ -1,5 +1,4 @@
-/* Weights files. Opening reads and checks the headers; each read then takes only its slice.
- * An open handle may be read from many threads. */
+/* Weights files. Opening reads and checks the headers; each read then takes only its slice. */
 #ifndef GALOP_WEIGHTS_H
 #define GALOP_WEIGHTS_H
 
