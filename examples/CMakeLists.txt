@@ -1,6 +1,8 @@
 add_executable(first first/first.c)
 target_link_libraries(first PRIVATE galop)
 
+add_subdirectory(manual)
+
 add_executable(tvm-mlp tvm/run.c)
 target_link_libraries(tvm-mlp PRIVATE galop)
 add_dependencies(tvm-mlp galop-tvm)

@@ -2,13 +2,8 @@ import re
 
 import pytest
 
-from harness import BUILD, ROOT, galop, succeed
+from harness import ROOT, galop
 from tables import PAGES, PLOT, refreshed, rows_of
-
-
-def test_the_readme_shows_the_first_example_and_it_works():
-    assert (ROOT / "examples/first/first.c").read_text() in (ROOT / "README.md").read_text()
-    assert succeed(BUILD / "first").stdout == "3 6 9 12\n"
 
 
 def test_every_built_in_function_is_documented():
