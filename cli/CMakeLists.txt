@@ -5,7 +5,8 @@ add_library(progress OBJECT progress.c)
 target_include_directories(progress INTERFACE .)
 target_link_libraries(progress PUBLIC galop)
 
-add_executable(galop-cli main.c bench.c bench_alloc.c bench_collective.c bench_dispatch.c
-                         bench_launch.c info.c inspect.c launch_rig.c options.c run.c run_outputs.c)
+add_executable(galop-cli bench.c bench_alloc.c bench_collective.c bench_dispatch.c bench_launch.c
+               bench_timing.c info.c inspect.c launch_rig.c main.c options.c output.c run.c
+               run_outputs.c)
 set_target_properties(galop-cli PROPERTIES OUTPUT_NAME galop)
 target_link_libraries(galop-cli PRIVATE galop jansson progress)

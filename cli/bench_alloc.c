@@ -1,5 +1,5 @@
 /* The cost of the caching pool, on a made-up or a logged run of allocations. */
-#include "bench.h"
+#include "benchmarks.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The cost of a collective, replayed many times in one program. */
-#include "bench.h"
+#include "benchmarks.h"
 
 #include <inttypes.h>
 #include <stdio.h>

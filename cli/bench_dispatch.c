@@ -1,5 +1,5 @@
 /* The cost of a call, queued behind others or waited for. */
-#include "bench.h"
+#include "benchmarks.h"
 
 #include <inttypes.h>
 

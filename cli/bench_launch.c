@@ -1,5 +1,5 @@
 /* The host's cost of launching a kernel, and of replaying a program of them. */
-#include "bench.h"
+#include "benchmarks.h"
 #include "launch_rig.h"
 
 #include <stdio.h>

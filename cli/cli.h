@@ -81,7 +81,14 @@ int parse_arguments(int argc, char **argv, const grammar_t *grammar, arguments_t
 bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out);
 
 /* Queues a call of a built-in function. */
-galop_status_t call_builtin(galop_session_t *session, const char *name, const galop_value_t *args,
-                            int32_t count, galop_ref_t **out);
+static inline galop_status_t call_builtin(galop_session_t *session, const char *name,
+                                          const galop_value_t *args, int32_t count,
+                                          galop_ref_t **out) {
+  galop_ref_t *function;
+  GALOP_TRY(galop_session_function(session, NULL, name, &function));
+  galop_status_t status = galop_session_call(session, function, args, count, out);
+  galop_release(function);
+  return status;
+}
 
 #endif

@@ -17,59 +17,8 @@ typedef struct wrapper {
 
 typedef enum side { TO_GALOP, TO_TVM } side_t;
 
-static _Thread_local frame_t *innermost;
-
-frame_t *bridge_frame(void) {
-  return innermost;
-}
-
-static const galop_worker_t *this_worker(void) {
-  const galop_worker_t *worker = NULL;
-  if (innermost)
-    return innermost->worker;
-  galop_worker_current(&worker);
-  return worker;
-}
-
 static bool is_on_gpu(const galop_worker_t *worker) {
   return worker && worker->device.device_type == kDLCUDA;
-}
-
-static pthread_key_t last_borrowed;
-
-static void make_key(void) {
-  pthread_key_create(&last_borrowed, galop_release);
-}
-
-static bool is_stream(const galop_stream_t *stream, DLDevice device, const void *handle) {
-  DLDevice own = galop_stream_device(stream);
-  return own.device_type == device.device_type && own.device_id == device.device_id &&
-         galop_stream_handle(stream) == handle;
-}
-
-galop_status_t bridge_stream_of(DLDevice device, void *handle, galop_stream_t **out) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  const galop_worker_t *worker = this_worker();
-  galop_stream_t *stream = worker ? worker->stream : NULL;
-  if (is_stream(stream, device, handle) || device.device_type != kDLCUDA) {
-    *out = is_stream(stream, device, handle) ? stream : NULL;
-    return GALOP_OK;
-  }
-  pthread_once(&once, make_key);
-  stream = pthread_getspecific(last_borrowed);
-  if (!is_stream(stream, device, handle)) {
-    galop_stream_t *before = stream;
-    GALOP_TRY(galop_stream_borrow(device, handle, &stream));
-    pthread_setspecific(last_borrowed, stream);
-    galop_release(before);
-  }
-  *out = stream;
-  return GALOP_OK;
-}
-
-galop_status_t bridge_stream(DLDevice device, galop_stream_t **out) {
-  void *handle = device.device_type == kDLCUDA ? tvm.EnvGetStream(kDLCUDA, device.device_id) : NULL;
-  return bridge_stream_of(device, handle, out);
 }
 
 galop_status_t bridge_order(galop_stream_t *earlier, galop_stream_t *later) {
@@ -187,7 +136,7 @@ static galop_status_t call_across(const wrapper_t *wrapper, side_t side, const g
 
 static FUNCTION(call_tvm) {
   const wrapper_t *wrapper = context;
-  frame_t frame = {this_worker(), wrapper->vm, NULL}, *outer = innermost;
+  frame_t frame = {this_worker(), wrapper->vm, NULL};
   const galop_worker_t *on_gpu = is_on_gpu(frame.worker) ? frame.worker : NULL;
   void *stream_before = NULL;
   tvm_allocator_t *allocator_before = NULL;
@@ -197,12 +146,12 @@ static FUNCTION(call_tvm) {
   tvm.EnvSetDLPackManagedTensorAllocator(memory_allocate_tensor, false, &allocator_before);
   if (frame.vm)
     pthread_mutex_lock(&frame.vm->lock);
-  innermost = &frame;
+  frame_t *outer = frame_swap(&frame);
 
   galop_status_t status = call_across(wrapper, TO_TVM, args, count, result);
 
   memory_drop_workspaces(&frame);
-  innermost = outer;
+  frame_swap(outer);
   if (frame.vm)
     pthread_mutex_unlock(&frame.vm->lock);
   tvm.EnvSetDLPackManagedTensorAllocator(allocator_before, false, NULL);
@@ -225,17 +174,17 @@ static galop_status_t call_in_order(const wrapper_t *wrapper, const galop_worker
                                     const galop_value_t *args, int32_t count,
                                     galop_value_t *result) {
   galop_stream_t *current;
-  GALOP_TRY(bridge_stream(worker->device, &current));
+  GALOP_TRY(frame_stream(worker->device, &current));
   GALOP_TRY(bridge_order(current, worker->stream));
   GALOP_TRY(call_across(wrapper, TO_GALOP, args, count, result));
-  GALOP_TRY(bridge_stream(worker->device, &current));
+  GALOP_TRY(frame_stream(worker->device, &current));
   return bridge_order(worker->stream, current);
 }
 
 static FUNCTION(call_galop) {
   const wrapper_t *wrapper = context;
   const galop_worker_t *worker = this_worker();
-  if (wrapper->replaced && !worker && !innermost)
+  if (wrapper->replaced && !worker && !frame_innermost())
     return tvm.FunctionCall(wrapper->replaced, args, count, result);
   galop_status_t status = wrapper->use == ON_WORKER_STREAM && is_on_gpu(worker)
                               ? call_in_order(wrapper, worker, args, count, result)
@@ -313,10 +262,10 @@ galop_status_t bridge_offer(const char *name) {
 
 galop_status_t bridge_call_global(const char *name, const galop_value_t *args, int32_t count,
                                   galop_value_t *result) {
-  frame_t frame = {this_worker(), NULL, NULL}, *outer = innermost;
-  innermost = &frame;
+  frame_t frame = {this_worker(), NULL, NULL};
+  frame_t *outer = frame_swap(&frame);
   galop_status_t status = runtime_call_global(name, args, count, result);
   memory_drop_workspaces(&frame);
-  innermost = outer;
+  frame_swap(outer);
   return status;
 }

@@ -1,5 +1,6 @@
 #include "builtins.h"
 
+#include "bridge.h"
 #include "memory.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@ static _Thread_local int selected_gpu;
 /* Compiled code calls this before it launches. Galop's kernels find their own context, and a
  * worker's is current already, so TVM's CUDA runtime need not be there. */
 static FUNCTION(set_device) {
-  const frame_t *frame = bridge_frame();
+  const frame_t *frame = frame_innermost();
   int64_t type, id;
   GALOP_TRY(galop_unpack(args, count, "ii", &type, &id));
   if (type == kDLCUDA)
@@ -21,7 +22,7 @@ static FUNCTION(set_device) {
 }
 
 galop_status_t builtins_launch_stream(void *unused, galop_stream_t **out) {
-  return bridge_stream((DLDevice){kDLCUDA, selected_gpu}, out);
+  return frame_stream((DLDevice){kDLCUDA, selected_gpu}, out);
 }
 
 galop_status_t builtins_finish_copies(DLDevice device) {
@@ -41,7 +42,7 @@ static bool has_memory(const galop_value_t *args, int32_t count) {
 
 /* For functions that copy on the legacy stream, with which a worker's does not synchronise. */
 static FUNCTION(copy_in_order) {
-  const frame_t *frame = bridge_frame();
+  const frame_t *frame = frame_innermost();
   const galop_worker_t *worker = frame ? frame->worker : NULL;
   if (!worker || worker->device.device_type != kDLCUDA || !has_memory(args, count))
     return runtime_call(context, args, count, result);

@@ -1,5 +1,6 @@
 #include "library.h"
 
+#include "bridge.h"
 #include "builtins.h"
 #include "memory.h"
 #include "threads.h"

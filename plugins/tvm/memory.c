@@ -27,7 +27,7 @@ static bool same_device(DLDevice a, DLDevice b) {
 
 /* NULL if the present call has none for that device. */
 static galop_resource_t *pool_for(DLDevice device) {
-  const frame_t *frame = bridge_frame();
+  const frame_t *frame = frame_innermost();
   if (frame && frame->worker && same_device(frame->worker->device, device))
     return frame->worker->resource;
   return frame && frame->vm && same_device(frame->vm->device, device) ? frame->vm->pool : NULL;
@@ -39,7 +39,7 @@ static galop_status_t create_tensor(DLDevice device, DLDataType dtype, int ndim,
   galop_resource_t *resource = galop_retain(pool_for(device));
   if (!resource)
     GALOP_TRY(galop_default_resource(device, &resource));
-  galop_status_t status = bridge_stream(device, &stream);
+  galop_status_t status = frame_stream(device, &stream);
   if (status == GALOP_OK)
     status = galop_tensor_create(dtype, ndim, shape, resource, stream, out);
   galop_release(resource);
@@ -47,7 +47,7 @@ static galop_status_t create_tensor(DLDevice device, DLDataType dtype, int ndim,
 }
 
 FUNCTION(memory_alloc_storage) {
-  const frame_t *frame = bridge_frame();
+  const frame_t *frame = frame_innermost();
   const galop_value_t *machine;
   const galop_shape_t *shape;
   int64_t device_index;
@@ -96,7 +96,7 @@ int memory_allocate_tensor(DLTensor *like, DLManagedTensorVersioned **out, void 
 
 static galop_status_t add_workspace(frame_t *frame, DLDevice device, size_t bytes) {
   workspace_t made = {frame->workspaces, pool_for(device), NULL, NULL, bytes};
-  GALOP_TRY(bridge_stream(device, &made.stream));
+  GALOP_TRY(frame_stream(device, &made.stream));
   workspace_t *workspace = malloc(sizeof *workspace);
   galop_status_t status =
       workspace ? galop_alloc(made.pool, bytes, made.stream, &made.data) : FAIL_MEMORY();
@@ -114,9 +114,9 @@ void *memory_alloc_workspace(int device_type, int device_id, uint64_t bytes, int
   DLDevice device = {(DLDeviceType)device_type, device_id};
   if (!pool_for(device))
     return their_alloc_workspace(device_type, device_id, bytes, code, bits);
-  galop_status_t status = add_workspace(bridge_frame(), device, bytes ? bytes : 1);
+  galop_status_t status = add_workspace(frame_innermost(), device, bytes ? bytes : 1);
   if (status == GALOP_OK)
-    return bridge_frame()->workspaces->data;
+    return frame_innermost()->workspaces->data;
   runtime_raise(status, "scratch memory");
   return NULL;
 }
@@ -130,7 +130,7 @@ static void drop_workspace(workspace_t **link) {
 }
 
 int memory_free_workspace(int device_type, int device_id, void *pointer) {
-  frame_t *frame = bridge_frame();
+  frame_t *frame = frame_innermost();
   for (workspace_t **link = frame ? &frame->workspaces : NULL; link && *link; link = &(*link)->next)
     if ((*link)->data == pointer) {
       drop_workspace(link);

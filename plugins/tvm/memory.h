@@ -5,7 +5,7 @@
 #ifndef GALOP_PLUGINS_TVM_MEMORY_H
 #define GALOP_PLUGINS_TVM_MEMORY_H
 
-#include "bridge.h"
+#include "frame.h"
 
 /* For bridge_override. A VM's storage is a tensor, and its tensors are views of that. */
 FUNCTION(memory_alloc_storage);

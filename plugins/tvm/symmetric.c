@@ -177,7 +177,7 @@ FUNCTION(disco_nvshmem_barrier_on) {
   GALOP_TRY(galop_worker_current(&worker));
   if (worker->device.device_type != kDLCUDA)
     return disco_nvshmem_barrier(NULL, NULL, 0, result);
-  GALOP_TRY(bridge_stream_of(worker->device, args[0].as.pointer, &stream));
+  GALOP_TRY(frame_stream_of(worker->device, args[0].as.pointer, &stream));
   GALOP_TRY(bridge_order(stream, worker->stream));
   GALOP_TRY(disco_nvshmem_barrier(NULL, NULL, 0, result));
   return bridge_order(worker->stream, stream);

@@ -2,7 +2,7 @@
  * sizes it for the whole host and pins every pool to the same cores, so workers would fight. */
 #include "threads.h"
 
-#include "bridge.h"
+#include "frame.h"
 
 #include <dlfcn.h>
 #include <sched.h>
@@ -49,7 +49,7 @@ static galop_status_t take_share(const galop_worker_t *worker) {
 
 int threads_launch(void *body, void *data, int tasks) {
   static _Thread_local bool has_share;
-  const frame_t *frame = bridge_frame();
+  const frame_t *frame = frame_innermost();
   if (frame && frame->worker && !has_share) {
     galop_status_t status = take_share(frame->worker);
     if (status != GALOP_OK)

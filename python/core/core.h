@@ -24,7 +24,7 @@
 extern PyMethodDef comm_functions[], device_functions[], function_functions[], memory_functions[],
     module_functions[], session_functions[], tensor_functions[], weights_functions[];
 
-/* object.c */
+/* classes.c */
 
 /* The package's classes. */
 typedef enum kind {
@@ -46,6 +46,29 @@ typedef enum kind {
   KINDS
 } kind_t;
 
+extern const char *const class_names[KINDS];
+
+/* Takes over a class that this module defines itself. */
+void class_register(kind_t kind, PyObject *class);
+
+/* Lends the class, or raises. */
+PyObject *class_of(kind_t kind);
+bool is_instance(PyObject *value, kind_t kind);
+
+/* error.c */
+
+/* With a `session`, the exception names the worker that failed. */
+void raise_error(galop_status_t status, galop_session_t *session);
+
+/* Raises galop.Error unless `status` is GALOP_OK. */
+bool check(galop_status_t status);
+
+static inline PyObject *none_if(bool succeeded) {
+  return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
+/* object.c */
+
 typedef struct object {
   PyObject base;
   void *handle;    /* NULL once closed */
@@ -56,10 +79,6 @@ typedef struct object {
 } object_t;
 
 bool object_class_create(PyObject *core);
-
-/* Lends the class, or raises. */
-PyObject *class_of(kind_t kind);
-bool is_instance(PyObject *value, kind_t kind);
 
 /* Raises if the object is closed, or shares its state with the process that this was forked from.
  */
@@ -78,13 +97,6 @@ typedef struct handle {
 int to_handle(PyObject *value, handle_t *out);
 
 /* wait.c */
-
-/* Raises galop.Error unless `status` is GALOP_OK. */
-bool check(galop_status_t status);
-
-static inline PyObject *none_if(bool succeeded) {
-  return succeeded ? Py_NewRef(Py_None) : NULL;
-}
 
 typedef struct wait {
   object_t *claimed;

@@ -3,37 +3,7 @@
 
 #include <pthread.h>
 
-static const char *const names[KINDS] = {[KIND_OBJECT] = "Object",
-                                         [KIND_BOOTSTRAP] = "Bootstrap",
-                                         [KIND_COMMUNICATOR] = "Communicator",
-                                         [KIND_FUNCTION] = "Function",
-                                         [KIND_KERNEL] = "Kernel",
-                                         [KIND_MODULE] = "Module",
-                                         [KIND_REF] = "Ref",
-                                         [KIND_RESOURCE] = "Resource",
-                                         [KIND_SESSION] = "Session",
-                                         [KIND_STREAM] = "Stream",
-                                         [KIND_TENSOR] = "Tensor",
-                                         [KIND_WEIGHTS] = "Weights",
-                                         [KIND_DEVICE] = "Device",
-                                         [KIND_DTYPE] = "DType",
-                                         [KIND_ERROR] = "Error"};
-static PyObject *classes[KINDS];
 static unsigned forks;
-
-PyObject *class_of(kind_t kind) {
-  if (!classes[kind]) {
-    PyObject *package = PyImport_ImportModule("galop");
-    classes[kind] = package ? PyObject_GetAttrString(package, names[kind]) : NULL;
-    Py_XDECREF(package);
-  }
-  return classes[kind];
-}
-
-bool is_instance(PyObject *value, kind_t kind) {
-  PyObject *class = class_of(kind);
-  return class && PyObject_TypeCheck(value, (PyTypeObject *)class);
-}
 
 /* Its state is in shared memory, where a child's use or release of it would wreck the parent's. */
 static bool is_parents(const object_t *object) {
@@ -44,10 +14,10 @@ static bool is_parents(const object_t *object) {
 
 bool object_check(const object_t *object) {
   if (!object->handle)
-    return check(GALOP_FAIL(GALOP_ERR_STATE, "the %s is closed", names[object->kind]));
+    return check(GALOP_FAIL(GALOP_ERR_STATE, "the %s is closed", class_names[object->kind]));
   if (is_parents(object))
     return check(GALOP_FAIL(GALOP_ERR_STATE, "a %s cannot be used in a forked process",
-                            names[object->kind]));
+                            class_names[object->kind]));
   return true;
 }
 
@@ -87,7 +57,8 @@ int to_handle(PyObject *value, handle_t *out) {
     return true;
   if (!is_instance(value, KIND_OBJECT) ||
       (out->kind != KIND_OBJECT && ((object_t *)value)->kind != out->kind)) {
-    PyErr_Format(PyExc_TypeError, "expected a galop.%s, got %S", names[out->kind], Py_TYPE(value));
+    PyErr_Format(PyExc_TypeError, "expected a galop.%s, got %S", class_names[out->kind],
+                 Py_TYPE(value));
     return false;
   }
   out->object = (object_t *)value;
@@ -106,7 +77,8 @@ static void deallocate(PyObject *self) {
 static PyObject *release_now(PyObject *self, PyObject *unused) {
   object_t *object = (object_t *)self;
   if (object->busy && !is_parents(object))
-    return none_if(check(GALOP_FAIL(GALOP_ERR_STATE, "the %s is in use", names[object->kind])));
+    return none_if(
+        check(GALOP_FAIL(GALOP_ERR_STATE, "the %s is in use", class_names[object->kind])));
   drop_handle(object);
   Py_RETURN_NONE;
 }
@@ -137,6 +109,7 @@ bool object_class_create(PyObject *core) {
                              Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
   if (pthread_atfork(NULL, NULL, count_fork) != 0)
     return PyErr_NoMemory();
-  classes[KIND_OBJECT] = PyType_FromSpec(&spec);
-  return PyModule_AddObjectRef(core, "Object", classes[KIND_OBJECT]) == 0;
+  PyObject *class = PyType_FromSpec(&spec);
+  class_register(KIND_OBJECT, class);
+  return PyModule_AddObjectRef(core, "Object", class) == 0;
 }

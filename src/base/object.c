@@ -1,7 +1,5 @@
 #include "base/object.h"
 
-#include "base/value.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -78,15 +76,5 @@ galop_status_t galop_object_create(const galop_class_t *kind, size_t size, void 
   if (!object)
     return FAIL_MEMORY();
   *out = object;
-  return GALOP_OK;
-}
-
-galop_status_t galop_object_cast(const galop_value_t *value, const galop_class_t *kind,
-                                 void **out) {
-  REQUIRE(value && kind && out);
-  if (value->type < GALOP_TYPE_OBJECT || object_class(value->as.object) != kind)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected %s, got %s", kind->name,
-                      value_type_name(value));
-  *out = value->as.object;
   return GALOP_OK;
 }

@@ -170,3 +170,13 @@ const DLTensor *value_as_tensor(const galop_value_t *value) {
     return (const DLTensor *)(value->as.object + 1);
   return value->type == GALOP_TYPE_BORROWED_TENSOR ? value->as.pointer : NULL;
 }
+
+galop_status_t galop_object_cast(const galop_value_t *value, const galop_class_t *kind,
+                                 void **out) {
+  REQUIRE(value && kind && out);
+  if (value->type < GALOP_TYPE_OBJECT || object_class(value->as.object) != kind)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected %s, got %s", kind->name,
+                      value_type_name(value));
+  *out = value->as.object;
+  return GALOP_OK;
+}

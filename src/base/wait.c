@@ -54,7 +54,7 @@ void bell_sleep_unless(bell_t *bell, const _Atomic bool *done, int64_t ns) {
 }
 
 bool waiter_rest(waiter_t *waiter) {
-  bool moved = waiter->pump && waiter->pump->run(waiter->pump);
+  bool moved = waiter->pump && waiter->pump->take_turn(waiter->pump);
   int64_t now = clock_ns();
   if (!waiter->started_ns)
     waiter->started_ns = now;

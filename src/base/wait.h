@@ -29,9 +29,9 @@ typedef struct bell {
   _Atomic uint32_t word;
 } bell_t;
 
-/* Work that only waiters do, such as polling a network. `run` is true if anything moved. */
+/* Work that only waiters do, such as polling a network. `take_turn` is true if anything moved. */
 typedef struct pump {
-  bool (*run)(struct pump *pump);
+  bool (*take_turn)(struct pump *pump);
 } pump_t;
 
 typedef struct waiter {

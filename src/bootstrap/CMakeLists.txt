@@ -1,2 +1,2 @@
-add_layer(bootstrap board.c bootstrap.c exchange.c hosts.c talk.c watch.c
-          network/channel.c network/mpi.c network/network.c)
+add_layer(bootstrap board.c bootstrap.c exchange.c hosts.c offer.c talk.c watch.c network/channel.c
+          network/mpi.c network/network.c network/pump.c)

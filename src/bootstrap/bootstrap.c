@@ -1,6 +1,7 @@
-/* Making bootstraps. */
+/* Making bootstraps, and reading their state. */
 #include "base/host.h"
 #include "base/object.h"
+#include "bootstrap/offer.h"
 #include "bootstrap/seat.h"
 
 #include <stdlib.h>
@@ -52,6 +53,14 @@ galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64
   return GALOP_OK;
 }
 
+galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id) {
+  bootstrap->id = id;
+  bootstrap->gathered = malloc((size_t)bootstrap->size * BOOTSTRAP_MAX_BYTES);
+  if (!bootstrap->gathered)
+    return FAIL_MEMORY();
+  return channel_create(bootstrap->network, id + CHANNEL_SETUP, &bootstrap->channel);
+}
+
 galop_status_t bootstrap_check_size(int size, int most) {
   if (size >= 1 && size <= most)
     return GALOP_OK;
@@ -65,6 +74,22 @@ int galop_bootstrap_rank(const galop_bootstrap_t *bootstrap) {
 
 int galop_bootstrap_size(const galop_bootstrap_t *bootstrap) {
   return bootstrap->size;
+}
+
+bool bootstrap_spans_hosts(const galop_bootstrap_t *bootstrap) {
+  for (int peer = 0; peer < bootstrap->size; peer++)
+    if (!bootstrap_is_near(bootstrap, peer))
+      return true;
+  return false;
+}
+
+galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap) {
+  const failure_t *cause = board_cause(bootstrap->board);
+  if (!cause) /* a session is recovering */
+    return GALOP_FAIL(GALOP_ERR_CANCELLED, "aborted");
+  if (cause->rank < 0)
+    return GALOP_FAIL(cause->status, "aborted: %s", cause->message);
+  return GALOP_FAIL(cause->status, "aborted by rank %d: %s", cause->rank, cause->message);
 }
 
 static galop_status_t create_root_region(int size, region_t **out) {

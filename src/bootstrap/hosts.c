@@ -7,14 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id) {
-  bootstrap->id = id;
-  bootstrap->gathered = malloc((size_t)bootstrap->size * BOOTSTRAP_MAX_BYTES);
-  if (!bootstrap->gathered)
-    return FAIL_MEMORY();
-  return channel_create(bootstrap->network, id + CHANNEL_SETUP, &bootstrap->channel);
-}
-
 typedef struct address {
   char version[16];
   uint64_t processes; /* as host_identity */
@@ -91,11 +83,4 @@ int galop_bootstrap_local_rank(const galop_bootstrap_t *bootstrap) {
   for (int peer = 0; peer < bootstrap->rank; peer++)
     near += bootstrap_is_near(bootstrap, peer);
   return near;
-}
-
-bool bootstrap_spans_hosts(const galop_bootstrap_t *bootstrap) {
-  for (int peer = 0; peer < bootstrap->size; peer++)
-    if (!bootstrap_is_near(bootstrap, peer))
-      return true;
-  return false;
 }

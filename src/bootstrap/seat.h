@@ -20,17 +20,4 @@ galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id)
 /* A bootstrap with its ranks in board order, and no board or seats yet. */
 galop_status_t bootstrap_new(int rank, int size, int64_t timeout_ns, galop_bootstrap_t **out);
 
-/* How a region gets from one rank to another of this host. */
-typedef struct region_offer {
-  uint64_t host;
-  pid_t pid;
-  int fd; /* -1 if the rank offers none */
-  uint64_t inode;
-} region_offer_t;
-
-region_offer_t region_offer(const region_t *region);
-
-/* Fails if the offering rank has let go of its region. */
-galop_status_t region_accept(const region_offer_t *offer, region_t **out);
-
 #endif

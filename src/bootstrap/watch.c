@@ -13,15 +13,6 @@ galop_status_t bootstrap_abort_on(galop_bootstrap_t *bootstrap, galop_status_t s
   return status;
 }
 
-galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap) {
-  const failure_t *cause = board_cause(bootstrap->board);
-  if (!cause) /* a session is recovering */
-    return GALOP_FAIL(GALOP_ERR_CANCELLED, "aborted");
-  if (cause->rank < 0)
-    return GALOP_FAIL(cause->status, "aborted: %s", cause->message);
-  return GALOP_FAIL(cause->status, "aborted by rank %d: %s", cause->rank, cause->message);
-}
-
 static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
   return atomic_load(&bootstrap->board->members[bootstrap->board_ranks[peer]].left) ||
          (bootstrap->seats && atomic_load(&bootstrap->seats[peer].left));

@@ -93,7 +93,6 @@ galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **ou
 /* An event that is done once the stream's present work is, not counting a graph that is being
  * captured. Any thread may call it. */
 galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out);
-galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t **out);
 
 /* False also if that cannot be found out. */
 bool event_is_done(galop_event_t *event, bool wait);
@@ -107,6 +106,10 @@ galop_status_t copy_and_wait(void *to, const void *from, size_t bytes, galop_str
 
 /* The graph that the calling thread is capturing on `stream`, or NULL. */
 galop_graph_t *stream_capture(const galop_stream_t *stream);
+
+/* The stream's part of galop_graph_begin and galop_graph_end. `handle` is the device's graph. */
+galop_status_t stream_begin_capture(galop_stream_t *stream);
+galop_status_t stream_end_capture(galop_stream_t *stream, void **handle);
 
 /* What something that takes part in a graph needs to hear of it. */
 typedef struct graph_hooks {

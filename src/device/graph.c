@@ -19,9 +19,6 @@ struct galop_graph {
   size_t attached;
 };
 
-/* Its address tells threads apart. */
-static _Thread_local char this_thread;
-
 static void destroy_graph(void *self) {
   galop_graph_t *graph = self;
   /* If the last launch is stuck, leaking what it uses is the only safe course. */
@@ -35,12 +32,6 @@ static void destroy_graph(void *self) {
 }
 
 static const galop_class_t graph_class = {"graph", destroy_graph};
-
-galop_graph_t *stream_capture(const galop_stream_t *stream) {
-  const void *thread =
-      stream ? atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) : NULL;
-  return thread && thread == &this_thread ? stream->capture : NULL;
-}
 
 void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
                  bool (*matches)(const void *context, const void *key), const void *key) {
@@ -73,13 +64,6 @@ galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {
   return GALOP_OK;
 }
 
-static void forget_capture(galop_stream_t *stream) {
-  galop_release(stream->before_capture);
-  stream->before_capture = NULL;
-  stream->capture = NULL;
-  atomic_store(&stream->capturing_thread, NULL);
-}
-
 galop_status_t galop_graph_begin(galop_stream_t *stream) {
   REQUIRE(stream);
   if (atomic_load(&stream->capturing_thread))
@@ -90,16 +74,8 @@ galop_status_t galop_graph_begin(galop_stream_t *stream) {
   graph->ops = stream->ops;
   graph->device = stream->device;
   galop_status_t status = event_create_for(stream, &graph->last_launch);
-  pthread_mutex_lock(&stream->capture_lock);
   if (status == GALOP_OK)
-    status = stream_mark_locked(stream, &stream->before_capture);
-  if (status == GALOP_OK)
-    status = graph->ops->graph_begin(graph->device.device_id, stream->handle);
-  if (status == GALOP_OK)
-    atomic_store(&stream->capturing_thread, &this_thread);
-  else
-    forget_capture(stream);
-  pthread_mutex_unlock(&stream->capture_lock);
+    status = stream_begin_capture(stream);
   RETURN_OBJECT(status, graph, &stream->capture);
 }
 
@@ -108,12 +84,7 @@ galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out) {
   galop_graph_t *graph = stream_capture(stream);
   if (!graph)
     return GALOP_FAIL(GALOP_ERR_STATE, "this thread is not capturing the stream");
-  galop_status_t status =
-      graph->ops->graph_end(graph->device.device_id, stream->handle, &graph->handle);
-  pthread_mutex_lock(&stream->capture_lock);
-  forget_capture(stream);
-  pthread_mutex_unlock(&stream->capture_lock);
-  RETURN_OBJECT(status, graph, out);
+  RETURN_OBJECT(stream_end_capture(stream, &graph->handle), graph, out);
 }
 
 static galop_status_t run_launch_hooks(const galop_graph_t *graph) {

@@ -12,9 +12,12 @@ struct galop_event {
 
 static void destroy_stream(void *self) {
   galop_stream_t *stream = self;
-  galop_graph_t *unfinished = NULL;
-  if (stream_capture(stream))
-    galop_graph_end(stream, &unfinished);
+  galop_graph_t *unfinished = stream_capture(stream);
+  void *captured = NULL;
+  if (unfinished)
+    stream_end_capture(stream, &captured);
+  if (captured)
+    stream->ops->graph_destroy(stream->device.device_id, captured);
   galop_release(unfinished);
   if (stream->handle && !stream->borrowed)
     stream->ops->stream_destroy(stream->device.device_id, stream->handle);
@@ -172,7 +175,7 @@ galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **ou
   return create_event(stream->device, stream->ops, out);
 }
 
-galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t **out) {
+static galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t **out) {
   static galop_event_t done = {.header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
                                .ops = &cpu_device_ops,
                                .device = {kDLCPU, 0}};
@@ -193,6 +196,43 @@ galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out) {
   stream = stream_or_cpu(stream);
   pthread_mutex_lock(&stream->capture_lock);
   galop_status_t status = stream_mark_locked(stream, out);
+  pthread_mutex_unlock(&stream->capture_lock);
+  return status;
+}
+
+/* Its address tells threads apart. */
+static _Thread_local char this_thread;
+
+galop_graph_t *stream_capture(const galop_stream_t *stream) {
+  const void *thread =
+      stream ? atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) : NULL;
+  return thread && thread == &this_thread ? stream->capture : NULL;
+}
+
+static void forget_capture(galop_stream_t *stream) {
+  galop_release(stream->before_capture);
+  stream->before_capture = NULL;
+  stream->capture = NULL;
+  atomic_store(&stream->capturing_thread, NULL);
+}
+
+galop_status_t stream_begin_capture(galop_stream_t *stream) {
+  pthread_mutex_lock(&stream->capture_lock);
+  galop_status_t status = stream_mark_locked(stream, &stream->before_capture);
+  if (status == GALOP_OK)
+    status = stream->ops->graph_begin(stream->device.device_id, stream->handle);
+  if (status == GALOP_OK)
+    atomic_store(&stream->capturing_thread, &this_thread);
+  else
+    forget_capture(stream);
+  pthread_mutex_unlock(&stream->capture_lock);
+  return status;
+}
+
+galop_status_t stream_end_capture(galop_stream_t *stream, void **handle) {
+  galop_status_t status = stream->ops->graph_end(stream->device.device_id, stream->handle, handle);
+  pthread_mutex_lock(&stream->capture_lock);
+  forget_capture(stream);
   pthread_mutex_unlock(&stream->capture_lock);
   return status;
 }

@@ -1,7 +1,6 @@
 /* Modules of CUDA C++, and the source of those that were compiled from it. */
 #include "base/object.h"
 #include "base/value.h"
-#include "module/cuda_image.h"
 #include "module/cuda_module.h"
 
 #include <ctype.h>
@@ -33,43 +32,6 @@ galop_status_t galop_cuda_module_compile(galop_module_t *base, const char *arch,
     ((cuda_module_t *)*out)->source = galop_retain(module->source);
   table_clear(&table);
   galop_value_clear(&compiled);
-  return status;
-}
-
-galop_status_t cuda_source_image_locked(cuda_module_t *module, int capability, const char **out) {
-  galop_bytes_t image;
-  if (module->compiled_for != capability) {
-    arch_t arch;
-    galop_value_t compiled;
-    GALOP_TRY(nvrtc_arch_for(capability, &arch));
-    GALOP_TRY(nvrtc_compile(module->base.origin, module->image, arch.text, NULL, &compiled));
-    galop_value_clear(&module->compiled);
-    module->compiled = compiled;
-    module->compiled_for = capability;
-  }
-  value_as_bytes(&module->compiled, &image);
-  *out = image.data;
-  return cuda_image_check_table(module->base.origin, image, &module->table, false);
-}
-
-static galop_status_t names_locked(const cuda_module_t *module, galop_value_t *out) {
-  galop_bytes_t image;
-  if (value_as_bytes(&module->compiled, &image))
-    return cuda_image_names(module->base.origin, image, out);
-  if (module->table.count) /* which spares a compilation */
-    return table_names(&module->table, out);
-  galop_value_t ptx;
-  GALOP_TRY(nvrtc_compile(module->base.origin, module->image, NULL, NULL, &ptx));
-  value_as_bytes(&ptx, &image);
-  galop_status_t status = cuda_image_names(module->base.origin, image, out);
-  galop_value_clear(&ptx);
-  return status;
-}
-
-galop_status_t cuda_source_names(cuda_module_t *module, galop_value_t *out) {
-  pthread_mutex_lock(&module->lock);
-  galop_status_t status = names_locked(module, out);
-  pthread_mutex_unlock(&module->lock);
   return status;
 }
 

@@ -2,7 +2,7 @@
 #ifndef GALOP_MODULE_ELF_H
 #define GALOP_MODULE_ELF_H
 
-#include "module/module.h"
+#include "module/names.h"
 
 #include <elf.h>
 

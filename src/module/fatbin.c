@@ -114,8 +114,11 @@ static const char *why_not_expandable(const entry_t *entry, size_t budget) {
 static galop_status_t visit_plain(const char *origin, const entry_t *entry, galop_bytes_t body,
                                   kernel_visitor_t *visitor) {
   galop_status_t status = check_plain(origin, entry, body);
+  if (status == GALOP_OK) /* as the kind that it was checked as, whatever it begins with */
+    return entry->kind == ENTRY_CUBIN ? cubin_visit(origin, body, visitor)
+                                      : ptx_visit(body, visitor);
   if (status != GALOP_ERR_UNAVAILABLE)
-    return status == GALOP_OK ? cuda_image_visit(origin, body, visitor) : status;
+    return status;
   visitor->unread = "it holds code that is neither PTX nor a cubin";
   return GALOP_OK;
 }

@@ -53,7 +53,7 @@ galop_status_t galop_cuda_module_preload(galop_module_t *base, DLDevice device) 
   GALOP_TRY(cuda_module_cast(base, &module));
   GALOP_TRY(device_open(device, &exists));
   GALOP_TRY(loader_load_module(module, device.device_id));
-  GALOP_TRY(galop_module_names(base, &list));
+  GALOP_TRY(base->names(base, &list));
   const galop_array_t *names = list.as.pointer;
   galop_status_t status = GALOP_OK;
   for (int64_t i = 0; i < names->size && status == GALOP_OK; i++)

@@ -4,7 +4,7 @@
 #include "base/sized.h"
 #include "base/value.h"
 #include "module/elf.h"
-#include "module/plugin.h"
+#include "module/module.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -79,19 +79,17 @@ galop_status_t library_from_exports(const char *origin, const galop_export_t *ex
   return galop_library_create(origin, &ops, (void *)exports, out);
 }
 
+bool is_library(const void *object) {
+  return object_class(object) == &library_class;
+}
+
 galop_status_t library_cast(const galop_value_t *value, galop_module_t **out) {
-  if (value->type == GALOP_TYPE_OBJECT && object_class(value->as.object) == &library_class) {
+  if (value->type == GALOP_TYPE_OBJECT && is_library(value->as.object)) {
     *out = value->as.pointer;
     return GALOP_OK;
   }
   return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected a library of functions, got %s",
                     value_type_name(value));
-}
-
-static const char *name_at(const galop_value_t *names, int64_t index) {
-  const galop_array_t *array = names->as.pointer;
-  galop_bytes_t name;
-  return index < array->size && value_as_string(&array->items[index], &name) ? name.data : NULL;
 }
 
 /* Checks that the file is whole, and gives the names of its dynamic symbols. */
@@ -116,14 +114,6 @@ static bool is_for_tvm(const galop_value_t *symbols) {
     uses_tvm |= strstr(name, "__tvm_ffi_") == name || strstr(name, "TVMFFI") == name;
   }
   return uses_tvm;
-}
-
-static galop_status_t load_with_tvm(const char *real_path, galop_value_t symbols,
-                                    galop_module_t **out) {
-  galop_value_t module;
-  GALOP_TRY(plugin_call("tvm", "open_library", (galop_value_t[]){galop_string(real_path), symbols},
-                        2, &module));
-  return library_cast(&module, out);
 }
 
 static galop_module_t *find_loaded(const char *real_path) {
@@ -168,7 +158,7 @@ static galop_status_t load_own(const file_t *file, const char *real_path, galop_
   return status;
 }
 
-galop_status_t library_load(const file_t *file, galop_module_t **out) {
+galop_status_t library_load(const file_t *file, tvm_loader_t *load_with_tvm, galop_module_t **out) {
   char real_path[PATH_MAX];
   if (!realpath(file->path, real_path))
     return FAIL_ERRNO("cannot resolve %s", file->path);
@@ -179,8 +169,9 @@ galop_status_t library_load(const file_t *file, galop_module_t **out) {
   }
   galop_value_t symbols;
   GALOP_TRY(read_symbols(file, &symbols));
-  galop_status_t status = is_for_tvm(&symbols) ? load_with_tvm(real_path, symbols, out)
-                                               : load_own(file, real_path, out);
+  galop_status_t status = load_with_tvm && is_for_tvm(&symbols)
+                              ? load_with_tvm(real_path, symbols, out)
+                              : load_own(file, real_path, out);
   galop_value_clear(&symbols);
   return status;
 }
@@ -197,11 +188,7 @@ static galop_status_t fail_not_found(galop_module_t *module, const char *wanted)
                     wanted, *known ? known : "none");
 }
 
-galop_status_t galop_module_function(galop_module_t *module, const char *name,
-                                     galop_function_t **out) {
-  REQUIRE(module && name && out);
-  if (object_class(module) != &library_class)
-    return galop_cuda_module_function(module, name, NULL, NULL, out);
+galop_status_t library_function(galop_module_t *module, const char *name, galop_function_t **out) {
   library_t *library = (library_t *)module;
   galop_function_t *function = NULL;
   GALOP_TRY(library->ops.function(library->self, name, &function));

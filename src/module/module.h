@@ -2,6 +2,7 @@
 #define GALOP_MODULE_MODULE_H
 
 #include "base/file.h"
+#include "module/names.h"
 
 #include <galop/kernel.h>
 
@@ -23,21 +24,21 @@ galop_status_t library_cast(const galop_value_t *value, galop_module_t **out);
 /* The same for a module of any kind. */
 galop_status_t module_cast(const galop_value_t *value, galop_module_t **out);
 
-galop_status_t library_load(const file_t *file, galop_module_t **out);
+bool is_library(const void *object);
+
+/* As galop_module_function. */
+galop_status_t library_function(galop_module_t *module, const char *name, galop_function_t **out);
+
+/* Takes a library that TVM built, with the names of its dynamic symbols. */
+typedef galop_status_t tvm_loader_t(const char *real_path, galop_value_t symbols,
+                                    galop_module_t **out);
+
+/* With a NULL `load_with_tvm`, the library must be one for Galop. */
+galop_status_t library_load(const file_t *file, tvm_loader_t *load_with_tvm, galop_module_t **out);
 
 galop_status_t cuda_module_load(const file_t *file, galop_module_t **out);
 
 /* Makes `stream` the one that kernel functions use by default on this thread; NULL for none. */
 void kernel_functions_use_stream(galop_stream_t *stream);
-
-/* Collects names into an array value. Start it zeroed. */
-typedef struct name_list {
-  galop_value_t *names;
-  size_t count;
-  galop_status_t status;
-} name_list_t;
-
-void name_list_add(name_list_t *list, const char *name, size_t length);
-galop_status_t name_list_finish(name_list_t *list, galop_value_t *out);
 
 #endif

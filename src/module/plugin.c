@@ -3,8 +3,17 @@
 
 #include "base/error.h"
 #include "base/installed.h"
+#include "module/module.h"
 
 #include <string.h>
+
+static galop_status_t load_path(const char *path, galop_module_t **out) {
+  file_t *file;
+  GALOP_TRY(file_open(path, &file));
+  galop_status_t status = library_load(file, NULL, out);
+  galop_release(file);
+  return status;
+}
 
 galop_status_t galop_plugin_load(const char *name, galop_module_t **out) {
   REQUIRE(name && !strchr(name, '/') && out);
@@ -14,7 +23,7 @@ galop_status_t galop_plugin_load(const char *name, galop_module_t **out) {
   if (status == GALOP_ERR_NOT_FOUND)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "this build has no %s plug-in: %s", name,
                       galop_error_message());
-  return status == GALOP_OK ? galop_module_load(path, out) : status;
+  return status == GALOP_OK ? load_path(path, out) : status;
 }
 
 galop_status_t plugin_call(const char *plugin, const char *name, const galop_value_t *args,
@@ -22,7 +31,7 @@ galop_status_t plugin_call(const char *plugin, const char *name, const galop_val
   galop_module_t *module;
   galop_function_t *function = NULL;
   GALOP_TRY(galop_plugin_load(plugin, &module));
-  galop_status_t status = galop_module_function(module, name, &function);
+  galop_status_t status = library_function(module, name, &function);
   if (status == GALOP_OK)
     status = galop_function_call(function, args, count, result);
   galop_release(function);

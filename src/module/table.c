@@ -1,7 +1,7 @@
 #include "module/table.h"
 
 #include "base/list.h"
-#include "module/module.h"
+#include "module/names.h"
 
 #include <search.h>
 #include <string.h>

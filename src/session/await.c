@@ -19,6 +19,16 @@ galop_status_t session_status(const galop_session_t *session) {
                     named ? "" : ": ", cause->message);
 }
 
+void galop_session_cancel(galop_session_t *session) {
+  if (!session)
+    return;
+  int saved = errno; /* for signal handlers */
+  atomic_fetch_add(&session->cancels, 1);
+  board_raise_outside(session->board, -1, GALOP_ERR_CANCELLED, "the session was cancelled");
+  bell_wake(&session->control->controller_bell);
+  errno = saved;
+}
+
 static uint64_t position_of(const galop_session_t *session, int worker) {
   return atomic_load_explicit(&session->control->progress[worker].position, memory_order_acquire);
 }
@@ -137,10 +147,4 @@ galop_status_t session_check_can_wait(const galop_session_t *session, int worker
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no worker %d among %d", worker,
                       session->control->settings.workers);
   return GALOP_OK;
-}
-
-galop_status_t session_run(galop_session_t *session, const order_t *order) {
-  GALOP_TRY(session_status(session));
-  GALOP_TRY(session_issue(session, order, NULL));
-  return session_await(session, order->worker, session->position, UNTIL_ANY_FAILURE);
 }

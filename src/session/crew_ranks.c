@@ -15,7 +15,7 @@ typedef struct rank_crew {
 
 static void pump_then_rest(relay_t *relay, bell_t *bell, const _Atomic bool *done) {
   pump_t *pump = relay_pump(relay);
-  while (pump->run(pump))
+  while (pump->take_turn(pump))
     continue;
   bell_sleep_unless(bell, done, 20 * MILLISECOND);
 }

@@ -1,4 +1,4 @@
-/* Encoding commands into the ring. */
+/* Issuing commands: encoding them into the ring. */
 #include "base/value.h"
 #include "session/controller.h"
 
@@ -143,4 +143,10 @@ galop_status_t session_issue(galop_session_t *session, const order_t *order, gal
   if (result)
     *result = ref;
   return GALOP_OK;
+}
+
+galop_status_t session_run(galop_session_t *session, const order_t *order) {
+  GALOP_TRY(session_status(session));
+  GALOP_TRY(session_issue(session, order, NULL));
+  return session_await(session, order->worker, session->position, UNTIL_ANY_FAILURE);
 }

@@ -1,4 +1,4 @@
-/* A session's life: starting, waiting, cancelling, recovering and closing. */
+/* A session's life: starting, waiting, recovering and closing. */
 #include "base/object.h"
 #include "base/sized.h"
 #include "session/controller.h"
@@ -110,16 +110,6 @@ int galop_session_workers(const galop_session_t *session) {
 galop_status_t galop_session_sync(galop_session_t *session, int worker) {
   GALOP_TRY(session_check_can_wait(session, worker));
   return session_run(session, &(order_t){.kind = COMMAND_SYNC, .worker = worker});
-}
-
-void galop_session_cancel(galop_session_t *session) {
-  if (!session)
-    return;
-  int saved = errno; /* for signal handlers */
-  atomic_fetch_add(&session->cancels, 1);
-  board_raise_outside(session->board, -1, GALOP_ERR_CANCELLED, "the session was cancelled");
-  bell_wake(&session->control->controller_bell);
-  errno = saved;
 }
 
 galop_status_t galop_session_recover(galop_session_t *session) {

@@ -35,8 +35,25 @@ typedef struct worker {
 /* Serves the session whose control block is in `region`, until it closes. */
 void worker_run(region_t *region, relay_t *relay, int id);
 
+void worker_set_current(worker_t *worker);
+
 /* Fails on a thread that is no worker. */
 galop_status_t worker_current(worker_t **out);
+
+static inline void announce(const worker_t *worker, const label_t *label) {
+  board_set_activity(worker->board, worker->public.id, label);
+}
+
+/* So that an error outside any function is not put down to the latest one. */
+static inline galop_status_t fail_outside_calls(const worker_t *worker, galop_status_t status) {
+  static const label_t nothing;
+  if (status != GALOP_OK)
+    announce(worker, &nothing);
+  return status;
+}
+
+/* Adds the pool's figures to the trace, if one is being recorded. */
+void worker_trace_memory(const worker_t *worker);
 
 /* Calls `function`, having told the board, unless the session is stopped. */
 galop_status_t worker_call(worker_t *worker, const galop_value_t *function,

@@ -12,6 +12,22 @@ static galop_status_t try_create(const void *image, size_t bytes) {
   return status;
 }
 
+TEST(a_fatbin_entry_is_read_as_the_kind_that_was_checked) {
+  struct {
+    uint32_t magic;
+    uint16_t version, header_bytes;
+    uint64_t entries_bytes;
+    uint16_t kind, entry_version;
+    uint32_t entry_header_bytes;
+    uint64_t body_bytes, unused[6];
+    char body[64];
+  } image = {0xba55ed50, 1,  16, 128, 1,
+             0,          64, 64, {0}, "\177ELF .version 8.0 .target sm_90 .entry disguised() {}"};
+  galop_module_t *module;
+  assert_ok(galop_cuda_module_create(&image, sizeof image, &module));
+  assert_names(until_the_end(module), "disguised ");
+}
+
 TEST(kernels_are_listed) {
   assert_names(load(KERNELS ".ptx"), "scale through_shared ");
   assert_names(load(KERNELS ".sm_90.cubin"), "scale through_shared ");

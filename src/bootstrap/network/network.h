@@ -7,6 +7,7 @@
 #ifndef GALOP_BOOTSTRAP_NETWORK_NETWORK_H
 #define GALOP_BOOTSTRAP_NETWORK_NETWORK_H
 
+#include "base/error.h"
 #include "base/region.h"
 #include "bootstrap/board.h"
 #include "bootstrap/network/carrier.h"
@@ -20,6 +21,16 @@ typedef struct envelope {
   uint32_t kind, epoch;
   uint64_t channel;
 } envelope_t;
+
+/* The contents of a PARCEL_FAILURE. */
+typedef struct failure_news {
+  uint64_t position; /* 0 for a death, or one from outside */
+  int is_death;
+  galop_status_t status;
+  int rank;
+  label_t activity;
+  char message[MESSAGE_BYTES]; /* cut after its NUL */
+} failure_news_t;
 
 static inline envelope_t *parcel_envelope(parcel_t *parcel) {
   return (envelope_t *)parcel->data;
@@ -78,6 +89,12 @@ void network_ask(network_t *network, int rank);
 /* Forgets all failures and parcels. One rank calls it, while all are idle; the others follow when
  * they next hear from it. */
 void network_start_epoch(network_t *network);
+
+/* Makes a failure a death on the board, with this thread's message. */
+static inline void network_break_on(network_t *network, galop_status_t status) {
+  if (status != GALOP_OK)
+    board_raise_death(network->board, network->carrier->rank, galop_error_message());
+}
 
 /* A parcel with room for `bytes` of contents, which are copied from `contents` if that is given. */
 galop_status_t parcel_create(uint32_t kind, const void *contents, size_t bytes, parcel_t **out);

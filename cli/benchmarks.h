@@ -1,5 +1,6 @@
-#ifndef GALOP_CLI_BENCH_H
-#define GALOP_CLI_BENCH_H
+/* The benchmarks of `galop bench`, and what they share. */
+#ifndef GALOP_CLI_BENCHMARKS_H
+#define GALOP_CLI_BENCHMARKS_H
 
 #include "cli.h"
 

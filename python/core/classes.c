@@ -1,0 +1,37 @@
+/* The package's classes, found when first needed. */
+#include "core.h"
+
+const char *const class_names[KINDS] = {[KIND_OBJECT] = "Object",
+                                        [KIND_BOOTSTRAP] = "Bootstrap",
+                                        [KIND_COMMUNICATOR] = "Communicator",
+                                        [KIND_FUNCTION] = "Function",
+                                        [KIND_KERNEL] = "Kernel",
+                                        [KIND_MODULE] = "Module",
+                                        [KIND_REF] = "Ref",
+                                        [KIND_RESOURCE] = "Resource",
+                                        [KIND_SESSION] = "Session",
+                                        [KIND_STREAM] = "Stream",
+                                        [KIND_TENSOR] = "Tensor",
+                                        [KIND_WEIGHTS] = "Weights",
+                                        [KIND_DEVICE] = "Device",
+                                        [KIND_DTYPE] = "DType",
+                                        [KIND_ERROR] = "Error"};
+static PyObject *classes[KINDS];
+
+void class_register(kind_t kind, PyObject *class) {
+  classes[kind] = class;
+}
+
+PyObject *class_of(kind_t kind) {
+  if (!classes[kind]) {
+    PyObject *package = PyImport_ImportModule("galop");
+    classes[kind] = package ? PyObject_GetAttrString(package, class_names[kind]) : NULL;
+    Py_XDECREF(package);
+  }
+  return classes[kind];
+}
+
+bool is_instance(PyObject *value, kind_t kind) {
+  PyObject *class = class_of(kind);
+  return class && PyObject_TypeCheck(value, (PyTypeObject *)class);
+}
