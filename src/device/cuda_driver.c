@@ -1,6 +1,7 @@
 #include "device/cuda_driver.h"
 
 #include "base/error.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -21,21 +22,18 @@ void cuda_set_error(CUresult result, const char *call) {
 }
 
 static galop_status_t load_driver(void) {
+#define DRIVER_SYMBOL(name) SYMBOL(cuda, name)
+  static const symbol_t required[] = {CUDA_REQUIRED_SYMBOLS(DRIVER_SYMBOL)};
+  static const symbol_t optional[] = {CUDA_OPTIONAL_SYMBOLS(DRIVER_SYMBOL)};
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "no NVIDIA driver was found (%s); install one",
                       dlerror());
-#define QUOTE(symbol) #symbol
-#define LOAD(name) *(void **)&cuda.name = dlsym(library, QUOTE(name));
-#define LOAD_REQUIRED(name)                                                                        \
-  LOAD(name)                                                                                       \
-  missing = cuda.name ? missing : #name;
-  const char *missing = NULL;
-  CUDA_REQUIRED_SYMBOLS(LOAD_REQUIRED)
-  CUDA_OPTIONAL_SYMBOLS(LOAD)
-  if (missing)
-    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "the NVIDIA driver lacks %s; install a newer one",
-                      missing);
+  if (symbols_load(library, required, LENGTH(required)) != GALOP_OK)
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "the NVIDIA driver is too old (%s); install a newer one",
+                      galop_error_message());
+  symbols_load(library, optional, LENGTH(optional));
   int count;
   GALOP_TRY(cuda_status(cuda.cuInit(0), "cuInit"));
   GALOP_TRY(cuda_status(cuda.cuDeviceGetCount(&count), "cuDeviceGetCount"));

@@ -2,6 +2,7 @@
  * compressed. NVIDIA does not document the entries, so one of a kind that we do not know is left to
  * the driver. */
 #include "base/error.h"
+#include "base/symbols.h"
 #include "module/cuda_image.h"
 #include "module/elf.h"
 
@@ -89,14 +90,11 @@ galop_status_t fatbin_check(const char *origin, galop_bytes_t image) {
 static int (*lz4_decompress)(const char *from, char *to, int bytes, int capacity);
 static size_t (*zstd_decompress)(void *to, size_t capacity, const void *from, size_t bytes);
 
-static void *find_symbol(const char *library, const char *name) {
-  void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
-  return handle ? dlsym(handle, name) : NULL;
-}
-
 static void find_decompressors(void) {
-  *(void **)&lz4_decompress = find_symbol("liblz4.so.1", "LZ4_decompress_safe");
-  *(void **)&zstd_decompress = find_symbol("libzstd.so.1", "ZSTD_decompress");
+  static const symbol_t lz4 = {"LZ4_decompress_safe", (void *)&lz4_decompress};
+  static const symbol_t zstd = {"ZSTD_decompress", (void *)&zstd_decompress};
+  symbols_load(dlopen("liblz4.so.1", RTLD_NOW | RTLD_LOCAL), &lz4, 1);
+  symbols_load(dlopen("libzstd.so.1", RTLD_NOW | RTLD_LOCAL), &zstd, 1);
 }
 
 static const char *why_not_expandable(const entry_t *entry, size_t budget) {

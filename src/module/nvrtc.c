@@ -1,6 +1,7 @@
 #include "module/nvrtc.h"
 
 #include "base/error.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
@@ -57,15 +58,12 @@ static void *open_library(void) {
 }
 
 static void open_once(void) {
-  void *library = open_library();
-  if (!library) {
-    text_append(why_absent, sizeof why_absent, "%s", dlerror());
+#define NVRTC_SYMBOL(name) SYMBOL(nvrtc, name)
+  static const symbol_t symbols[] = {NVRTC_SYMBOLS(NVRTC_SYMBOL)};
+  if (symbols_load(open_library(), symbols, LENGTH(symbols)) != GALOP_OK) {
+    text_append(why_absent, sizeof why_absent, "%s", galop_error_message());
     return;
   }
-#define LOAD(name)                                                                                 \
-  if (!(*(void **)&nvrtc.name = dlsym(library, #name)))                                            \
-    snprintf(why_absent, sizeof why_absent, "the library lacks " #name);
-  NVRTC_SYMBOLS(LOAD)
   Dl_info found;
   char path[PATH_MAX];
   if (dladdr(*(void **)&nvrtc.nvrtcGetPTX, &found) && realpath(found.dli_fname, path))
