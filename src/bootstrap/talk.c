@@ -66,8 +66,11 @@ static galop_status_t receive_run(galop_bootstrap_t *bootstrap, const gathering_
   const stamp_t *theirs = (const stamp_t *)parcel_contents(parcel);
   const char *from = (const char *)(theirs + 1);
   galop_status_t status = GALOP_OK;
-  if (parcel_content_bytes(parcel) != sizeof *theirs + run.head_bytes + run.tail_bytes ||
-      memcmp(theirs, &g->stamp, sizeof *theirs) != 0) {
+  if (parcel_content_bytes(parcel) < sizeof *theirs) {
+    status = GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed parcel from rank %d",
+                        bootstrap->rank, peer);
+  } else if (parcel_content_bytes(parcel) != sizeof *theirs + run.head_bytes + run.tail_bytes ||
+             memcmp(theirs, &g->stamp, sizeof *theirs) != 0) {
     status = g->fail_mismatch(bootstrap->rank, &g->stamp, peer, theirs);
   } else {
     memcpy(g->all + run.offset, from, run.head_bytes);

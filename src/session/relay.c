@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-enum { PARCEL_COMMANDS = PARCEL_LISTENER, PARCEL_PROGRESS, PARCEL_CLOSE, PARCEL_STOPPED };
-
 static relay_t *relay_of(listener_t *listener) {
   return (relay_t *)((char *)listener - offsetof(relay_t, listener));
 }
@@ -75,16 +73,25 @@ static void start_closing(relay_t *relay, int64_t patience_ns) {
   bell_wake(&relay->control->ring.bell);
 }
 
-static void receive(listener_t *listener, parcel_t *parcel) {
+static bool receive(listener_t *listener, parcel_t *parcel) {
   relay_t *relay = relay_of(listener);
   const void *contents = parcel_contents(parcel);
-  switch (parcel_envelope(parcel)->kind) {
-  case PARCEL_COMMANDS: publish_commands(relay, contents, parcel_content_bytes(parcel)); return;
-  case PARCEL_PROGRESS: note_progress(relay, parcel->from, contents); break;
-  case PARCEL_CLOSE: start_closing(relay, *(const int64_t *)contents); break;
-  default: atomic_store(&relay->stopped[parcel->from], true);
+  size_t bytes = parcel_content_bytes(parcel);
+  uint32_t kind = parcel_envelope(parcel)->kind;
+  if (kind == PARCEL_COMMANDS) {
+    publish_commands(relay, contents, bytes);
+    return true;
   }
+  if (kind == PARCEL_PROGRESS && bytes == sizeof(struct report))
+    note_progress(relay, parcel->from, contents);
+  else if (kind == PARCEL_CLOSE && bytes == sizeof(int64_t))
+    start_closing(relay, *(const int64_t *)contents);
+  else if (kind == PARCEL_STOPPED && bytes == 0)
+    atomic_store(&relay->stopped[parcel->from], true);
+  else
+    return false;
   bell_ring(&relay->control->controller_bell);
+  return true;
 }
 
 static void rank_left(listener_t *listener, int rank) {

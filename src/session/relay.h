@@ -11,6 +11,8 @@
 #include "session/control.h"
 #include "session/intake.h"
 
+enum { PARCEL_COMMANDS = PARCEL_LISTENER, PARCEL_PROGRESS, PARCEL_CLOSE, PARCEL_STOPPED };
+
 typedef struct relay {
   galop_object_t header;
   listener_t listener;

@@ -32,6 +32,12 @@ typedef struct failure_news {
   char message[MESSAGE_BYTES]; /* cut after its NUL */
 } failure_news_t;
 
+/* Of a PARCEL_ANSWER. */
+typedef struct answer {
+  label_t activity;
+  uint8_t waiting;
+} answer_t;
+
 static inline envelope_t *parcel_envelope(parcel_t *parcel) {
   return (envelope_t *)parcel->data;
 }
@@ -47,7 +53,7 @@ static inline size_t parcel_content_bytes(const parcel_t *parcel) {
 /* Takes the kinds of parcel from PARCEL_LISTENER up. All run under the network's lock. */
 typedef struct listener listener_t;
 struct listener {
-  void (*receive)(listener_t *listener, parcel_t *parcel); /* lent */
+  bool (*receive)(listener_t *listener, parcel_t *parcel); /* lent; false if it is malformed */
   bool (*speak)(listener_t *listener); /* at the end of every pump; true if it sent anything */
   void (*rank_left)(listener_t *listener, int rank);
 };

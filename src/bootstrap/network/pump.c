@@ -4,11 +4,6 @@
 
 #include <string.h>
 
-typedef struct answer {
-  label_t activity;
-  bool waiting;
-} answer_t;
-
 static void hear_failure(network_t *network, const failure_news_t *news) {
   if (news->is_death) {
     network->told_death = true; /* every rank hears of this one */
@@ -57,8 +52,42 @@ static void hear_farewell(network_t *network, int rank) {
     network->listener->rank_left(network->listener, rank);
 }
 
+static void refuse(network_t *network, const parcel_t *parcel) {
+  network_break_on(network, GALOP_FAIL(GALOP_ERR_FORMAT,
+                                       "rank %d got a malformed parcel of %zu bytes from rank %d",
+                                       network->carrier->rank, parcel->bytes, parcel->from));
+}
+
+static bool is_sound_news(const network_t *network, const failure_news_t *news, size_t bytes) {
+  if (bytes <= offsetof(failure_news_t, message) || bytes > sizeof *news ||
+      ((const char *)news)[bytes - 1])
+    return false;
+  int least_rank = news->position == 0 ? -1 : 0; /* a cancel is nobody's */
+  return news->rank >= least_rank && news->rank < network->carrier->size &&
+         news->status != GALOP_OK;
+}
+
+/* Data is checked by whoever takes it, and the listener's kinds by the listener. */
+static bool is_well_formed(const network_t *network, parcel_t *parcel) {
+  if (parcel->bytes < sizeof(envelope_t))
+    return false;
+  size_t bytes = parcel_content_bytes(parcel);
+  switch (parcel_envelope(parcel)->kind) {
+  case PARCEL_CREDIT: return bytes == sizeof(uint64_t);
+  case PARCEL_ASK: return bytes == 0;
+  case PARCEL_ANSWER: return bytes == sizeof(answer_t);
+  case PARCEL_FAILURE:
+    return is_sound_news(network, (const failure_news_t *)parcel_contents(parcel), bytes);
+  default: return true;
+  }
+}
+
 /* Returns true if it keeps the parcel. */
 static bool open_parcel(network_t *network, parcel_t *parcel) {
+  if (!is_well_formed(network, parcel)) {
+    refuse(network, parcel);
+    return false;
+  }
   const envelope_t *envelope = parcel_envelope(parcel);
   if (envelope->epoch > network->epoch)
     enter_epoch(network, envelope->epoch);
@@ -69,8 +98,9 @@ static bool open_parcel(network_t *network, parcel_t *parcel) {
     hear_answer(network, parcel->from, (const answer_t *)parcel_contents(parcel));
   else if (envelope->kind == PARCEL_FAILURE && !stale)
     hear_failure(network, (const failure_news_t *)parcel_contents(parcel));
-  else if (envelope->kind >= PARCEL_LISTENER && network->listener)
-    network->listener->receive(network->listener, parcel);
+  else if (envelope->kind >= PARCEL_LISTENER && network->listener &&
+           !network->listener->receive(network->listener, parcel))
+    refuse(network, parcel);
   else if (envelope->kind <= PARCEL_CREDIT && !stale)
     return channel_deliver(network, parcel);
   return false;
