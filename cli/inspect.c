@@ -70,10 +70,25 @@ static void print_weights(const galop_weights_t *weights) {
   printf("%zu tensor%s, %" PRIu64 " bytes\n", count, count == 1 ? "" : "s", bytes);
 }
 
+static const char *skip_blanks(const char *text) {
+  return text + strspn(text, " \t\r\n");
+}
+
+/* Some editors allow comments in JSON, so one at the start does not make a text PTX. */
+static bool is_json(const char *text) {
+  for (text = skip_blanks(text); text[0] == '/' && (text[1] == '/' || text[1] == '*');) {
+    const char *closing = text[1] == '/' ? "\n" : "*/", *end = strstr(text + 2, closing);
+    if (!end)
+      return false;
+    text = skip_blanks(end + strlen(closing));
+  }
+  return *text == '{' || *text == '[';
+}
+
 /* Judged from the start alone, so that a damaged file gets the error of its own kind. */
 static bool looks_like_module(const char *path) {
   static const char *const magics[] = {"\177ELF", "\x50\xed\x55\xba", "//", "/*", ".version"};
-  char start[256] = "";
+  char start[4096] = "";
   int fd = open(path, O_RDONLY | O_NONBLOCK);
   bool got = fd >= 0 && read(fd, start, sizeof start - 1) > 0;
   if (fd >= 0)
@@ -83,7 +98,9 @@ static bool looks_like_module(const char *path) {
   const char *extension = strrchr(path, '.');
   if (extension && (strcmp(extension, ".cu") == 0 || strcmp(extension, ".cuda") == 0))
     return true;
-  const char *text = start + strspn(start, " \t\r\n");
+  if (is_json(start))
+    return false;
+  const char *text = skip_blanks(start);
   for (size_t i = 0; i < sizeof magics / sizeof *magics; i++)
     if (strncmp(text, magics[i], strlen(magics[i])) == 0)
       return true;

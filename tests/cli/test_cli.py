@@ -20,6 +20,16 @@ def in_scratch(tmp_path, monkeypatch):
     np.save("x.npy", X)
 
 
+@pytest.mark.parametrize("comments", ["// a\n", "/* b */", " // c\r\n/* d\n*/\n" * 50], ids=len)
+def test_inspect_looks_past_comments(comments, tmp_path):
+    (tmp_path / "code").write_text(comments + ".version 8.0\n.target sm_90\n.entry k() {}\n")
+    assert "k" in galop("inspect", "code").stdout.split()
+    (tmp_path / "index.json").write_text(comments + '{"weight_map": {}}')
+    result = run(BUILD / "galop", "inspect", "index.json")
+    assert result.returncode == 1
+    assert "PTX" not in result.stderr
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mode", MODES)
 def test_allreduce_of_rows(mode, device):
