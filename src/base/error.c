@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -47,4 +48,14 @@ void error_set_errno(const char *format, ...) {
   char buffer[128];
   text_append(message, sizeof message, ": %s", strerror_r(cause, buffer, sizeof buffer));
   errno = cause;
+}
+
+galop_status_t with_plain_message(galop_status_t status) {
+  if (status == GALOP_OK)
+    return GALOP_OK;
+  char text[MESSAGE_BYTES];
+  snprintf(text, sizeof text, "%s", galop_error_message());
+  for (char *at = text; *at; at++)
+    *at = iscntrl((unsigned char)*at) ? '?' : *at;
+  return GALOP_FAIL(status, "%s", text);
 }

@@ -35,4 +35,8 @@ static inline galop_status_t error_status_of_errno(void) {
   return errno == ENOMEM ? GALOP_ERR_MEMORY : GALOP_ERR_SYSTEM;
 }
 
+/* For a message that quotes a file, whose text must not break its line or steer a terminal. Returns
+ * `status`. */
+galop_status_t with_plain_message(galop_status_t status);
+
 #endif

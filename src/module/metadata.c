@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/json.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,21 +66,10 @@ static galop_status_t parse_root(const json_t *root, table_t *table) {
   return GALOP_OK;
 }
 
-/* The parser's message quotes the file, whose control characters must not reach a terminal. */
-static galop_status_t fail_plainly(galop_status_t status) {
-  char text[MESSAGE_BYTES] = "";
-  const char *message = galop_error_message();
-  for (size_t i = 0; message[i]; i++)
-    text[i] = iscntrl((unsigned char)message[i]) ? '?' : message[i];
-  return GALOP_FAIL(status, "%s", text);
-}
-
 galop_status_t metadata_read(const char *path, table_t *table) {
   json_t *root;
-  galop_status_t status = json_read_file(path, &root);
-  if (status != GALOP_OK)
-    return fail_plainly(status);
-  status = parse_root(root, table);
+  GALOP_TRY(with_plain_message(json_read_file(path, &root)));
+  galop_status_t status = parse_root(root, table);
   json_decref(root);
   return status == GALOP_OK ? GALOP_OK : GALOP_FAIL(status, "%s: %s", path, galop_error_message());
 }

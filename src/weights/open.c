@@ -2,7 +2,6 @@
 #include "base/object.h"
 #include "weights/catalog.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -121,17 +120,6 @@ static galop_status_t fill_catalog(galop_weights_t *weights) {
   bool is_folder = exists && S_ISDIR(info.st_mode);
   GALOP_TRY(is_folder ? add_folder(weights) : add_file(weights, weights->path));
   return catalog_sort(weights);
-}
-
-/* Messages quote the file, whose text must not break their line or steer a terminal. */
-static galop_status_t with_plain_message(galop_status_t status) {
-  if (status == GALOP_OK)
-    return GALOP_OK;
-  char text[MESSAGE_BYTES];
-  snprintf(text, sizeof text, "%s", galop_error_message());
-  for (char *at = text; *at; at++)
-    *at = iscntrl((unsigned char)*at) ? '?' : *at;
-  return GALOP_FAIL(status, "%s", text);
 }
 
 galop_status_t galop_weights_open(const char *path, galop_weights_t **out) {
