@@ -159,11 +159,8 @@ typedef struct values {
 
 /* Converts a tuple. Clear `out` afterwards, whether or not it succeeded. */
 bool to_values_by(bool (*convert)(PyObject *, galop_value_t *), PyObject *tuple, values_t *out);
+bool to_values(PyObject *tuple, values_t *out); /* by to_value */
 void values_clear(values_t *values);
-
-static inline bool to_values(PyObject *tuple, values_t *out) {
-  return to_values_by(to_value, tuple, out);
-}
 
 /* tensor.c */
 

@@ -166,6 +166,10 @@ bool to_values_by(bool (*convert)(PyObject *, galop_value_t *), PyObject *tuple,
   return true;
 }
 
+bool to_values(PyObject *tuple, values_t *out) {
+  return to_values_by(to_value, tuple, out);
+}
+
 void values_clear(values_t *values) {
   while (values->count)
     galop_value_clear(&values->items[--values->count]);

@@ -110,7 +110,7 @@ static parameter_t describe(DLDataType dtype) {
   return out;
 }
 
-static galop_status_t fail_type(size_t index, galop_bytes_t name) {
+static galop_status_t fail_parameter_type(size_t index, galop_bytes_t name) {
   return GALOP_FAIL(GALOP_ERR_FORMAT,
                     "parameter %zu has the type '%s'; there are handle, tensormap, struct1 to "
                     "struct%d, bool, float32, float64, and int and uint of 8 to 64 bits",
@@ -141,7 +141,7 @@ galop_status_t signature_add_type(signature_t *signature, galop_bytes_t name) {
   if (bytes_equal(name, "tensormap"))
     return add_parameter(signature, (parameter_t){PASS_TENSOR_MAP, TENSOR_MAP_BYTES, HANDLE, 0, 0});
   if (!bytes_equal(name, "handle") && galop_dtype_parse(word.text, &dtype) != GALOP_OK)
-    return fail_type(signature->count, name);
+    return fail_parameter_type(signature->count, name);
   return add_parameter(signature, describe(dtype));
 }
 
@@ -198,7 +198,7 @@ bool signature_equal(const signature_t *a, const signature_t *b) {
 galop_status_t signature_check_callable(const signature_t *signature) {
   for (size_t i = 0; i < signature->count; i++)
     if (signature->parameters[i].passing == PASS_NOTHING)
-      return fail_type(i, bytes_of(galop_dtype_name(signature->parameters[i].dtype)));
+      return fail_parameter_type(i, bytes_of(galop_dtype_name(signature->parameters[i].dtype)));
   return GALOP_OK;
 }
 

@@ -16,7 +16,7 @@ enum { DEEPEST = 64 };
 static galop_status_t transfer_parcel(const pipe_end_t *end, bool writing, char *memory,
                                       size_t bytes, galop_stream_t *stream) {
   gate_t gate = (writing ? channel_room : channel_arrival)(end->channel, end->other_rank);
-  GALOP_TRY(end->wait(end->context, gate.counter, gate.target));
+  GALOP_TRY(end->wait_for_other(end->context, gate.counter, gate.target));
   parcel_t *parcel = writing ? NULL : channel_take(end->channel, end->other_rank);
   if (writing)
     GALOP_TRY(parcel_create(PARCEL_DATA, NULL, bytes, &parcel));
@@ -47,7 +47,7 @@ static galop_status_t transfer(const pipe_end_t *end, bool writing, char *memory
     piece = MIN(bytes - done, PIECE_BYTES - at % PIECE_BYTES);
     uint64_t lead = writing ? PIPE_BYTES : 0;
     if (at + piece > lead)
-      GALOP_TRY(end->wait(end->context, theirs, at + piece - lead));
+      GALOP_TRY(end->wait_for_other(end->context, theirs, at + piece - lead));
     char *inside = pipe->bytes + at % PIPE_BYTES;
     GALOP_TRY(writing ? copy_and_wait(inside, memory + done, piece, stream)
                       : copy_and_wait(memory + done, inside, piece, stream));

@@ -20,7 +20,7 @@ typedef struct pipe_end {
   pipe_t *pipe;
   bell_t *other_bell;
   /* Waits until the other end has raised `*counter` to `target`. */
-  galop_status_t (*wait)(void *context, const _Atomic uint64_t *counter, uint64_t target);
+  galop_status_t (*wait_for_other)(void *context, const _Atomic uint64_t *counter, uint64_t target);
   void *context;
   galop_resource_t *resource; /* for tensors that arrive; may be NULL */
   galop_stream_t *stream;     /* for tensors on a GPU */

@@ -40,7 +40,7 @@ static galop_status_t transfer_one(galop_session_t *session, const order_t *orde
   transfer_t transfer = {session, order->worker,
                          .end = {.pipe = pipe,
                                  .other_bell = &pipe->worker_bell,
-                                 .wait = wait_for_worker,
+                                 .wait_for_other = wait_for_worker,
                                  .context = &transfer,
                                  .channel = relay && order->worker ? relay->copies : NULL,
                                  .other_rank = order->worker}};

@@ -40,7 +40,7 @@ galop_status_t worker_transfer(worker_t *worker, const command_t *command) {
   bool shares_objects = control->settings.mode == GALOP_MODE_THREAD;
   pipe_end_t end = {.pipe = &control->pipe,
                     .other_bell = &control->controller_bell,
-                    .wait = wait_for_controller,
+                    .wait_for_other = wait_for_controller,
                     .context = worker,
                     .resource = worker->public.resource,
                     .stream = worker->public.stream,

@@ -1,5 +1,5 @@
 /* The lives of arenas, and blocks that other streams have a claim on. */
-#include "memory/pool/pool.h"
+#include "memory/pool/state.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* When the pool grows, and what it gives back first. */
-#include "memory/pool/pool.h"
+#include "memory/pool/state.h"
 
 #include <inttypes.h>
 

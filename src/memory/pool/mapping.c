@@ -1,6 +1,6 @@
 /* An arena that maps its own pages. It grows upward through a reserved range of addresses, so new
  * memory merges with the free block below it, and any idle pages can be taken out again. */
-#include "memory/pool/pool.h"
+#include "memory/pool/state.h"
 
 #include <stdlib.h>
 

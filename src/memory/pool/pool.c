@@ -1,5 +1,5 @@
 /* The pool as a resource, with its warm paths. */
-#include "memory/pool/pool.h"
+#include "memory/pool/state.h"
 
 #include "base/sized.h"
 

@@ -6,8 +6,8 @@
  * an event, or the end of a graph, clears it.
  *
  * Everything else happens under the pool's lock, which is taken before any arena's. */
-#ifndef GALOP_MEMORY_POOL_POOL_H
-#define GALOP_MEMORY_POOL_POOL_H
+#ifndef GALOP_MEMORY_POOL_STATE_H
+#define GALOP_MEMORY_POOL_STATE_H
 
 #include "base/object.h"
 #include "base/wait.h"
