@@ -46,8 +46,8 @@ static arithmetic_t arithmetic_of(const collective_t *c) {
 static galop_status_t launch_for_packets(const galop_comm_t *comm, const collective_t *c,
                                          size_t packets, packet_launch_t launch) {
   const size_t fewest_threads = 128, room = most_blocks(comm) + 1, half = MAX(room / 2, 2) - 1;
-  size_t most =
-      packets <= half * BLOCK_THREADS && !c->norm ? half : room - 1; /* so that two can overlap */
+  bool leaves_room = packets <= half * BLOCK_THREADS && !c->norm; /* for the next to overlap it */
+  size_t most = leaves_room ? half : room - 1;
   size_t threads = MIN(round_up(divide_up(MAX(packets, 1), most), fewest_threads), BLOCK_THREADS);
   launch.blocks = MAX(1, MIN(divide_up(packets, threads), most)) + 1; /* one keeps the books */
   launch.threads = (int)threads;
@@ -101,10 +101,10 @@ static bool is_pulled_whole(const galop_comm_t *comm, const collective_t *c) {
 static galop_status_t bulk(const galop_comm_t *comm, const team_t *team, const collective_t *c) {
   number_t number = number_of(c->signature.dtype);
   const size_t staged_by_all = 32 << 20; /* stays in the cache of a shared GPU */
+  size_t bound = (size_t)rank_bound(team->size);
   bulk_t call = {.team = *team,
                  .bytes = c->longest,
-                 .chunk_bytes =
-                     (uint32_t)MIN(STAGE_BYTES, staged_by_all / (size_t)rank_bound(team->size)),
+                 .bay_bytes = (uint32_t)(MIN(STAGE_BYTES, staged_by_all / bound) / bound),
                  .in_one_shot = is_pulled_whole(comm, c),
                  .arithmetic = arithmetic_of(c)};
   call.team.greeting[GREETING_SEND_MARK] = mark_of(comm, c, c->send, (char **)call.sends);

@@ -114,8 +114,8 @@ typedef struct bulk {
   const char *sends[CUDA_MAX_RANKS]; /* peers' tensors are there only if marked */
   char *recvs[CUDA_MAX_RANKS];
   uint64_t bytes;
-  uint32_t chunk_bytes; /* staged at a time */
-  bool in_one_shot;     /* if it is staged, each rank reduces all of it */
+  uint32_t bay_bytes; /* each slice's part of a stage */
+  bool in_one_shot;   /* if it is staged, each rank reduces all of it */
   arithmetic_t arithmetic;
 } bulk_t;
 

@@ -30,7 +30,12 @@ template <class Format> class Bulk {
     return piece_of(chunk_bytes, start_of(rank), slice_bytes);
   }
 
-  INLINE char *stage_of(int rank) const { return team.mailboxes[rank]->stages[round.number % 2]; }
+  /* Where `owner` stages the slice of `rank`. The place does not depend on the chunk's length, or a
+   * block could overwrite what another block of a peer still reads. */
+  INLINE char *bay_of(int owner, int rank) const {
+    return team.mailboxes[owner]->stages[round.number % 2] +
+           (in_one_shot ? 0 : rank * call.bay_bytes);
+  }
 
   /* Copies the slices of the first `count` peers, between this rank's tensor and mailboxes. */
   template <bool FromTensor, class Place>
@@ -71,7 +76,7 @@ template <class Format> class Bulk {
   INLINE void stage() const {
     copy_slices<true>(in_one_shot ? 1 : team.size - 1,
                       settled(const_cast<char *>(call.sends[team.rank]) + chunk_start),
-                      [&](int rank) { return stage_of(team.rank) + start_of(rank); });
+                      [&](int rank) { return bay_of(team.rank, rank); });
   }
 
   INLINE void gather() const {
@@ -89,7 +94,7 @@ template <class Format> class Bulk {
     for (int i = 0; i < bound; i++) {
       int turn = team.rank + i - (team.rank + i < size ? 0 : size);
       from[i] = settled(reads_peers || i == team.rank ? call.sends[i] + (chunk_start + start)
-                                                      : stage_of(i) + start);
+                                                      : bay_of(i, team.rank));
       to[i] = settled(writes_peers || !i ? call.recvs[turn % bound] + (chunk_start + start)
                                          : team.own->outbox);
     }
@@ -138,7 +143,8 @@ public:
     if (!round.compare_marks(reads_peers, writes_peers))
       return;
     in_one_shot = call.in_one_shot && !reads_peers && !writes_peers;
-    uint32_t limit = reads_peers && writes_peers ? 1u << 30 : call.chunk_bytes;
+    uint32_t limit =
+        in_one_shot || (reads_peers && writes_peers) ? 1u << 30 : team.size * call.bay_bytes;
     for (chunk_start = 0; chunk_start < call.bytes; chunk_start += limit) {
       chunk_bytes = piece_of(call.bytes, chunk_start, limit);
       slice_bytes = in_one_shot ? chunk_bytes
