@@ -31,6 +31,8 @@ typedef struct trial {
   const galop_worker_t *worker;
   galop_comm_t *comm;
   galop_symmetric_t *symmetric; /* on a GPU */
+  char *scratch; /* kept between trials, since fresh pages cost more than the trials do */
+  size_t scratch_bytes;
   int rank, size;
   uint64_t seed;
   int operation, root;
@@ -111,8 +113,20 @@ static galop_status_t call(const trial_t *t, const DLTensor *send, const DLTenso
   }
 }
 
+/* A copy of a fixed size is a store; any other is a call, which sanitizers make slow. */
+static inline void put(char *to, uint64_t bits, size_t element) {
+  switch (element) {
+  case 1: memcpy(to, &bits, 1); break;
+  case 2: memcpy(to, &bits, 2); break;
+  case 4: memcpy(to, &bits, 4); break;
+  default: memcpy(to, &bits, 8);
+  }
+}
+
 static void write_expected(const trial_t *t, char *recv) {
   size_t element = galop_dtype_size(t->dtype);
+  uint64_t all[MOST_RANKS];
+  bool reduces = t->operation <= REDUCE_SCATTER;
   if ((t->operation == REDUCE || t->operation == GATHER) && t->rank != t->root)
     return;
   int only = t->operation == SHIFT ? (t->rank + t->size - 1) % t->size : t->root;
@@ -122,12 +136,11 @@ static void write_expected(const trial_t *t, char *recv) {
     int64_t source = send_offset(t, from, t->rank), count = count_between(t, from, t->rank);
     char *to = recv + (size_t)recv_offset(t, from, t->rank) * element;
     for (int64_t i = 0; i < count; i++, to += element) {
-      uint64_t all[MOST_RANKS], bits = input(t, from, source + i);
-      for (int rank = 0; t->operation <= REDUCE_SCATTER && rank < t->size; rank++)
+      for (int rank = 0; reduces && rank < t->size; rank++)
         all[rank] = input(t, rank, source + i);
-      if (t->operation <= REDUCE_SCATTER)
-        bits = reference_reduce(t->dtype, t->reduction, all, t->size);
-      memcpy(to, &bits, element);
+      uint64_t bits = reduces ? reference_reduce(t->dtype, t->reduction, all, t->size)
+                              : input(t, from, source + i);
+      put(to, bits, element);
     }
   }
 }
@@ -172,23 +185,33 @@ static galop_status_t compare(const trial_t *t, const layout_t *l, const char *g
   return GALOP_OK;
 }
 
-static galop_status_t run_in(const trial_t *t, layout_t *l, char *buffer, char *host) {
+static galop_status_t run_in(const trial_t *t, layout_t *l, char *buffer) {
   galop_stream_t *stream = t->worker->stream;
   size_t element = galop_dtype_size(t->dtype);
-  char *expected = host + l->bytes;
+  bool on_cpu = t->worker->device.device_type == kDLCPU;
+  char *expected = t->scratch, *host = on_cpu ? buffer : expected + l->bytes;
   memset(expected, GUARD, l->bytes);
   for (int64_t i = 0; i < l->send_count; i++)
-    memcpy(expected + l->send_at + (size_t)i * element, &(uint64_t){input(t, t->rank, i)}, element);
+    put(expected + l->send_at + (size_t)i * element, input(t, t->rank, i), element);
   memcpy(host, expected, l->bytes);
   write_expected(t, expected + l->recv_at);
   DLTensor send = {buffer, t->worker->device, 1, t->dtype, &l->send_count, NULL, l->send_at};
   DLTensor recv = {buffer, t->worker->device, 1, t->dtype, &l->recv_count, NULL, l->recv_at};
-  GALOP_TRY(galop_copy(buffer, host, l->bytes, stream));
+  GALOP_TRY(on_cpu ? GALOP_OK : galop_copy(buffer, host, l->bytes, stream));
   GALOP_TRY(call(t, &send, &recv));
   GALOP_TRY(galop_comm_sync(t->comm, stream));
-  GALOP_TRY(galop_copy(host, buffer, l->bytes, stream));
+  GALOP_TRY(on_cpu ? GALOP_OK : galop_copy(host, buffer, l->bytes, stream));
   GALOP_TRY(galop_stream_sync(stream, 0));
   return compare(t, l, host, expected);
+}
+
+static galop_status_t reserve_scratch(trial_t *t, size_t bytes) {
+  if (bytes > t->scratch_bytes) {
+    free(t->scratch);
+    t->scratch = malloc(bytes);
+    t->scratch_bytes = t->scratch ? bytes : 0;
+  }
+  return t->scratch ? GALOP_OK : GALOP_ERR_MEMORY;
 }
 
 /* What the caller has not fixed is drawn from the seed, alike on every rank. */
@@ -209,15 +232,14 @@ static galop_status_t run_trial(trial_t *t, int operation, DLDataType dtype, int
   if (operation == SHIFT && t->size == 1)
     return GALOP_OK;
   layout_t layout = lay_out(t);
+  GALOP_TRY(reserve_scratch(t, 2 * layout.bytes));
   void *buffer;
   GALOP_TRY(galop_alloc(t->worker->resource, layout.bytes, t->worker->stream, &buffer));
-  char *host = malloc(2 * layout.bytes);
   /* Now and then the last rank's tensors are private while its peers' are symmetric. */
   bool symmetric = t->symmetric && layout.bytes <= t->symmetric->bytes && pick >> 26 & 1 &&
                    (pick >> 27 & 3 || t->rank < t->size - 1);
   char *used = symmetric ? t->symmetric->data[t->symmetric->rank] : buffer;
-  galop_status_t status = host ? run_in(t, &layout, used, host) : GALOP_ERR_MEMORY;
-  free(host);
+  galop_status_t status = run_in(t, &layout, used);
   galop_free(t->worker->resource, buffer, layout.bytes, t->worker->stream);
   if (status == GALOP_OK)
     return GALOP_OK;
@@ -289,6 +311,7 @@ static galop_status_t conform(void *unused, const galop_value_t *args, int32_t c
     GALOP_TRY(make_symmetric(t.worker, 4 << 20, &t.symmetric));
   galop_status_t status = try_all(&t, largest);
   galop_release(t.symmetric);
+  free(t.scratch);
   GALOP_TRY(status);
   *result = galop_string(galop_comm_backend(t.comm));
   return GALOP_OK;

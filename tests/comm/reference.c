@@ -1,7 +1,6 @@
 #include "reference.h"
 
 #include <math.h>
-#include <string.h>
 
 uint64_t scramble(uint64_t x) {
   for (int round = 0; round < 2; round++)
@@ -25,13 +24,17 @@ static half_format_t half_format(DLDataType dtype) {
   return dtype.code == kDLBfloat ? (half_format_t){7, 127} : (half_format_t){10, 15};
 }
 
-double decode(DLDataType dtype, uint64_t bits) {
-  double wide;
-  float single;
-  memcpy(&wide, &bits, sizeof wide);
-  memcpy(&single, &bits, sizeof single);
-  if (dtype.bits != 16)
-    return dtype.bits == 64 ? wide : single;
+typedef union wide {
+  uint64_t bits;
+  double value;
+} wide_t;
+
+typedef union single {
+  uint32_t bits;
+  float value;
+} single_t;
+
+static double decode_half(DLDataType dtype, uint64_t bits) {
   half_format_t f = half_format(dtype);
   int one = 1 << f.fraction_bits, fraction = (int)bits % one, exponent = (int)(bits & 0x7fff) / one;
   double size = exponent == 2 * f.bias + 1 ? (fraction ? NAN : INFINITY)
@@ -40,21 +43,27 @@ double decode(DLDataType dtype, uint64_t bits) {
   return bits & 0x8000 ? -size : size;
 }
 
-uint64_t encode(DLDataType dtype, double value) {
-  uint64_t bits = 0;
-  float single = (float)value;
-  if (dtype.bits != 16) {
-    memcpy(&bits, dtype.bits == 64 ? (void *)&value : (void *)&single, dtype.bits / 8);
-    return bits;
-  }
+double decode(DLDataType dtype, uint64_t bits) {
+  if (dtype.bits == 16)
+    return decode_half(dtype, bits);
+  return dtype.bits == 64 ? (wide_t){bits}.value : (single_t){(uint32_t)bits}.value;
+}
+
+static uint64_t encode_half(DLDataType dtype, double value) {
   half_format_t f = half_format(dtype);
   uint64_t infinity = (uint64_t)(2 * f.bias + 1) << f.fraction_bits;
   if (!isfinite(value))
     return (signbit(value) ? 0x8000 : 0) | infinity | (isnan(value) ? 1 : 0);
   int exponent = value == 0 || ilogb(value) < 1 - f.bias ? 1 - f.bias : ilogb(value);
-  bits = ((uint64_t)(exponent + f.bias - 1) << f.fraction_bits) +
-         (uint64_t)nearbyint(ldexp(fabs(value), f.fraction_bits - exponent));
+  uint64_t bits = ((uint64_t)(exponent + f.bias - 1) << f.fraction_bits) +
+                  (uint64_t)nearbyint(ldexp(fabs(value), f.fraction_bits - exponent));
   return (signbit(value) ? 0x8000 : 0) | (bits < infinity ? bits : infinity);
+}
+
+uint64_t encode(DLDataType dtype, double value) {
+  if (dtype.bits == 16)
+    return encode_half(dtype, value);
+  return dtype.bits == 64 ? (wide_t){.value = value}.bits : (single_t){.value = (float)value}.bits;
 }
 
 bool is_nan(DLDataType dtype, uint64_t bits) {
@@ -62,11 +71,12 @@ bool is_nan(DLDataType dtype, uint64_t bits) {
 }
 
 uint64_t sample_element(DLDataType dtype, uint64_t seed) {
-  uint64_t bits = scramble(seed), kind = scramble(bits) % 32;
-  if (!is_real(dtype) || kind < 3)
+  uint64_t bits = scramble(seed), kind = is_real(dtype) ? scramble(bits) % 32 : 0;
+  if (kind < 3)
     return truncated(dtype, bits);
+  static const double scales[] = {0, 0x1p-16, 1};
   double near_one = (double)(int64_t)bits * 0x1p-62;
-  return encode(dtype, kind == 3 ? near_one * 0 : kind == 4 ? near_one * 0x1p-16 : near_one);
+  return encode(dtype, near_one * scales[kind < 5 ? kind - 3 : 2]);
 }
 
 uint64_t exact_element(DLDataType dtype, uint64_t seed) {

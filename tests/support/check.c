@@ -132,12 +132,16 @@ char *take(galop_resource_t *resource, size_t bytes, galop_stream_t *stream) {
   return memory;
 }
 
+/* A CPU's memory is read in place, since a copy costs much under a sanitizer. */
 void assert_filled(const void *memory, uint8_t byte, size_t bytes, galop_stream_t *stream) {
-  uint8_t *host = calloc(bytes, 1);
-  assert_ok(galop_copy(host, memory, bytes, stream));
+  bool on_cpu = galop_stream_device(stream).device_type == kDLCPU;
+  uint8_t *copy = on_cpu ? NULL : calloc(bytes, 1);
+  const uint8_t *host = on_cpu ? memory : copy;
+  if (!on_cpu)
+    assert_ok(galop_copy(copy, memory, bytes, stream));
   assert_ok(galop_stream_sync(stream, 0));
   bool filled = host && host[0] == byte && memcmp(host, host + 1, bytes - 1) == 0;
-  free(host);
+  free(copy);
   assert_ok(filled ? GALOP_OK : GALOP_FAIL(GALOP_ERR_MISMATCH, "not all bytes are %d", byte));
 }
 
