@@ -1,11 +1,11 @@
 #include "comm/nccl/library.h"
 
 #include "base/error.h"
+#include "base/symbols.h"
 #include "device/cuda_driver.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define SONAME "libnccl.so.2"
@@ -25,15 +25,10 @@ static void *open_library(void) {
 }
 
 static void open_once(void) {
-  void *library = open_library();
-  if (!library) {
-    text_append(why_absent, sizeof why_absent, "%s", dlerror());
-    return;
-  }
-#define LOAD(name)                                                                                 \
-  if (!(*(void **)&nccl.name = dlsym(library, #name)))                                             \
-    snprintf(why_absent, sizeof why_absent, "the library lacks " #name);
-  NCCL_SYMBOLS(LOAD)
+#define NCCL_SYMBOL(name) SYMBOL(nccl, name)
+  static const symbol_t symbols[] = {NCCL_SYMBOLS(NCCL_SYMBOL)};
+  if (symbols_load(open_library(), symbols, LENGTH(symbols)) != GALOP_OK)
+    text_append(why_absent, sizeof why_absent, "%s", galop_error_message());
 }
 
 galop_status_t nccl_open(void) {
