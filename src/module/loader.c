@@ -250,6 +250,13 @@ static galop_status_t launch_with_attributes(loaded_kernel_t *loaded, const galo
   return CUDA_CALL(id, cuLaunchKernelEx, &config, loaded->function, parameters, NULL);
 }
 
+ALWAYS_INLINE CUresult launch_plainly(const loaded_kernel_t *loaded, const galop_launch_t *launch,
+                                      void **parameters, const galop_stream_t *stream) {
+  const uint32_t *grid = launch->grid, *block = launch->block;
+  return cuda.cuLaunchKernel(loaded->function, grid[0], grid[1], grid[2], block[0], block[1],
+                             block[2], launch->shared_bytes, stream->handle, parameters, NULL);
+}
+
 galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launch,
                              void **parameters, galop_stream_t *stream) {
   int id = stream->device.device_id;
@@ -258,10 +265,19 @@ galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launc
   loaded_kernel_t *loaded = atomic_load_explicit(&kernel->loaded[id], memory_order_acquire);
   if (launch->shared_bytes > loaded->shared_limit)
     GALOP_TRY(raise_shared_limit(kernel->module, loaded, id, launch->shared_bytes));
-  GALOP_TRY(stream_capture_keep(stream, kernel->module));
+  bool captured = atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed);
+  if (captured)
+    GALOP_TRY(stream_capture_keep(stream, kernel->module));
   if (launch->flags || launch->cluster[0])
     return launch_with_attributes(loaded, launch, parameters, stream);
-  const uint32_t *grid = launch->grid, *block = launch->block;
-  return CUDA_CALL(id, cuLaunchKernel, loaded->function, grid[0], grid[1], grid[2], block[0],
-                   block[1], block[2], launch->shared_bytes, stream->handle, parameters, NULL);
+  /* The right context is nearly always current, and asking first would cost a percent or two. In a
+   * capture, or on a stream that may be in a foreign one, a failed attempt could spoil it. */
+  if (!stream->borrowed && !captured &&
+      launch_plainly(loaded, launch, parameters, stream) == CUDA_SUCCESS)
+    return GALOP_OK;
+  cuda_scope_t scope = cuda_enter(id);
+  CUresult result = scope.result
+                        ? scope.result
+                        : cuda_leave(&scope, launch_plainly(loaded, launch, parameters, stream));
+  return cuda_status(result, "cuLaunchKernel");
 }
