@@ -117,20 +117,13 @@ static bool is_for_tvm(const galop_value_t *symbols) {
 }
 
 static galop_module_t *find_loaded(const char *real_path) {
-  pthread_mutex_lock(&lock);
   library_t *library = loaded;
   while (library && strcmp(library->origin, real_path) != 0)
     library = library->next_loaded;
-  pthread_mutex_unlock(&lock);
   return galop_retain(library);
 }
 
-static galop_status_t load_locked(const file_t *file, const char *real_path, galop_module_t **out) {
-  galop_module_t *known = find_loaded(real_path); /* another thread may have been first */
-  if (known) {
-    *out = known;
-    return GALOP_OK;
-  }
+static galop_status_t load_own(const file_t *file, const char *real_path, galop_module_t **out) {
   errno = 0;
   void *handle = dlopen(real_path, RTLD_NOW | RTLD_LOCAL);
   if (!handle && errno == ENOMEM)
@@ -151,28 +144,23 @@ static galop_status_t load_locked(const file_t *file, const char *real_path, gal
   return GALOP_OK;
 }
 
-static galop_status_t load_own(const file_t *file, const char *real_path, galop_module_t **out) {
-  pthread_mutex_lock(&lock);
-  galop_status_t status = load_locked(file, real_path, out);
-  pthread_mutex_unlock(&lock);
-  return status;
-}
-
+/* Workers that share a process all ask at once; the lock leaves the reading to the first. */
 galop_status_t library_load(const file_t *file, tvm_loader_t *load_with_tvm, galop_module_t **out) {
   char real_path[PATH_MAX];
   if (!realpath(file->path, real_path))
     return FAIL_ERRNO("cannot resolve %s", file->path);
-  galop_module_t *known = find_loaded(real_path);
-  if (known) {
-    *out = known;
-    return GALOP_OK;
-  }
-  galop_value_t symbols;
-  GALOP_TRY(read_symbols(file, &symbols));
-  galop_status_t status = load_with_tvm && is_for_tvm(&symbols)
-                              ? load_with_tvm(real_path, symbols, out)
-                              : load_own(file, real_path, out);
+  galop_value_t symbols = galop_none();
+  pthread_mutex_lock(&lock);
+  galop_module_t *module = find_loaded(real_path);
+  galop_status_t status = module ? GALOP_OK : read_symbols(file, &symbols);
+  if (status == GALOP_OK && !module && !(load_with_tvm && is_for_tvm(&symbols)))
+    status = load_own(file, real_path, &module);
+  pthread_mutex_unlock(&lock);
+  if (status == GALOP_OK && !module && load_with_tvm)
+    status = load_with_tvm(real_path, symbols, &module);
   galop_value_clear(&symbols);
+  if (status == GALOP_OK)
+    *out = module;
   return status;
 }
 
