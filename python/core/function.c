@@ -7,7 +7,11 @@ static galop_status_t fail_with_exception(void) {
   PyErr_Fetch(&type, &error, &traceback);
   PyErr_NormalizeException(&type, &error, &traceback);
   PyObject *code = is_instance(error, KIND_ERROR) ? PyObject_GetAttrString(error, "code") : NULL;
-  galop_status_t status = code ? (galop_status_t)PyLong_AsLong(code) : GALOP_ERR_FUNCTION;
+  long number = code ? PyLong_AsLong(code) : 0; /* an attribute, so it may be anything */
+  galop_status_t status = number > GALOP_OK && number <= GALOP_ERR_PEER_LOST
+                              ? (galop_status_t)number
+                              : GALOP_ERR_FUNCTION;
+  PyErr_Clear();
   PyObject *text = code ? PyObject_Str(error) : PyObject_Repr(error);
   PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
   PyErr_Clear();

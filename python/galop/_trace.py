@@ -17,8 +17,10 @@ def trace(path: str | os.PathLike[str], session: Session | None = None) -> Itera
     _core.trace_begin(session)
     try:
         yield
-    except Exception:
-        with contextlib.suppress(Error):
-            _core.trace_end(session, name)
+    except BaseException as error:
+        # A session's timeline waits for its queued calls, and Ctrl-C should not.
+        if session is None or isinstance(error, Exception):
+            with contextlib.suppress(Error):
+                _core.trace_end(session, name)
         raise
     _core.trace_end(session, name)

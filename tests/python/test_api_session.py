@@ -276,3 +276,23 @@ def test_handles_cannot_be_made_empty(kind):
         kind()
     with pytest.raises(TypeError):
         object.__new__(kind)
+
+
+def test_an_interrupt_ends_a_threads_trace(tmp_path):
+    with pytest.raises(KeyboardInterrupt), galop.trace(tmp_path / "first.json"):
+        raise KeyboardInterrupt
+    with galop.trace(tmp_path / "second.json"):
+        pass
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["first.json", "second.json"]
+
+
+@pytest.mark.parametrize("code", [0, -1, "text", None])
+def test_an_error_with_a_spoilt_code_still_fails_the_call(code):
+    def body():
+        error = galop.Error("spoilt")
+        error.code = code
+        raise error
+
+    with pytest.raises(galop.Error, match="spoilt") as raised:
+        galop.Function(body)()
+    assert raised.value.code == galop.Code.FUNCTION
