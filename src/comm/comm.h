@@ -22,18 +22,18 @@ struct galop_comm {
   bool strict;
   topology_t topology;
   engine_t engines[ENGINES];
-  char refusals[512];    /* why the back ends that `auto` passed over cannot serve */
-  uint64_t restarts;     /* how often a back end has begun anew, which spoils its graphs */
-  struct family *family; /* this and all split from the same communicator, on this rank */
+  char refusals[512]; /* why the back ends that `auto` passed over cannot serve */
+  uint64_t restarts;  /* how often a back end has begun anew, which spoils its graphs */
+  struct family *family;
   galop_comm_t *next_in_family;
   span_t spans[]; /* scratch: two for each rank */
 };
 
 extern const galop_class_t comm_class;
 
-/* Together these make an aborted family usable again. Every rank resets, while none is in a call
- * and all its streams are idle. Once all have, every rank resumes. */
-galop_status_t comm_reset_family(galop_comm_t *comm);
-galop_status_t comm_resume_family(galop_comm_t *comm);
+/* Runs what follows for each `engine` of the communicator whose back end has that step. */
+#define FOR_EACH_ENGINE(comm, step)                                                                \
+  for (const engine_t *engine = (comm)->engines; engine < (comm)->engines + ENGINES; engine++)     \
+    if (engine->backend && engine->backend->step)
 
 #endif

@@ -1,7 +1,7 @@
 /* The worker loop. */
 #include "base/log.h"
 #include "base/trace.h"
-#include "comm/comm.h"
+#include "comm/family.h"
 #include "device/device.h"
 #include "module/module.h"
 #include "session/program.h"

@@ -1,10 +1,8 @@
-/* Symmetric buffers, and finding one from an address. */
+#include "symmetric/buffer.h"
+
 #include "base/hash.h"
 #include "base/object.h"
 #include "device/device.h"
-#include "symmetric/heap.h"
-#include "symmetric/locate.h"
-#include "tensor/tensor.h"
 
 #include <search.h>
 
@@ -15,9 +13,8 @@ typedef struct extent {
 
 typedef struct buffer {
   galop_symmetric_t public;
-  galop_symmetric_heap_t *heap;
+  provenance_t provenance;
   lease_t *lease;
-  uint64_t identity; /* the same on every rank */
   extent_t own_part;
   void *lists[];
 } buffer_t;
@@ -38,14 +35,14 @@ static void destroy_buffer(void *self) {
   pthread_mutex_unlock(&lock);
   stream_mark(buffer->lease->stream, &buffer->lease->passed);
   atomic_store(&buffer->lease->dropped, true);
-  galop_release(buffer->heap);
+  galop_release(buffer->provenance.keeper);
 }
 
-galop_status_t buffer_create(galop_symmetric_heap_t *heap, const segment_t *segment, lease_t *lease,
-                             size_t bytes, galop_symmetric_t **out) {
+galop_status_t buffer_create(const provenance_t *provenance, const segment_t *segment,
+                             lease_t *lease, size_t bytes, galop_symmetric_t **out) {
   static const galop_class_t buffer_class = {"symmetric buffer", destroy_buffer};
-  size_t size = (size_t)heap->bootstrap->size;
-  int rank = heap->bootstrap->rank;
+  size_t size = (size_t)provenance->bootstrap->size;
+  int rank = provenance->bootstrap->rank;
   buffer_t *buffer = object_new(&buffer_class, sizeof *buffer + 3 * size * sizeof(void *));
   if (!buffer) {
     atomic_store(&lease->dropped, true);
@@ -66,14 +63,14 @@ galop_status_t buffer_create(galop_symmetric_heap_t *heap, const segment_t *segm
                                        rank,
                                        (int)size,
                                        bytes,
-                                       heap->ops.scope,
+                                       provenance->scope,
                                        data,
                                        entries,
                                        exits,
                                        &((signals_t *)lease->block->address)->round};
-  buffer->heap = galop_retain(heap);
+  buffer->provenance = *provenance;
+  galop_retain(provenance->keeper);
   buffer->lease = lease;
-  buffer->identity = hash_mix(heap->identity, heap->digest);
   buffer->own_part =
       (extent_t){(uintptr_t)data[rank], (uintptr_t)data[rank] + MAX(bytes, 1), buffer};
   pthread_mutex_lock(&lock);
@@ -102,7 +99,7 @@ galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out
 
 /* The part of the rank that has `place` on the family's board, or NULL. */
 static char *part_of(const buffer_t *buffer, int place) {
-  const galop_bootstrap_t *owners = buffer->heap->bootstrap;
+  const galop_bootstrap_t *owners = buffer->provenance.bootstrap;
   for (int rank = 0; rank < owners->size; rank++)
     if (owners->board_ranks[rank] == place)
       return buffer->public.data[rank];
@@ -115,29 +112,14 @@ uint64_t symmetric_locate(const galop_bootstrap_t *bootstrap, const void *pointe
   if (!buffer)
     return 0;
   size_t offset = (uintptr_t)pointer - buffer->own_part.begin;
-  bool fits =
-      buffer->heap->bootstrap->root == bootstrap->root && bytes <= buffer->public.bytes - offset;
+  bool fits = buffer->provenance.bootstrap->root == bootstrap->root &&
+              bytes <= buffer->public.bytes - offset;
   for (int rank = 0; fits && rank < bootstrap->size; rank++) {
     char *part = part_of(buffer, bootstrap->board_ranks[rank]);
     fits = part != NULL;
     peers[rank] = fits ? part + offset : NULL;
   }
-  uint64_t mark = fits ? hash_mix(buffer->identity, offset) | 1 : 0;
+  uint64_t mark = fits ? hash_mix(buffer->provenance.identity, offset) | 1 : 0;
   galop_release(buffer);
   return mark;
-}
-
-galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDataType dtype,
-                                             int ndim, const int64_t *shape, galop_stream_t *stream,
-                                             galop_tensor_t **out) {
-  REQUIRE(heap && out);
-  size_t bytes = 0;
-  galop_symmetric_t *buffer;
-  GALOP_TRY(bootstrap_abort_on(heap->bootstrap, shape_bytes(dtype, ndim, shape, &bytes)));
-  GALOP_TRY(galop_symmetric_alloc(heap, bytes, stream, &buffer));
-  DLTensor dl = {buffer->data[buffer->rank], heap->device, ndim, dtype, (int64_t *)shape, NULL, 0};
-  galop_status_t status = tensor_wrap(&dl, galop_release, buffer, out);
-  if (status != GALOP_OK)
-    object_discard(buffer);
-  return bootstrap_abort_on(heap->bootstrap, status);
 }

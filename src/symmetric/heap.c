@@ -4,6 +4,7 @@
 #include "base/object.h"
 #include "base/sized.h"
 #include "device/device.h"
+#include "tensor/tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -156,9 +157,11 @@ static galop_status_t allocate(galop_symmetric_heap_t *heap, size_t bytes, galop
   lease->stream = galop_retain(stream);
   lease->next = heap->leases;
   heap->leases = lease;
+  provenance_t provenance = {heap, heap->bootstrap, heap->ops.scope,
+                             hash_mix(heap->identity, heap->digest)};
   galop_symmetric_t *buffer;
-  GALOP_TRY(
-      buffer_create(heap, *segment_holding(heap, lease->block->address), lease, bytes, &buffer));
+  GALOP_TRY(buffer_create(&provenance, *segment_holding(heap, lease->block->address), lease, bytes,
+                          &buffer));
   RETURN_OBJECT(zero_signals(heap, lease), buffer, out);
 }
 
@@ -166,6 +169,21 @@ galop_status_t galop_symmetric_alloc(galop_symmetric_heap_t *heap, size_t bytes,
                                      galop_stream_t *stream, galop_symmetric_t **out) {
   REQUIRE(heap && out);
   return bootstrap_abort_on(heap->bootstrap, allocate(heap, bytes, stream, out));
+}
+
+galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDataType dtype,
+                                             int ndim, const int64_t *shape, galop_stream_t *stream,
+                                             galop_tensor_t **out) {
+  REQUIRE(heap && out);
+  size_t bytes = 0;
+  galop_symmetric_t *buffer;
+  GALOP_TRY(bootstrap_abort_on(heap->bootstrap, shape_bytes(dtype, ndim, shape, &bytes)));
+  GALOP_TRY(galop_symmetric_alloc(heap, bytes, stream, &buffer));
+  DLTensor dl = {buffer->data[buffer->rank], heap->device, ndim, dtype, (int64_t *)shape, NULL, 0};
+  galop_status_t status = tensor_wrap(&dl, galop_release, buffer, out);
+  if (status != GALOP_OK)
+    object_discard(buffer);
+  return bootstrap_abort_on(heap->bootstrap, status);
 }
 
 static galop_status_t clear(galop_symmetric_heap_t *heap) {

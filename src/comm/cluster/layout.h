@@ -46,8 +46,8 @@ galop_status_t move_near(cluster_t *k, const signature_t *signature, const char 
                          size_t longest, bool multicast);
 
 /* Combines `inputs` in rank order. */
-static inline void reduce_inputs(const cluster_t *k, const signature_t *signature, char *out,
-                                 size_t bytes) {
+static inline void reduce_received(const cluster_t *k, const signature_t *signature, char *out,
+                                   size_t bytes) {
   k->loops->reduce[number_of(signature->dtype)](out, k->inputs, k->size, bytes,
                                                 signature->reduction);
 }

@@ -50,7 +50,7 @@ static galop_status_t run_in_meeting(cluster_t *k, const collective_t *c) {
       memcpy(c->recv + c->from[peer].offset, k->inputs[peer], c->from[peer].bytes);
   }
   if (c->reduces && c->recv_bytes)
-    reduce_inputs(k, &c->signature, c->recv, c->recv_bytes);
+    reduce_received(k, &c->signature, c->recv, c->recv_bytes);
   return GALOP_OK;
 }
 

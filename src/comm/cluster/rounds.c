@@ -112,7 +112,7 @@ static galop_status_t reduce_round(cluster_t *k, const collective_t *c, size_t d
     held = parcel;
   }
   if (status == GALOP_OK)
-    reduce_inputs(k, &c->signature, c->recv + own.offset, own.bytes);
+    reduce_received(k, &c->signature, c->recv + own.offset, own.bytes);
   parcel_release_chain(held);
   return status;
 }

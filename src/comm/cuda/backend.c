@@ -13,7 +13,7 @@
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
-#include "symmetric/locate.h"
+#include "symmetric/buffer.h"
 
 static galop_status_t available(void) {
   int gpus;

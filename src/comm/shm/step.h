@@ -47,6 +47,11 @@ static inline galop_status_t await(shm_t *shm, int peer, const signature_t *sign
   return GALOP_OK;
 }
 
+static inline void reduce_inputs(const shm_t *shm, const collective_t *c, char *out, size_t bytes) {
+  shm->loops->reduce[number_of(c->signature.dtype)](out, shm->inputs, shm->size, bytes,
+                                                    c->signature.reduction);
+}
+
 static inline void copy_own_part(const shm_t *shm, const collective_t *c, size_t done,
                                  size_t limit) {
   span_t to = c->to[shm->rank], from = c->from[shm->rank];

@@ -2,7 +2,6 @@
 #include "comm/shm/transport.h"
 
 #include "base/object.h"
-#include "comm/shm/pull.h"
 
 #include <string.h>
 
@@ -57,14 +56,14 @@ static galop_status_t connect_links(shm_t *shm) {
     link->receiving = (queue_t *)(base + plan.queues + in * plan.queue);
     link->bell = bootstrap_bell(shm->bootstrap, peer);
   }
-  return pull_probe(shm);
+  return GALOP_OK;
 }
 
 static void destroy_shm(void *self) {
   galop_release(((shm_t *)self)->region);
 }
 
-galop_status_t shm_create(galop_bootstrap_t *bootstrap, shm_t **out) {
+galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
   static const galop_class_t shm_class = {"shm", destroy_shm};
   size_t size = (size_t)bootstrap->size;
   shm_t *shm = object_new(&shm_class, sizeof *shm + size * (sizeof(link_t) + sizeof(char *)));

@@ -81,6 +81,9 @@ static inline void copy_out(const shm_t *shm, const collective_t *c, size_t offs
     memcpy(c->recv + offset, from, bytes);
 }
 
+/* Collective. Sets up the shared memory, and nothing more. */
+galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out);
+
 /* The slow path of shm_wait. Also fails if the ranks are waiting for each other in a circle. */
 galop_status_t shm_wait_long(shm_t *shm, int peer, const _Atomic uint64_t *counter, uint64_t target,
                              const signature_t *signature);

@@ -1,44 +1,17 @@
-/* Making communicators, and keeping watch over a family of them. */
-#include "comm/comm.h"
+/* Making and splitting communicators. */
 
 #include "base/log.h"
 #include "base/object.h"
 #include "base/sized.h"
 #include "base/trace.h"
 #include "comm/choice.h"
+#include "comm/family.h"
 #include "comm/meeting.h"
 #include "device/device.h"
 
-#include <pthread.h>
-
-typedef struct family {
-  galop_object_t header;
-  pthread_mutex_t lock;
-  galop_comm_t *members;
-} family_t;
-
-/* Runs what follows for each `engine` of the communicator whose back end has that step. */
-#define FOR_EACH_ENGINE(comm, step)                                                                \
-  for (const engine_t *engine = (comm)->engines; engine < (comm)->engines + ENGINES; engine++)     \
-    if (engine->backend && engine->backend->step)
-
-static void destroy_family(void *self) {
-  pthread_mutex_destroy(&((family_t *)self)->lock);
-}
-
 static void destroy_comm(void *self) {
   galop_comm_t *comm = self;
-  if (comm->family) {
-    pthread_mutex_lock(&comm->family->lock);
-    galop_comm_t **link = &comm->family->members;
-    while (*link != comm)
-      link = &(*link)->next_in_family;
-    *link = comm->next_in_family;
-    pthread_mutex_unlock(&comm->family->lock);
-    FOR_EACH_ENGINE(comm, poll)
-      engine->backend->poll(comm, engine->state);
-  }
-  galop_release(comm->family);
+  family_leave(comm);
   for (int i = 0; i < ENGINES; i++)
     galop_release(comm->engines[i].state);
   galop_release(comm->shm);
@@ -59,18 +32,13 @@ typedef struct origin {
 } origin_t;
 
 static galop_status_t connect_comm(galop_comm_t *comm, const origin_t *origin) {
-  family_t *family = origin->family;
   comm->device = origin->device;
   comm->wanted = origin->wanted;
   comm->strict = origin->strict;
   GALOP_TRY(comm_open_engines(comm, origin->parent, origin->seed));
   GALOP_TRY(bootstrap_spans_hosts(comm->bootstrap) ? cluster_create(comm->bootstrap, &comm->cluster)
                                                    : shm_create(comm->bootstrap, &comm->shm));
-  comm->family = galop_retain(family);
-  pthread_mutex_lock(&family->lock);
-  comm->next_in_family = family->members;
-  family->members = comm;
-  pthread_mutex_unlock(&family->lock);
+  family_join(origin->family, comm);
   return GALOP_OK;
 }
 
@@ -96,7 +64,6 @@ static galop_status_t create_member(galop_bootstrap_t *parent, int color, int ke
 
 static galop_status_t create_family(galop_bootstrap_t *bootstrap,
                                     const galop_comm_options_t *options, galop_comm_t **out) {
-  static const galop_class_t family_class = {"family", destroy_family};
   galop_comm_options_t chosen;
   origin_t origin = {0};
   const device_ops_t *exists;
@@ -108,13 +75,9 @@ static galop_status_t create_family(galop_bootstrap_t *bootstrap,
   GALOP_TRY(bootstrap_count_cores(bootstrap));
   if (bootstrap->crowded && galop_bootstrap_local_rank(bootstrap) == 0)
     log_line(LOG_WARNING, "this host's ranks outnumber the cores that they may use");
-  family_t *family = object_new(&family_class, sizeof *family);
-  if (!family)
-    return FAIL_MEMORY();
-  pthread_mutex_init(&family->lock, NULL);
-  origin.family = family;
+  GALOP_TRY(family_create(&origin.family));
   galop_status_t status = create_member(bootstrap, 0, 0, &origin, out);
-  galop_release(family);
+  galop_release(origin.family);
   return status;
 }
 
@@ -158,60 +121,4 @@ void galop_comm_abort(galop_comm_t *comm, const char *reason) {
                       reason ? reason : "no reason was given");
   if (comm->bootstrap->network)
     network_flush(comm->bootstrap->network);
-}
-
-static galop_status_t poll_family(void *context) {
-  galop_comm_t *comm = context;
-  galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, poll) {
-      galop_status_t found = engine->backend->poll(member, engine->state);
-      if (found != GALOP_OK)
-        status = bootstrap_abort_on(comm->bootstrap, found);
-    }
-  pthread_mutex_unlock(&comm->family->lock);
-  return status == GALOP_OK ? bootstrap_check(comm->bootstrap) : status;
-}
-
-galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
-  REQUIRE(comm);
-  if (galop_stream_device(stream).device_type == kDLCPU)
-    return bootstrap_check(comm->bootstrap);
-  galop_status_t status = poll_family(comm);
-  if (status == GALOP_OK) /* a little past the kernels' own deadline, whose error names the rank */
-    status = stream_drain(stream, comm->bootstrap->timeout_ns + SECOND, poll_family, comm);
-  if (status == GALOP_OK && (status = poll_family(comm)) == GALOP_OK)
-    return GALOP_OK;
-  char cause[MESSAGE_BYTES] = "";
-  text_append(cause, sizeof cause, "%s", galop_error_message());
-  bootstrap_abort_on(comm->bootstrap, status);
-  poll_family(comm); /* which now stops the work that is stuck */
-  return GALOP_FAIL(status, "%s", cause);
-}
-
-galop_status_t comm_reset_family(galop_comm_t *comm) {
-  galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family) {
-    bootstrap_reset(member->bootstrap);
-    if (member->shm)
-      shm_reset(member->shm);
-    else
-      cluster_reset(member->cluster);
-    FOR_EACH_ENGINE(member, reset)
-      status = status == GALOP_OK ? engine->backend->reset(member, engine->state) : status;
-  }
-  pthread_mutex_unlock(&comm->family->lock);
-  return status;
-}
-
-galop_status_t comm_resume_family(galop_comm_t *comm) {
-  galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, resume)
-      status = status == GALOP_OK ? engine->backend->resume(member, engine->state) : status;
-  pthread_mutex_unlock(&comm->family->lock);
-  return status;
 }
