@@ -8,11 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from safetensors.numpy import load_file, save_file
-from transformers import LlamaForCausalLM
 
-from checkpoints import SMOLLM2_SHAPE, generate_checkpoint
 from generate import DEFAULT_MODEL, RefusalError, fetch, read_tokenizer
 from harness import (
     BUILD,
@@ -41,7 +38,12 @@ class Reference:
     logits: np.ndarray
 
 
-def decode_with_transformers(folder, prompt):
+def decode_with_transformers(folder, prompt, path):
+    """These imports take many seconds, so only the worker that makes a reference pays for them."""
+    import torch
+    from transformers import LlamaForCausalLM
+
+    torch.set_num_threads(1)  # its threads spin for each other when the cores are busy
     model = LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model.generation_config.eos_token_id = None
     output = model.generate(
@@ -51,8 +53,29 @@ def decode_with_transformers(folder, prompt):
         output_logits=True,
         return_dict_in_generate=True,
     )
-    tokens = output.sequences[0, len(prompt) :].tolist()
-    return Reference(folder, prompt, tokens, torch.cat(output.logits).numpy())
+    tokens = output.sequences[0, len(prompt) :]
+    np.savez(path, tokens=tokens.numpy(), logits=torch.cat(output.logits).numpy())
+
+
+def read_reference(folder, prompt, path):
+    with np.load(path) as decoded:
+        return Reference(folder, prompt, decoded["tokens"].tolist(), decoded["logits"])
+
+
+def generated_reference(made_once, name, prompt, dtype, shard_size="5GB", config=None):
+    """With no config, the model has the real one's shape."""
+
+    def make(folder):
+        import torch
+
+        from checkpoints import SMOLLM2_SHAPE, generate_checkpoint
+
+        shape = config or SMOLLM2_SHAPE
+        generate_checkpoint(folder / "model", getattr(torch, dtype), shard_size, **shape)
+        decode_with_transformers(folder / "model", prompt, folder / "decoded.npz")
+
+    folder = made_once(f"llama-{name}", make)
+    return read_reference(folder / "model", prompt, folder / "decoded.npz")
 
 
 def llama(folder, prompt, *options, check=succeed, **more):
@@ -77,7 +100,7 @@ def assert_about_one_copy(reference, stats):
 
 
 @pytest.fixture(scope="module")
-def real():
+def real(made_once):
     try:
         folder = fetch(DEFAULT_MODEL)
     except RefusalError as error:
@@ -85,13 +108,15 @@ def real():
     if folder is None:
         pytest.skip("the Hugging Face hub cannot be reached")
     prompt = read_tokenizer(folder).encode("The three laws of motion are").ids
-    return decode_with_transformers(folder, prompt)
+    made = made_once(
+        "llama-real", lambda to: decode_with_transformers(folder, prompt, to / "x.npz")
+    )
+    return read_reference(folder, prompt, made / "x.npz")
 
 
 @pytest.fixture(scope="module")
-def generated(tmp_path_factory):
-    folder = generate_checkpoint(tmp_path_factory.mktemp("llama"), torch.bfloat16, **SMOLLM2_SHAPE)
-    return decode_with_transformers(folder, [504, 1296, 4201, 282, 5208, 359])
+def generated(made_once):
+    return generated_reference(made_once, "full", [504, 1296, 4201, 282, 5208, 359], "bfloat16")
 
 
 LAYOUTS = [(1, 1), (2, 1), (3, 1), (4, 1), (4, 2)]
@@ -141,22 +166,20 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+SHAPES = {
+    "biases": ("float32", 7, 1, {"attention_bias": True, "mlp_bias": True}),
+    "llama3-rope": ("float16", 3, 1, {"num_key_value_heads": 1, "rope_parameters": LLAMA3}),
+    "wide-heads": ("bfloat16", 6, 3, {"num_key_value_heads": 2, "head_dim": 20}),
+    "linear-rope": ("float32", 9, 1, {"rope_scaling": {"type": "linear", "factor": 3.0}}),
+}
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("dtype", "workers", "groups", "config"),
-    [
-        (torch.float32, 7, 1, {"attention_bias": True, "mlp_bias": True}),
-        (torch.float16, 3, 1, {"num_key_value_heads": 1, "rope_parameters": LLAMA3}),
-        (torch.bfloat16, 6, 3, {"num_key_value_heads": 2, "head_dim": 20}),
-        (torch.float32, 9, 1, {"rope_scaling": {"type": "linear", "factor": 3.0}}),
-    ],
-)
-def test_other_shapes_of_the_architecture(tmp_path, device, dtype, workers, groups, config):
-    folder = generate_checkpoint(tmp_path / "model", dtype, "40KB", **SMALL, **config)
-    assert (folder / "model.safetensors.index.json").exists()
-    reference = decode_with_transformers(folder, [5, 200, 17])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_other_shapes_of_the_architecture(made_once, tmp_path, device, shape):
+    dtype, workers, groups, config = SHAPES[shape]
+    reference = generated_reference(made_once, shape, [5, 200, 17], dtype, "40KB", SMALL | config)
+    assert (reference.folder / "model.safetensors.index.json").exists()
     assert_agrees(reference, tmp_path, "--workers", workers, "--groups", groups, "--device", device)
 
 

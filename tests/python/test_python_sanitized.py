@@ -17,6 +17,7 @@ def test_the_package_under_address_sanitizer():
         "LD_PRELOAD": f"{runtime[0]} libstdc++.so.6",  # the runtime looks there for __cxa_throw
         "ASAN_OPTIONS": "detect_leaks=0",  # Python keeps much of its memory to the end
         "PYTHONMALLOC": "malloc",
+        "PYTEST_ADDOPTS": "",  # or a parallel run's worker would start workers of its own
     }
     tests = sorted(Path(__file__).parent.glob("test_api_*.py"))
     command = [sys.executable, "-m", "pytest", "-s", "-m", "not heavy and not gpu", *tests]

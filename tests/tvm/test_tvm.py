@@ -51,7 +51,6 @@ def _environment(monkeypatch, request):
 def compile_models(folder, *arch):
     need_compiler()
     succeed(sys.executable, Path(__file__).with_name("models.py"), folder, *arch)
-    return folder
 
 
 def gpu_arch():
@@ -60,15 +59,15 @@ def gpu_arch():
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    return compile_models(tmp_path_factory.mktemp("cpu"))
+def models(made_once):
+    return made_once("tvm-cpu", compile_models)
 
 
 @pytest.fixture(scope="module")
-def gpu_models(tmp_path_factory):
+def gpu_models(made_once):
     if not TVM and PRECOMPILED.exists():
         return PRECOMPILED
-    return compile_models(tmp_path_factory.mktemp("gpu"), gpu_arch())
+    return made_once("tvm-gpu", lambda folder: compile_models(folder, gpu_arch()))
 
 
 def results(folder, library, function, inputs, count, *options):

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -26,7 +27,9 @@ TENSORS = {
 
 
 def tvmjs():
-    return pytest.importorskip("tvm.contrib.tvmjs", reason="apache-tvm is not installed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)  # TVM imports it if it can, which takes seconds
+        return pytest.importorskip("tvm.contrib.tvmjs", reason="apache-tvm is not installed")
 
 
 def dump(tensors, folder, encoding, shard_cap_mb=1):
