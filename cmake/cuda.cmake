@@ -2,6 +2,7 @@
 # against CUDA and the build needs only nvcc and cuda.h.
 
 set(GALOP_CUDA_ARCHS "80;90" CACHE STRING "GPUs to compile machine code for; others use the PTX")
+set(GALOP_KERNELS_FROM "" CACHE PATH "An up-to-date build whose kernels are copied, not compiled")
 set(GALOP_WITH_CUDA 0)
 if(GALOP_CUDA)
   file(GLOB wheel_toolkits ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/cu*/bin)
@@ -27,6 +28,16 @@ endfunction()
 
 # Compiles `source` to `output`. The remaining arguments go to nvcc.
 function(galop_nvcc source output)
+  if(GALOP_KERNELS_FROM)
+    file(RELATIVE_PATH path ${PROJECT_BINARY_DIR} ${output})
+    file(REAL_PATH ${GALOP_KERNELS_FROM}/${path} original BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_custom_command(
+      OUTPUT ${output}
+      COMMAND ${CMAKE_COMMAND} -E copy ${original} ${output}
+      DEPENDS ${original}
+      VERBATIM)
+    return()
+  endif()
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${NVCC} ${ARGN} -O3 -std=c++17 "$<$<BOOL:${GALOP_WERROR}>:--Werror=all-warnings>"
