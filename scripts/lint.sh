@@ -11,8 +11,21 @@ ruff format --check .
 ruff check .
 mypy
 
-# Every C file that this build compiles.
+# Every C file that this build compiles. Some tests compile a file of the library again, and each
+# command for a file would be analysed, so theirs are left out.
+mkdir -p "$build/lint"
+"$python" - "$build" <<'PYTHON'
+import json, sys
+from pathlib import Path
+build = Path(sys.argv[1]).resolve()
+commands = json.loads((build / "compile_commands.json").read_text())
+by_tests = [x for x in commands if Path(x["directory"]).resolve() == build / "tests"]
+others = [x for x in commands if x not in by_tests]
+covered = {x["file"] for x in others}
+kept = others + [x for x in by_tests if x["file"] not in covered]
+(build / "lint/compile_commands.json").write_text(json.dumps(kept))
+PYTHON
 for source in "${sources[@]}"; do
   if grep -qF "\"file\": \"$PWD/$source\"" "$build/compile_commands.json"; then echo "$source"; fi
-done | xargs -P "$(nproc)" -n 4 clang-tidy -p "$build" --quiet \
+done | xargs -P "$(nproc)" -n 4 clang-tidy -p "$build/lint" --quiet \
   --extra-arg=-Wno-ignored-optimization-argument 2> >(grep -Ev ' generated\.$|Processing file' >&2)

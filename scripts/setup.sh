@@ -2,6 +2,7 @@
 # Installs what is missing for the named purposes, and prints the Python to use.
 #   build: a compiler and libraries    run: the example's Python packages    cuda: nvcc
 #   test, install (its tests), mpi (its tests), lint, fuzz, parallel, plots, tvm: their tools
+#   uv: installs the Python packages with uv, which is much faster but ignores pip's settings
 #   offline: unpacks the libraries in .deps, to copy elsewhere
 # It touches the network only when something is missing. Messages go to standard error.
 set -euo pipefail
@@ -42,6 +43,12 @@ for line in (line for path in sys.argv[1:] for line in open(path)):
 PYTHON
 }
 
+# With the cache on the same file system, installing a file is making a link.
+install_with_uv() {
+  "$python" -m pip install -q uv &&
+    "$python" -m uv pip install -q --python "$python" --cache-dir .venv/uv-cache "${requirements[@]/#/-r}"
+}
+
 choose_python() {
   for python in .venv/bin/python python3; do
     ! has_requirements "$python" || return 0
@@ -52,7 +59,7 @@ choose_python() {
     python3 -m venv .venv
   fi
   echo "setup: installing ${requirements[*]} in .venv"
-  "$python" -m pip install -q "${requirements[@]/#/-r}"
+  { $use_uv && install_with_uv; } || "$python" -m pip install -q "${requirements[@]/#/-r}"
 }
 
 unpack_libraries() {
@@ -70,9 +77,11 @@ need_header stdio.h libc6-dev
 need_header jansson.h libjansson-dev
 need_header dlpack/dlpack.h libdlpack-dev
 requirements=()
+use_uv=false
 for purpose in "$@"; do
   case "$purpose" in
     build) continue ;;
+    uv) use_uv=true; continue ;;
     offline) unpack_libraries; continue ;;
     cuda)
       need_program g++ g++
