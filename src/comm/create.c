@@ -1,5 +1,4 @@
 /* Making and splitting communicators. */
-
 #include "base/log.h"
 #include "base/object.h"
 #include "base/sized.h"

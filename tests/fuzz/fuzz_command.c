@@ -63,7 +63,7 @@ static galop_status_t never_wait(void *context, const _Atomic uint64_t *counter,
 static void read_value(const uint8_t *data, size_t size) {
   pipe_end_t end = {.pipe = &control->pipe,
                     .other_bell = &control->controller_bell,
-                    .wait = never_wait,
+                    .wait_for_other = never_wait,
                     .resource = limited};
   galop_value_t value;
   fill_pipe(data, size);

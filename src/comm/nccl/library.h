@@ -9,10 +9,14 @@
 #define NCCL_SYMBOLS(X)                                                                            \
   X(ncclAllGather)                                                                                 \
   X(ncclAllReduce)                                                                                 \
-  X(ncclBroadcast) X(ncclCommAbort) X(ncclCommDestroy) X(ncclCommFinalize)                         \
-      X(ncclCommGetAsyncError) X(ncclCommInitRankConfig) X(ncclCommSplit) X(ncclGetErrorString)    \
-          X(ncclGetLastError) X(ncclGetUniqueId) X(ncclGroupEnd) X(ncclGroupStart) X(ncclRecv)     \
-              X(ncclReduce) X(ncclReduceScatter) X(ncclSend)
+  X(ncclBroadcast)                                                                                 \
+  X(ncclCommAbort)                                                                                 \
+  X(ncclCommDestroy)                                                                               \
+  X(ncclCommFinalize)                                                                              \
+  X(ncclCommGetAsyncError)                                                                         \
+  X(ncclCommInitRankConfig)                                                                        \
+  X(ncclCommSplit) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclGroupEnd)    \
+      X(ncclGroupStart) X(ncclRecv) X(ncclReduce) X(ncclReduceScatter) X(ncclSend)
 
 typedef struct nccl_library {
 #define NCCL_POINTER(name) __typeof__(name) *(name);
