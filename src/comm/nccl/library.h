@@ -15,8 +15,11 @@
   X(ncclCommFinalize)                                                                              \
   X(ncclCommGetAsyncError)                                                                         \
   X(ncclCommInitRankConfig)                                                                        \
-  X(ncclCommSplit) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclGroupEnd)    \
-      X(ncclGroupStart) X(ncclRecv) X(ncclReduce) X(ncclReduceScatter) X(ncclSend)
+  X(ncclCommSplit)                                                                                 \
+  X(ncclGetErrorString)                                                                            \
+  X(ncclGetLastError)                                                                              \
+  X(ncclGetUniqueId)                                                                               \
+  X(ncclGroupEnd) X(ncclGroupStart) X(ncclRecv) X(ncclReduce) X(ncclReduceScatter) X(ncclSend)
 
 typedef struct nccl_library {
 #define NCCL_POINTER(name) __typeof__(name) *(name);
