@@ -55,7 +55,7 @@ GALOP_API galop_status_t galop_plain_resource_create(DLDevice device, galop_reso
 /* The resource for tensors and workers that name none. It starts as the plain one, and setting
  * NULL restores that. Memory goes back to the resource that gave it, whatever the default has
  * become. */
-GALOP_API galop_status_t galop_default_resource(DLDevice device, galop_resource_t **out);
+GALOP_API galop_status_t galop_default_resource_retain(DLDevice device, galop_resource_t **out);
 GALOP_API galop_status_t galop_default_resource_set(DLDevice device, galop_resource_t *resource);
 
 /* A resource of your own. Sizes are never 0, and the stream suits the resource's device, so may be

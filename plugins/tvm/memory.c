@@ -38,7 +38,7 @@ static galop_status_t create_tensor(DLDevice device, DLDataType dtype, int ndim,
   galop_stream_t *stream;
   galop_resource_t *resource = galop_retain(pool_for(device));
   if (!resource)
-    GALOP_TRY(galop_default_resource(device, &resource));
+    GALOP_TRY(galop_default_resource_retain(device, &resource));
   galop_status_t status = frame_stream(device, &stream);
   if (status == GALOP_OK)
     status = galop_tensor_create(dtype, ndim, shape, resource, stream, out);

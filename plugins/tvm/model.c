@@ -23,7 +23,7 @@ static void destroy_vm(void *self) {
 
 static galop_status_t create_pool(DLDevice device, galop_resource_t **out) {
   galop_resource_t *upstream;
-  GALOP_TRY(galop_default_resource(device, &upstream));
+  GALOP_TRY(galop_default_resource_retain(device, &upstream));
   galop_status_t status = galop_pool_create(upstream, NULL, out);
   galop_release(upstream);
   return status;

@@ -23,7 +23,7 @@ FUNCTION(resource_plain) {
 }
 
 FUNCTION(resource_default) {
-  return resource_of_device(args, galop_default_resource);
+  return resource_of_device(args, galop_default_resource_retain);
 }
 
 FUNCTION(resource_set_default) {

@@ -21,7 +21,7 @@ static choice_t *choice_for(DLDevice device) {
   return choice;
 }
 
-galop_status_t galop_default_resource(DLDevice device, galop_resource_t **out) {
+galop_status_t galop_default_resource_retain(DLDevice device, galop_resource_t **out) {
   REQUIRE(out);
   pthread_mutex_lock(&lock);
   const choice_t *choice = choice_for(device);

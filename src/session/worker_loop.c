@@ -126,7 +126,7 @@ static galop_status_t open_device(galop_worker_t *self) {
   GALOP_TRY(device_open(self->device, &ops));
   GALOP_TRY(ops->bind_thread(self->device.device_id));
   GALOP_TRY(galop_stream_create(self->device, &self->stream));
-  GALOP_TRY(galop_default_resource(self->device, &upstream));
+  GALOP_TRY(galop_default_resource_retain(self->device, &upstream));
   galop_status_t status = galop_pool_create(upstream, NULL, &self->resource);
   galop_release(upstream);
   return status;

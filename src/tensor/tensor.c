@@ -64,7 +64,8 @@ static galop_status_t allocate(tensor_t *tensor, galop_resource_t *resource) {
   if (resource)
     tensor->resource = galop_retain(resource);
   else
-    GALOP_TRY(galop_default_resource(galop_stream_device(tensor->stream), &tensor->resource));
+    GALOP_TRY(
+        galop_default_resource_retain(galop_stream_device(tensor->stream), &tensor->resource));
   dl->device = galop_resource_device(tensor->resource);
   return galop_alloc(tensor->resource, galop_tensor_bytes(dl), tensor->stream, &dl->data);
 }

@@ -75,7 +75,7 @@ static galop_status_t use_adaptors(void) {
   galop_resource_t *resource;
   galop_tensor_t *tensor;
   DLManagedTensorVersioned *managed;
-  TRY_HOLD(galop_default_resource(CPU, &resource), resource);
+  TRY_HOLD(galop_default_resource_retain(CPU, &resource), resource);
   TRY_HOLD(galop_tracker_create(resource, refuse_leak, NULL, &resource), resource);
   TRY_HOLD(galop_limit_create(resource, MIB, &resource), resource);
   TRY_HOLD(galop_memory_log_create(resource, "log.csv", &resource), resource);

@@ -101,7 +101,7 @@ TEST(tensors_and_workers_use_the_default_resource) {
   assert_ok(galop_default_resource_set(CPU, NULL));
   galop_release(tensor);
   assert_int_equal(stats_of(counted).live_bytes, 0);
-  assert_ok(galop_default_resource(CPU, &restored));
+  assert_ok(galop_default_resource_retain(CPU, &restored));
   assert_true(galop_resource_equal(until_the_end(restored), open_plain_resource()));
   assert_false(galop_resource_equal(restored, counted));
 }
