@@ -1,8 +1,9 @@
 /* Communicators.
  *
  * All ranks call the same collectives in the same order, each from one thread at a time. On CPU
- * tensors a call returns when this rank's part is done. On CUDA tensors it is queued on `stream`;
- * use one stream at a time for a communicator, and wait with galop_comm_sync.
+ * tensors a call returns when this rank's part is done. On CUDA tensors it waits on the host for
+ * the other ranks' calls, and is queued on `stream`; use one stream at a time for a communicator,
+ * and wait with galop_comm_sync.
  *
  * Tensors are dense, and only their dtype and element count matter. Where a tensor has a part for
  * each rank, the parts lie in rank order and are equal, unless `counts` gives the elements of each.

@@ -48,6 +48,13 @@ TEST_ON(bulk_kernels_at_small_sizes,
   conform(open_session(variant_ranks(), 1, 0), 150002, false, "cuda");
 }
 
+/* As a GPU runs them that the build has no machine code for, with no dependent launches. */
+TEST_ON(kernels_compiled_from_ptx, "gpu-thread") {
+  setenv("CUDA_FORCE_PTX_JIT", "1", 1);
+  setenv("GALOP_PACKET_BYTES", "4096", 1);
+  conform(open_session(3, 1, 0), 70000, false, "cuda");
+}
+
 TEST_ON(small_on_our_kernels_and_large_on_nccl, "gpu-nccl-auto") {
   setenv("GALOP_NCCL_BYTES", "4096", 1);
   conform(open_session(2, 1, 0), 70000, false, "cuda");

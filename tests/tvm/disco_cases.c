@@ -99,6 +99,25 @@ TEST_ON(ipc_and_nvshmem_memory_is_symmetric, "thread gpu-thread") {
   assert_floats(session, tensors[0], 1, 7, 8);
 }
 
+TEST_ON(nvshmem_memory_comes_from_nvshmem_once_it_is_started, "gpu-process") {
+  galop_module_t *plugin;
+  if (galop_plugin_load("nvshmem", &plugin) != GALOP_OK)
+    skip_because(galop_error_message());
+  galop_release(plugin);
+  galop_session_t *session = open_session(2, 1, 30);
+  galop_value_t id = of(DISCO(session, "nvshmem.init_nvshmem_uid", NO_ARGS));
+  DISCO(session, "nvshmem.init_nvshmem", ARGS(id, galop_int(2), galop_int(0)));
+  galop_ref_t *x = DISCO(session, "nvshmem.empty", ARGS(SHAPE(2), FLOAT32, galop_none()));
+  galop_ref_t *scope =
+      call_module(session, TEST_FOLDER "/symmetric_probe.so", "exchange", ARGS(of(x)));
+  DISCO(session, "nvshmem.barrier_all_on_current_stream", NO_ARGS);
+  DISCO(session, "nvshmem.barrier_all_on_stream", ARGS(galop_int(0)));
+  assert_text_on(session, scope, 1, "nvshmem");
+  assert_ok(galop_session_set(session, x, GALOP_ALL_WORKERS, galop_none()));
+  DISCO(session, "nvshmem.finalize_nvshmem", NO_ARGS);
+  assert_ok(galop_session_close(session));
+}
+
 TEST(ipc_and_nvshmem_refuse_what_they_cannot_do) {
   galop_session_t *session = open_session(2, 2, 0);
   galop_value_t x = of(ramp(session, 2)),
