@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+enum { FEW_PARAMETERS = 16 };
+
 static void destroy_kernel(void *self) {
   galop_release(((galop_kernel_t *)self)->module);
 }
@@ -97,9 +99,10 @@ static __attribute__((cold, noinline)) galop_status_t fail_launch(const galop_ke
                     launch ? ", " : "", shape, galop_error_message(), place);
 }
 
-static galop_status_t complete_and_launch(galop_kernel_t *kernel, galop_launch_t *launch,
-                                          void **parameters, galop_stream_t *stream) {
-  galop_status_t status = launch_complete(launch);
+ALWAYS_INLINE galop_status_t complete_and_launch(galop_kernel_t *kernel, galop_launch_t *launch,
+                                                 bool is_complete, void **parameters,
+                                                 galop_stream_t *stream) {
+  galop_status_t status = is_complete ? GALOP_OK : launch_complete(launch);
   if (status == GALOP_OK)
     status = is_on_gpu(stream) ? loader_launch(kernel, launch, parameters, stream)
                                : GALOP_FAIL(GALOP_ERR_ARGUMENT, "it needs a CUDA stream");
@@ -111,7 +114,32 @@ galop_status_t galop_kernel_launch(galop_kernel_t *kernel, const galop_launch_t 
   REQUIRE(kernel && launch);
   galop_launch_t full;
   GALOP_TRY(sized_struct_read(&full, sizeof full, launch));
-  return complete_and_launch(kernel, &full, parameters, stream);
+  return complete_and_launch(kernel, &full, false, parameters, stream);
+}
+
+ALWAYS_INLINE galop_status_t pack_and_launch(galop_kernel_t *kernel, const signature_t *signature,
+                                             const galop_value_t *args, int32_t count,
+                                             galop_stream_t *stream, void **parameters,
+                                             converted_t *converted) {
+  packed_t packed;
+  packed.parameters = parameters;
+  packed.converted = converted;
+  DLDevice device = stream ? stream->device : CPU_DEVICE;
+  galop_status_t status = launch_pack(signature, args, count, device, &packed);
+  if (status != GALOP_OK)
+    return fail_launch(kernel, NULL, status);
+  return complete_and_launch(kernel, &packed.launch, packed.is_complete, parameters, stream);
+}
+
+/* Apart, so that the usual launch does not pay for a frame of several pages. */
+static __attribute__((noinline)) galop_status_t call_with_many(galop_kernel_t *kernel,
+                                                               const signature_t *signature,
+                                                               const galop_value_t *args,
+                                                               int32_t count,
+                                                               galop_stream_t *stream) {
+  void *parameters[MAX_PARAMETERS];
+  converted_t converted[MAX_PARAMETERS];
+  return pack_and_launch(kernel, signature, args, count, stream, parameters, converted);
 }
 
 galop_status_t galop_kernel_call(galop_kernel_t *kernel, const galop_value_t *args, int32_t count,
@@ -124,10 +152,9 @@ galop_status_t galop_kernel_call(galop_kernel_t *kernel, const galop_value_t *ar
       return cuda_module_fail_undeclared(kernel->module, kernel->name);
     kernel->signature = signature;
   }
-  packed_t packed;
-  DLDevice device = stream ? stream->device : CPU_DEVICE;
-  galop_status_t status = launch_pack(signature, args, count, device, &packed);
-  if (status != GALOP_OK)
-    return fail_launch(kernel, NULL, status);
-  return complete_and_launch(kernel, &packed.launch, packed.parameters, stream);
+  if (signature->count > FEW_PARAMETERS)
+    return call_with_many(kernel, signature, args, count, stream);
+  void *parameters[FEW_PARAMETERS];
+  converted_t converted[FEW_PARAMETERS];
+  return pack_and_launch(kernel, signature, args, count, stream, parameters, converted);
 }

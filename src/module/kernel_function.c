@@ -34,7 +34,8 @@ static galop_status_t call_kernel(void *context, const galop_value_t *args, int3
                                   galop_value_t *result) {
   const binding_t *binding = context;
   galop_stream_t *stream = NULL;
-  GALOP_TRY(binding->source(binding->context, &stream));
+  GALOP_TRY(binding->source == stream_of_worker ? stream_of_worker(NULL, &stream) /* inlined */
+                                                : binding->source(binding->context, &stream));
   return galop_kernel_call(binding->kernel, args, count, stream);
 }
 

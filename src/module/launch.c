@@ -55,7 +55,9 @@ ALWAYS_INLINE galop_status_t address_of(const galop_value_t *value, DLDevice dev
     *out = value->type == GALOP_TYPE_NONE ? NULL : value->as.pointer;
     return GALOP_OK;
   }
-  const DLTensor *tensor = value_as_tensor(value);
+  const DLTensor *tensor = value->type == GALOP_TYPE_TENSOR
+                               ? &((galop_tensor_t *)value->as.pointer)->dl
+                               : value_as_tensor(value);
   if (!tensor)
     return fail_type("a tensor, a pointer or None", value);
   if (!device_equal(tensor->device, device) && tensor->device.device_type != kDLCUDAHost &&
@@ -111,17 +113,19 @@ galop_status_t launch_pack(const signature_t *signature, const galop_value_t *ar
   for (; at < signature->count; at++)
     if (pack_parameter(&signature->parameters[at], &args[at], device, out, at) != GALOP_OK)
       return fail_argument(at, parameter_name(&signature->parameters[at]).text);
-  out->launch = (galop_launch_t){.struct_size = sizeof out->launch};
+  out->launch =
+      (galop_launch_t){.struct_size = sizeof out->launch, .grid = {1, 1, 1}, .block = {1, 1, 1}};
+  out->is_complete = true;
   for (size_t i = 0; i < signature->tag_count; i++) {
     const tag_t *tag = signature->tags[i];
     out->launch.flags |= tag->flag;
+    out->is_complete &= !tag->flag & (tag->offset <= offsetof(galop_launch_t, shared_bytes));
     if (tag->flag)
       continue;
     if (check_integer(&args[at], 0, UINT32_MAX) != GALOP_OK)
       return fail_argument(at, tag->name);
     uint32_t value = (uint32_t)args[at++].as.integer;
-    if (!value && tag->offset != offsetof(galop_launch_t, shared_bytes))
-      value = 1;
+    value += !value & (tag->offset != offsetof(galop_launch_t, shared_bytes));
     memcpy((char *)&out->launch + tag->offset, &value, sizeof value);
   }
   return GALOP_OK;

@@ -4,18 +4,21 @@
 
 #include "module/signature.h"
 
-/* Large, but only as much of it is touched as the kernel has parameters. */
+typedef union converted {
+  float real32;
+  double real64;
+  const void *pointer;
+} converted_t;
+
+/* The caller gives both lists room for the signature's parameters. */
 typedef struct packed {
   galop_launch_t launch;
-  void *parameters[MAX_PARAMETERS];
-  union {
-    float real32;
-    double real64;
-    const void *pointer;
-  } converted[MAX_PARAMETERS];
+  bool is_complete; /* it has only a grid, a block and shared memory, and no extent is 0 */
+  void **parameters;
+  converted_t *converted;
 } packed_t;
 
-/* `out` points into itself and into `args`. Tensors must be addressable from `device`. */
+/* `out` points into its lists and into `args`. Tensors must be addressable from `device`. */
 galop_status_t launch_pack(const signature_t *signature, const galop_value_t *args, int32_t count,
                            DLDevice device, packed_t *out);
 

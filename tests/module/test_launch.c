@@ -40,6 +40,51 @@ TEST_ON(every_type_of_argument_arrives, "gpu") {
   assert_memory_on(stream, out->dl.data, &expected, sizeof expected);
 }
 
+/* Its kernel stores each of its `count` ints in the memory that its first parameter points to. */
+static galop_kernel_t *kernel_with_ints(int count) {
+  char *ptx, *types;
+  size_t ptx_bytes, types_bytes;
+  FILE *code = open_memstream(&ptx, &ptx_bytes), *list = open_memstream(&types, &types_bytes);
+  fputs(PTX_HEADER ".visible .entry store(.param .u64 out", code);
+  fputs("handle", list);
+  for (int i = 0; i < count; i++) {
+    fprintf(code, ", .param .u32 p%d", i);
+    fputs(" int32", list);
+  }
+  fputs(") {\n.reg .b64 to;\n.reg .b32 x;\nld.param.u64 to, [out];\n", code);
+  for (int i = 0; i < count; i++)
+    fprintf(code, "ld.param.u32 x, [p%d];\nst.u32 [to+%d], x;\n", i, 4 * i);
+  fputs("ret;\n}\n", code);
+  fclose(code);
+  fclose(list);
+  galop_kernel_t *kernel = declared(module_of_ptx(ptx), "store", types, "");
+  free(ptx);
+  free(types);
+  return kernel;
+}
+
+TEST_ON(few_and_many_parameters_arrive, DEVICES) {
+  enum { MOST = 1000 };
+  static const int counts[] = {15, 16, MOST};
+  static galop_value_t args[1 + MOST];
+  static int expected[MOST];
+  galop_stream_t *stream = open_stream();
+  for (int i = 0; i < MOST; i++)
+    args[1 + i] = galop_int(expected[i] = 7 * i + 1);
+  for (size_t i = 0; i < COUNT_OF(counts); i++) {
+    galop_tensor_t *out = zeros(counts[i], stream);
+    args[0] = galop_object(out);
+    galop_status_t status =
+        galop_kernel_call(kernel_with_ints(counts[i]), args, 1 + counts[i], stream);
+    if (out->dl.device.device_type == kDLCPU) { /* refused only once they are packed */
+      assert_fails(status, GALOP_ERR_ARGUMENT, "it needs a CUDA stream");
+      continue;
+    }
+    assert_ok(status);
+    assert_memory_on(stream, out->dl.data, expected, counts[i] * sizeof(int));
+  }
+}
+
 TEST_ON(a_tensor_map_passes_by_value, "gpu") {
   _Alignas(128) uint64_t map[16];
   for (size_t i = 0; i < COUNT_OF(map); i++)

@@ -7,7 +7,7 @@
 
 #define GPU ((DLDevice){kDLCUDA, 1})
 
-static packed_t packed;
+static packed_t packed = {.parameters = (void *[32]){0}, .converted = (converted_t[32]){{0}}};
 
 /* `words` ends with NULL, and has the types and then the tags, which have a dot. */
 static galop_status_t pack(const char *const *words, const galop_value_t *args, size_t count) {
@@ -21,7 +21,7 @@ static galop_status_t pack(const char *const *words, const galop_value_t *args, 
     kept[i] = args[i];
   galop_status_t status = launch_pack(signature, kept, (int32_t)count, GPU, &packed);
   signature_destroy(signature);
-  return status == GALOP_OK ? launch_complete(&packed.launch) : status;
+  return status == GALOP_OK && !packed.is_complete ? launch_complete(&packed.launch) : status;
 }
 
 #define TAKES(...) ((const char *[]){__VA_ARGS__, NULL})
