@@ -32,6 +32,14 @@ isa_t host_isa(void) {
   return best;
 }
 
+bool host_streams_stores_well(void) {
+#if defined(__x86_64__)
+  return !__builtin_cpu_is("skylake-avx512");
+#else
+  return true;
+#endif
+}
+
 int host_cores(void) {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0)

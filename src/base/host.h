@@ -2,6 +2,7 @@
 #ifndef GALOP_BASE_HOST_H
 #define GALOP_BASE_HOST_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -10,6 +11,9 @@ typedef enum isa { ISA_PORTABLE, ISA_AVX2, ISA_AVX512 } isa_t;
 /* The widest vector instructions that the processor has and $GALOP_CPU allows. */
 isa_t host_isa(void);
 const char *isa_name(isa_t isa);
+
+/* False where non-temporal stores are no faster than plain ones, at any size. */
+bool host_streams_stores_well(void);
 
 /* The cores that the calling thread may run on. */
 int host_cores(void);

@@ -24,6 +24,6 @@ function(add_cpu_loops isa)
 endfunction()
 add_cpu_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_loops(avx2 -mavx2 -mf16c)
-  add_cpu_loops(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_cpu_loops(avx2 -mavx2 -mf16c -mprfchw) # Haswell lacks prefetchw, and ignores it
+  add_cpu_loops(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw)
 endif()

@@ -1,10 +1,22 @@
 /* The build names the table with -DCPU_LOOPS. */
 #include "comm/reduce.h"
 
+#include "base/common.h"
 #include "comm/norm_loop.h"
 #include "comm/vectors.h"
 
 #define SAME(x) (x)
+
+enum { LINE_BYTES = 64, AHEAD_BYTES = 1024 };
+
+/* Asks for a later line of each, for writing. Reading a peer's line first and then writing it would
+ * cross between the cores twice. It stops at the end, since the peer may be using what follows. */
+INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t bytes) {
+  if (at % LINE_BYTES == 0 && at + AHEAD_BYTES < bytes) {
+    __builtin_prefetch(slot + at + AHEAD_BYTES, 1);
+    __builtin_prefetch(to + at + AHEAD_BYTES, 1);
+  }
+}
 
 /* `stored` is the type in memory and `wide` the one combined in; `wrapping` is `wide` without a
  * sign, for integers. The comparison with itself is true for NaN. */
@@ -53,6 +65,18 @@
       name##_loop(out, inputs, count, bytes, GALOP_SUM);                                           \
     else                                                                                           \
       name##_loop(out, inputs, count, bytes, reduction);                                           \
+  }                                                                                                \
+  static void name##_in_slot(char *slot, char *to, const char *own, size_t bytes) {                \
+    const char *pair[] = {own, slot};                                                              \
+    size_t at = 0;                                                                                 \
+    for (; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                                   \
+      claim_ahead(slot, to, at, bytes);                                                            \
+      __builtin_prefetch(own + MIN(at + AHEAD_BYTES, bytes));                                      \
+      name##_vector(slot, pair, 2, at, sizeof(stored), GALOP_SUM);                                 \
+      memcpy(to + at, slot + at, sizeof(stored));                                                  \
+    }                                                                                              \
+    name(slot + at, (const char *[]){own + at, slot + at}, 2, bytes - at, GALOP_SUM);              \
+    memcpy(to + at, slot + at, bytes - at);                                                        \
   }
 
 DEFINE_REDUCE(reduce_int8, i8_t, i8_t, u8_t, int8_t, SAME, SAME)
@@ -92,10 +116,28 @@ static void copy_past_cache(char *to, const char *from, size_t bytes) {
 }
 #endif
 
+static void copy_from_slot(char *to, const char *slot, size_t bytes) {
+  size_t at = 0;
+  for (; at + WIDTH <= bytes; at += WIDTH) {
+    u8_t x;
+    claim_ahead(slot, to, at, bytes);
+    memcpy(&x, slot + at, WIDTH);
+    memcpy(to + at, &x, WIDTH);
+  }
+  memcpy(to + at, slot + at, bytes - at);
+}
+
+#define FOR_EACH_NUMBER(suffix)                                                                    \
+  {                                                                                                \
+      reduce_int8##suffix,    reduce_int16##suffix,   reduce_int32##suffix,                        \
+      reduce_int64##suffix,   reduce_uint8##suffix,   reduce_uint16##suffix,                       \
+      reduce_uint32##suffix,  reduce_uint64##suffix,  reduce_float16##suffix,                      \
+      reduce_float32##suffix, reduce_float64##suffix, reduce_bfloat16##suffix}
+
 const cpu_loops_t CPU_LOOPS = {
-    .reduce = {reduce_int8, reduce_int16, reduce_int32, reduce_int64, reduce_uint8, reduce_uint16,
-               reduce_uint32, reduce_uint64, reduce_float16, reduce_float32, reduce_float64,
-               reduce_bfloat16},
+    .reduce = FOR_EACH_NUMBER(),
+    .sum_in_slot = FOR_EACH_NUMBER(_in_slot),
     .norm = norm_loop,
+    .copy_from_slot = copy_from_slot,
     .copy_past_cache = copy_past_cache,
 };

@@ -12,9 +12,15 @@
 typedef void reduce_t(char *out, const char *const *inputs, int count, size_t bytes,
                       galop_reduction_t reduction);
 
+/* Adds `own` to `slot`, and copies the sum to `to`, which may be `own`. */
+typedef void sum_in_slot_t(char *slot, char *to, const char *own, size_t bytes);
+
+/* A slot is memory that one peer has just written, and that this rank writes next. */
 typedef struct cpu_loops {
   reduce_t *reduce[NUMBER_NONE];
+  sum_in_slot_t *sum_in_slot[NUMBER_NONE];
   void (*norm)(const norm_t *norm);
+  void (*copy_from_slot)(char *to, const char *slot, size_t bytes);
   /* For a destination too large to stay in cache. */
   void (*copy_past_cache)(char *to, const char *from, size_t bytes);
 } cpu_loops_t;

@@ -6,10 +6,15 @@
 #include <string.h>
 
 /* With one peer, the sum overwrites the slot that it came from and must be copied out before that
- * is posted. Working in blocks keeps it in the nearest cache in between. */
+ * is posted. Where no loop does both, small blocks keep it in the nearest cache in between. */
 static void reduce_slice_in_slot(shm_t *shm, const collective_t *c, span_t slice) {
   const size_t block = 16384;
   char *sum = slot_to(shm, 1 - shm->rank)->large;
+  if (c->signature.reduction == GALOP_SUM && !writes_past_cache(shm, c)) {
+    shm->loops->sum_in_slot[number_of(c->signature.dtype)](sum, c->recv + slice.offset,
+                                                           c->send + slice.offset, slice.bytes);
+    return;
+  }
   for (size_t done = 0; done < slice.bytes; done += block) {
     size_t bytes = piece_of(slice, done, block);
     shm->inputs[shm->rank] = c->send + slice.offset + done;
@@ -20,7 +25,11 @@ static void reduce_slice_in_slot(shm_t *shm, const collective_t *c, span_t slice
 }
 
 static void fetch_slice(const shm_t *shm, const collective_t *c, span_t slice, const char *from) {
-  if (slice.bytes && c->recv)
+  if (!slice.bytes || !c->recv)
+    return;
+  if (shm->size == 2 && !writes_past_cache(shm, c))
+    shm->loops->copy_from_slot(c->recv + slice.offset, from, slice.bytes);
+  else
     copy_out(shm, c, slice.offset, from, slice.bytes);
 }
 

@@ -131,8 +131,9 @@ galop_status_t move_by_best_method(shm_t *shm, const collective_t *c) {
     copy_own_part(shm, c, 0, SIZE_MAX);
     c->from[shm->rank].bytes = 0;
   }
-  float pull_penalty;
-  GALOP_TRY(estimate_pull_penalty(shm, &c->signature, &pull_penalty));
+  float pull_penalty = 1; /* lines that have left the caches cost the sender nothing */
+  if (!outgrows_cache(c->longest))
+    GALOP_TRY(estimate_pull_penalty(shm, &c->signature, &pull_penalty));
   race_t *race = race_of(shm, c);
   /* An all-to-all in place would overwrite what peers have yet to read. */
   bool pulling = !(c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv) &&

@@ -71,6 +71,7 @@ galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
     return FAIL_MEMORY();
   shm->bootstrap = bootstrap;
   shm->loops = cpu_loops_choose();
+  shm->streams_stores = host_streams_stores_well();
   shm->rank = bootstrap->rank;
   shm->size = bootstrap->size;
   shm->inputs = (const char **)(shm->links + size);

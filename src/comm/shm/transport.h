@@ -49,6 +49,7 @@ struct shm {
   uint64_t step;
   bool could_pull; /* at creation */
   bool can_pull;   /* every rank may read every other's own memory */
+  bool streams_stores;
   size_t slot_bytes, outbox_bytes, queue_slot_bytes; /* of payload */
   struct stall *stalls;
   race_t races[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
@@ -71,11 +72,18 @@ static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t
   bell_ring(bell);
 }
 
+static inline bool outgrows_cache(size_t bytes) {
+  return bytes >= 16u << 20;
+}
+
+static inline bool writes_past_cache(const shm_t *shm, const collective_t *c) {
+  return outgrows_cache(c->recv_bytes) && shm->streams_stores;
+}
+
 /* Copies into `recv` at `offset`. */
 static inline void copy_out(const shm_t *shm, const collective_t *c, size_t offset,
                             const char *from, size_t bytes) {
-  const size_t outgrows_cache = 16u << 20;
-  if (c->recv_bytes >= outgrows_cache)
+  if (writes_past_cache(shm, c))
     shm->loops->copy_past_cache(c->recv + offset, from, bytes);
   else
     memcpy(c->recv + offset, from, bytes);
