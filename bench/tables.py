@@ -9,12 +9,13 @@ from rows import Row, markdown, table
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS / "benchmarks.md", DOCS / "mpi.md"]
+GPU_GRIDS = ["gpu_allreduce_private", "gpu_allreduce_symmetric", "gpu_rms_norm"]
 PLOT = re.compile(r"\(plots/(cpu|gpu)-(\w+)\.svg\)")
 MARKED = re.compile(r"(<!-- (\w+) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def against_faster_mpi(rows: list[Row], prefix: str) -> str:
-    """A line for each collective and rank count, and in each cell the lower of the two ratios."""
+def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
+    """A line for each collective and rank count, and in each cell the lowest ratio of any peer."""
     cells: dict[tuple[str, str], dict[str, Row]] = {}
     for row in rows:
         ranks, size = row["case"].split(", ")
@@ -26,7 +27,7 @@ def against_faster_mpi(rows: list[Row], prefix: str) -> str:
     columns = list(next(iter(cells.values())))
     if prefix == "cpu_hosts":  # allreduce has more sizes than the rest
         columns = columns[::2]
-    if prefix == "cpu_allreduce":
+    if prefix.startswith(("cpu_allreduce", "gpu_")):
         by_size = [["Size", *(f"{ranks} ranks" for _, ranks in cells)]]
         by_size += [[size, *(cell(line[size]) for line in cells.values())] for size in columns]
         return markdown(by_size)
@@ -53,11 +54,11 @@ def make_table(host: str, prefix: str) -> str:
     if prefix == "cost_model":
         return cost_model.table(rows_of("cpu"), rows_of("gpu"))
     rows = [row for row in rows_of(host) if row["name"].startswith(prefix)]
-    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts"):
+    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", *GPU_GRIDS):
         return table(rows)
     others = {"cpu_": ("cpu_allreduce", "cpu_hosts"), "cpu_allreduce": ("cpu_allreduce_",)}
     rows = [row for row in rows if not row["name"].startswith(others.get(prefix, ()))]
-    return against_faster_mpi(rows, prefix)
+    return by_ranks_and_size(rows, prefix)
 
 
 def refreshed(page: str) -> str:
