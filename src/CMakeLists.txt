@@ -9,7 +9,7 @@ add_library(galop SHARED)
 set_target_properties(galop PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(galop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(galop SYSTEM PUBLIC $<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>)
-target_link_libraries(galop PRIVATE jansson Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(galop PRIVATE jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 # Never unloaded, since an abandoned worker thread may still be in it.
 target_link_options(galop PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 
