@@ -63,5 +63,6 @@ def test_a_failure_gets_a_clean_line(toy):
     config = toy / "config.json"
     config.write_text(config.read_text().replace('layers": 4', 'layers": 8'))
     result, (*frames, erasure, message) = on_terminal(BUILD / "llama", toy)
-    assert (result.returncode, percentages(frames)[-1], erasure.strip()) == (1, 50, "")
+    # The fourth layer ends with the fifth's norm, so three of the eight load.
+    assert (result.returncode, percentages(frames)[-1], erasure.strip()) == (1, 37, "")
     assert re.fullmatch(r"llama: .* has no tensor 'model\.layers\.4\..*\n", message)
