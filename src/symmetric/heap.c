@@ -171,19 +171,25 @@ galop_status_t galop_symmetric_alloc(galop_symmetric_heap_t *heap, size_t bytes,
   return bootstrap_abort_on(heap->bootstrap, allocate(heap, bytes, stream, out));
 }
 
-galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDataType dtype,
-                                             int ndim, const int64_t *shape, galop_stream_t *stream,
-                                             galop_tensor_t **out) {
-  REQUIRE(heap && out);
+static galop_status_t create_tensor(galop_symmetric_heap_t *heap, DLDataType dtype, int ndim,
+                                    const int64_t *shape, galop_stream_t *stream,
+                                    galop_tensor_t **out) {
   size_t bytes = 0;
   galop_symmetric_t *buffer;
-  GALOP_TRY(bootstrap_abort_on(heap->bootstrap, shape_bytes(dtype, ndim, shape, &bytes)));
-  GALOP_TRY(galop_symmetric_alloc(heap, bytes, stream, &buffer));
+  GALOP_TRY(shape_bytes(dtype, ndim, shape, &bytes));
+  GALOP_TRY(allocate(heap, bytes, stream, &buffer));
   DLTensor dl = {buffer->data[buffer->rank], heap->device, ndim, dtype, (int64_t *)shape, NULL, 0};
   galop_status_t status = tensor_wrap(&dl, galop_release, buffer, out);
   if (status != GALOP_OK)
     object_discard(buffer);
-  return bootstrap_abort_on(heap->bootstrap, status);
+  return status;
+}
+
+galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDataType dtype,
+                                             int ndim, const int64_t *shape, galop_stream_t *stream,
+                                             galop_tensor_t **out) {
+  REQUIRE(heap && out);
+  return bootstrap_abort_on(heap->bootstrap, create_tensor(heap, dtype, ndim, shape, stream, out));
 }
 
 static galop_status_t clear(galop_symmetric_heap_t *heap) {
