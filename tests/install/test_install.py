@@ -175,8 +175,8 @@ def test_make_install_with_no_cuda_toolkit_and_no_mpi(source, user, tmp_path):
 
 
 def test_pip_installs_a_wheel_that_needs_nothing_else(source, user, tmp_path):
-    only_ptx = "-Ccmake.define.GALOP_CUDA_ARCHS="  # machine code is slow to compile
-    output_of(*PIP, "wheel", *NO_NETWORK, only_ptx, "--wheel-dir", tmp_path, source)
+    kernels = f"-Ccmake.define.GALOP_KERNELS_FROM={BUILD}"  # they are slow to compile again
+    output_of(*PIP, "wheel", *NO_NETWORK, kernels, "--wheel-dir", tmp_path, source)
     (wheel,) = tmp_path.glob("galop-*-cp310-abi3-linux_*.whl")
     venv = tmp_path / "venv"
     output_of(sys.executable, "-m", "venv", "--without-pip", venv)
