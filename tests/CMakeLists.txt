@@ -20,6 +20,7 @@ add_test_module(probe support/probe.c)
 add_test_module(conformance comm/conformance.c comm/norm_trials.c comm/reference.c comm/replay.c)
 # Its scalar arithmetic is far too slow when instrumented. The library under test still is.
 target_compile_options(conformance PRIVATE -fno-sanitize=thread -ffp-contract=off)
+set_source_files_properties(comm/reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 add_test_module(symmetric_probe symmetric/probe.c)
 add_test_module(count_allocations support/count_allocations.c)
 
