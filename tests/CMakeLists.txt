@@ -23,6 +23,7 @@ target_compile_options(conformance PRIVATE -fno-sanitize=thread -ffp-contract=of
 set_source_files_properties(comm/reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 add_test_module(symmetric_probe symmetric/probe.c)
 add_test_module(count_allocations support/count_allocations.c)
+add_test_module(thread_local support/thread_local.c)
 
 file(GLOB sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source ${sources})

@@ -19,6 +19,12 @@ MODES = ["thread", "process"]
 MPIS = ["openmpi", "mpich"]
 SKIPPED = 77
 
+# Older sanitizers, GCC 12's among them, take a library's thread-local storage for one of glibc 2.19
+# if it lies 16 bytes into a page, and then crash on a header that is not there. They need not look:
+# that storage comes from malloc, which they follow anyway.
+for variable in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
+    os.environ[variable] = f"intercept_tls_get_addr=0:{os.environ.get(variable, '')}"
+
 
 def find_package(name):
     """Its spec if it is installed. A folder of tests with the same name does not count."""
