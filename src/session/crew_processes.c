@@ -118,7 +118,8 @@ static void *watch(void *argument) {
   }
   waiter_t waiter = {.bell = &crew->bell};
   for (; !atomic_load(&crew->kill_at_ns); waiter_pause(&waiter))
-    reap(crew, false);
+    if (status == GALOP_OK) /* else a later death would take the place of that cause */
+      reap(crew, false);
   /* A process stuck in the kernel may not die even when killed. */
   int64_t kill_at_ns = atomic_load(&crew->kill_at_ns), give_up_at_ns = kill_at_ns + 10 * SECOND;
   for (waiter = (waiter_t){0}; crew->alive && clock_ns() < give_up_at_ns; waiter_pause(&waiter))
