@@ -127,7 +127,10 @@ TEST(a_start_that_fails_leaves_nothing_and_can_be_retried) {
   int descriptors = open_descriptors();
   assert_fails(start_with_worker_that("kill -9 $$", 200), GALOP_ERR_PEER_LOST,
                "was killed by signal 9 (Killed) while starting");
-  assert_fails(start_with_worker_that("kill -STOP $$", 1), GALOP_ERR_TIMEOUT, "1 has not arrived");
+  assert_fails(start_with_worker_that("kill -STOP $$", 1), GALOP_ERR_TIMEOUT, "has not arrived");
+  /* The controller's deadline or a peer's may pass first. */
+  assert_true(message_has("worker 1 has not arrived") || message_has("(worker 1) has not arrived"));
+  assert_true(message_has("its process is stopped"));
   galop_session_options_t options = {
       .struct_size = sizeof options, .mode = GALOP_MODE_PROCESS, .worker_path = "/nowhere"};
   galop_session_t *session;
