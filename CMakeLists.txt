@@ -30,8 +30,8 @@ if(GALOP_WERROR)
 endif()
 if(GALOP_SANITIZE)
   add_compile_options(-fsanitize=${GALOP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  # Reports need only lines, and tracking variables takes a third of the time to compile.
-  add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
+  # Reports need only lines, and -O2 with full debug information doubles the time to compile.
+  add_compile_options("$<$<CONFIG:RelWithDebInfo>:-O1;-g1>")
   add_link_options(-fsanitize=${GALOP_SANITIZE})
 endif()
 

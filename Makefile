@@ -15,7 +15,7 @@ $(foreach name,$(RUN_OPTIONS),$(eval export GALOP_$(name) = $$(value $(name))))
 # Standard output is kept for results.
 compile = cmake -S . -B $(BUILD) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
 	$(1) $(CMAKE_FLAGS) >/dev/null && \
-	MAKEFLAGS= cmake --build $(BUILD) -j $(JOBS) -- -s >&2
+	MAKEFLAGS=-s cmake --build $(BUILD) -j $(JOBS) >&2
 test_with = python=$$(scripts/setup.sh run test $(2)) && $(3) \
 	$(call compile,-DGALOP_TESTS=ON) && GALOP_BUILD=$(BUILD) $$python -m pytest $(1) $(PYTEST_FLAGS)
 

@@ -27,7 +27,7 @@ cmake -S . -B $build -DCMAKE_C_COMPILER="${CLANG:-clang}" -DCMAKE_BUILD_TYPE=Fuz
   -DCMAKE_C_FLAGS="$optimise -gline-tables-only -fsanitize=fuzzer-no-link" \
   -DGALOP_SANITIZE=address,undefined -DGALOP_CUDA=OFF -DGALOP_TESTS=ON -DGALOP_FUZZ=ON \
   -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF >/dev/null
-MAKEFLAGS= cmake --build $build -j "$jobs" --target galop-archive "${names[@]/#/fuzz_}" -- -s
+MAKEFLAGS=-s cmake --build $build -j "$jobs" --target galop-archive "${names[@]/#/fuzz_}" >&2
 
 TMPDIR=$(mktemp -d)
 trap 'rm -rf "$TMPDIR"' EXIT

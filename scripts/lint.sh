@@ -15,11 +15,14 @@ mypy
 # command for a file would be analysed, so theirs are left out.
 mkdir -p "$build/lint"
 "$python" - "$build" <<'PYTHON'
-import json, sys
+import json, shlex, sys
 from pathlib import Path
+def object_of(entry):
+    words = shlex.split(entry["command"])
+    return Path(entry["directory"], words[words.index("-o") + 1]).resolve()
 build = Path(sys.argv[1]).resolve()
 commands = json.loads((build / "compile_commands.json").read_text())
-by_tests = [x for x in commands if Path(x["directory"]).resolve() == build / "tests"]
+by_tests = [x for x in commands if build / "tests" in object_of(x).parents]
 others = [x for x in commands if x not in by_tests]
 covered = {x["file"] for x in others}
 kept = others + [x for x in by_tests if x["file"] not in covered]

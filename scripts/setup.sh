@@ -97,6 +97,7 @@ for purpose in "$@"; do
       compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/*/libclang_rt.fuzzer*' >/dev/null ||
         packages+=(libclang-rt-dev)
       continue ;;
+    parallel) need_program ninja ninja-build ;;
     install)
       need_program g++ g++
       need_program git git

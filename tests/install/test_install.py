@@ -161,7 +161,7 @@ print(library.galop_session_close(session))
 
 def test_make_install_with_no_cuda_toolkit_and_no_mpi(source, user, tmp_path):
     not_found = "-DNVCC=OFF -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON"
-    flags = f"-DCMAKE_BUILD_TYPE=Debug -DGALOP_EXAMPLES=OFF {not_found}"
+    flags = f"-DCMAKE_BUILD_TYPE=None -DGALOP_EXAMPLES=OFF {not_found}"
     settings = [f"BUILD={tmp_path}/build", f"PREFIX={tmp_path}/prefix", f"CMAKE_FLAGS={flags}"]
     output_of("make", "install", *settings, cwd=source)
     shutil.rmtree(tmp_path / "build")
@@ -191,7 +191,7 @@ def test_pip_installs_a_wheel_that_needs_nothing_else(source, user, tmp_path):
 
 
 def test_pip_installs_a_git_url(source, user, tmp_path):
-    quickly = ["-Ccmake.build-type=Debug", "-Ccmake.define.GALOP_CUDA=OFF"]
+    quickly = ["-Ccmake.build-type=None", "-Ccmake.define.GALOP_CUDA=OFF"]
     site = tmp_path / "site"
     output_of(*PIP, "install", *NO_NETWORK, *quickly, "--target", site, f"git+{source.as_uri()}")
     output_of("cmake", "-B", ".", f"-DCMAKE_PREFIX_PATH={site / 'galop'}", cwd=user)
