@@ -2,17 +2,18 @@
 #include "comm/reduce.h"
 
 #include "base/common.h"
+#include "base/wait.h"
 #include "comm/norm_loop.h"
 #include "comm/vectors.h"
 
 #define SAME(x) (x)
 
-enum { LINE_BYTES = 64, AHEAD_BYTES = 1024 };
+enum { AHEAD_BYTES = 1024 };
 
 /* Asks for a later line of each, for writing. Reading a peer's line first and then writing it would
  * cross between the cores twice. It stops at the end, since the peer may be using what follows. */
 INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t bytes) {
-  if (at % LINE_BYTES == 0 && at + AHEAD_BYTES < bytes) {
+  if (at % CACHE_LINE == 0 && at + AHEAD_BYTES < bytes) {
     __builtin_prefetch(slot + at + AHEAD_BYTES, 1);
     __builtin_prefetch(to + at + AHEAD_BYTES, 1);
   }
