@@ -112,21 +112,30 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
   return GALOP_OK;
 }
 
+/* A maker withdraws its region only once the family is aborted, and that is the cause to report. */
+static galop_status_t accept_offer(const galop_bootstrap_t *bootstrap, const region_offer_t *offer,
+                                   region_t **out) {
+  galop_status_t status = region_accept(offer, out);
+  if (status != GALOP_OK)
+    GALOP_TRY(bootstrap_check(bootstrap));
+  return status;
+}
+
 /* Collective. Each rank gets the region that rank `maker` makes; none if that is negative. */
 static galop_status_t share_from(galop_bootstrap_t *bootstrap, int maker, size_t bytes,
                                  region_t **region) {
   if (maker == bootstrap->rank)
     GALOP_TRY(region_create(bytes, region));
   region_offer_t offer = region_offer(*region);
-  GALOP_TRY(exchange(bootstrap, &offer, sizeof offer, NULL));
+  GALOP_TRY(bootstrap_all_gather(bootstrap, &offer, sizeof offer, NULL));
   if (maker >= 0 && maker != bootstrap->rank) {
     read_seat(bootstrap, maker, &offer, sizeof offer);
-    GALOP_TRY(region_accept(&offer, region));
+    GALOP_TRY(accept_offer(bootstrap, &offer, region));
     if ((*region)->bytes != bytes)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d shares %zu bytes, and rank %d expects %zu",
                         maker, (*region)->bytes, bootstrap->rank, bytes);
   }
-  return exchange(bootstrap, NULL, 0, NULL);
+  return bootstrap_all_gather(bootstrap, NULL, 0, NULL);
 }
 
 static galop_status_t share(galop_bootstrap_t *bootstrap, int maker, size_t bytes, region_t **out) {
