@@ -43,11 +43,12 @@ def start(*command, **options):
 def family(process):
     """The live processes in the session that `start` made."""
     members = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            state, _, _, session = stat.read_text().rpartition(")")[2].split()[:4]
-            if int(session) == process.pid and state != "Z":
-                members.append(int(stat.parent.name))
+    # Any process may end meanwhile, and glob would fail on that.
+    for folder in (x for x in Path("/proc").iterdir() if x.name.isdigit()):
+        with contextlib.suppress(OSError, ValueError):
+            state, _, _, session = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            if int(session) == process.pid and state != b"Z":
+                members.append(int(folder.name))
     return members
 
 
