@@ -21,6 +21,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # for dependencies outside the system's folders
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The Makefile sets these, and under Ninja CMake would warn that nothing read them.
+set(unused "${CMAKE_RULE_MESSAGES}${CMAKE_TARGET_MESSAGES}")
 
 add_compile_definitions(_GNU_SOURCE)
 # Functions behind tables take the table's parameters whether they need them or not.
