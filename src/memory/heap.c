@@ -88,6 +88,10 @@ static block_t *find_fit(const heap_t *heap, size_t bytes) {
   return best;
 }
 
+bool heap_has_room(const heap_t *heap, size_t bytes) {
+  return find_fit(heap, bytes) != NULL;
+}
+
 static block_t *new_record(heap_t *heap) {
   block_t *record = heap->spare;
   if (!record)

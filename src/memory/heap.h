@@ -48,6 +48,8 @@ bool heap_prepare(heap_t *heap);
  * NULL if there is none. */
 char *heap_remove_segment(heap_t *heap, size_t *bytes);
 
+bool heap_has_room(const heap_t *heap, size_t bytes);
+
 /* NULL if no free block is large enough, or host memory is short. */
 block_t *heap_take(heap_t *heap, size_t bytes);
 

@@ -2,8 +2,8 @@
 
 #include "base/hash.h"
 #include "base/object.h"
-#include "device/device.h"
 
+#include <pthread.h>
 #include <search.h>
 
 typedef struct extent {
@@ -33,8 +33,7 @@ static void destroy_buffer(void *self) {
   pthread_mutex_lock(&lock);
   tdelete(&buffer->own_part, &extents, compare_extents);
   pthread_mutex_unlock(&lock);
-  stream_mark(buffer->lease->stream, &buffer->lease->passed);
-  atomic_store(&buffer->lease->dropped, true);
+  lease_drop(buffer->lease);
   galop_release(buffer->provenance.keeper);
 }
 
@@ -45,7 +44,7 @@ galop_status_t buffer_create(const provenance_t *provenance, const segment_t *se
   int rank = provenance->bootstrap->rank;
   buffer_t *buffer = object_new(&buffer_class, sizeof *buffer + 3 * size * sizeof(void *));
   if (!buffer) {
-    atomic_store(&lease->dropped, true);
+    lease_drop(lease);
     return FAIL_MEMORY();
   }
   void **data = buffer->lists;

@@ -3,7 +3,7 @@
 #define GALOP_SYMMETRIC_BUFFER_H
 
 #include "bootstrap/bootstrap.h"
-#include "memory/heap.h"
+#include "symmetric/leases.h"
 
 #include <galop/symmetric.h>
 
@@ -13,15 +13,6 @@ typedef struct segment {
   size_t bytes;
   void *peers[];
 } segment_t;
-
-/* A block that some rank may still be using. */
-typedef struct lease {
-  struct lease *next;
-  block_t *block;
-  galop_stream_t *stream;
-  galop_event_t *passed; /* the point of the drop; NULL if it could not be marked */
-  _Atomic bool dropped;
-} lease_t;
 
 /* What lies in front of each rank's data. */
 typedef struct signals {
@@ -36,7 +27,7 @@ typedef struct provenance {
   uint64_t identity; /* the same on every rank, and for no other buffer */
 } provenance_t;
 
-/* Wraps a lease as a buffer that marks it dropped when it goes, as does a failure here. */
+/* Wraps a lease as a buffer that drops it when it goes, as does a failure here. */
 galop_status_t buffer_create(const provenance_t *provenance, const segment_t *segment,
                              lease_t *lease, size_t bytes, galop_symmetric_t **out);
 

@@ -11,79 +11,61 @@
 
 #define SMALLEST_SEGMENT ((size_t)2 << 20)
 
-enum { LEASES_AT_ONCE = 512 };
-
 typedef struct ballot {
   uint64_t digest, bytes, identity;
-  uint64_t dropped[LEASES_AT_ONCE / 64], idle[LEASES_AT_ONCE / 64];
+  lease_report_t report;
 } ballot_t;
 
 static void note_change(galop_symmetric_heap_t *heap, uint64_t change) {
   heap->digest = hash_mix(heap->digest, change);
 }
 
-static void free_lease(lease_t *lease) {
-  galop_release(lease->passed);
-  galop_release(lease->stream);
-  free(lease);
-}
-
-static bool is_idle(lease_t *lease, bool wait) {
-  return (lease->passed || stream_mark(lease->stream, &lease->passed) == GALOP_OK) &&
-         event_is_done(lease->passed, wait);
-}
-
-/* Leaves in `ballot` what holds on every rank. */
-static galop_status_t count_ballots(galop_symmetric_heap_t *heap, ballot_t *ballot) {
-  ballot_t all[GALOP_MAX_RANKS];
+static galop_status_t gather_ballots(galop_symmetric_heap_t *heap, const ballot_t *own,
+                                     ballot_t *all) {
   int rank = heap->bootstrap->rank;
-  GALOP_TRY(bootstrap_all_gather(heap->bootstrap, ballot, sizeof *ballot, all));
+  GALOP_TRY(bootstrap_all_gather(heap->bootstrap, own, sizeof *own, all));
   heap->identity = all[0].identity;
   for (int peer = 0; peer < heap->bootstrap->size; peer++) {
-    if (all[peer].digest != ballot->digest)
+    if (all[peer].digest != own->digest || all[peer].report.count > LENGTH(own->report.changes))
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "the symmetric heaps of ranks %d and %d have diverged",
                         rank, peer);
-    if (all[peer].bytes != ballot->bytes)
+    if (all[peer].bytes != own->bytes)
       return GALOP_FAIL(GALOP_ERR_MISMATCH,
                         "ranks disagree: rank %d asks for %" PRId64 " symmetric bytes, rank %d for "
                         "%" PRId64 " (-1 is a clear)",
-                        rank, (int64_t)ballot->bytes, peer, (int64_t)all[peer].bytes);
-    for (size_t i = 0; i < LENGTH(ballot->idle); i++) {
-      ballot->dropped[i] &= all[peer].dropped[i];
-      ballot->idle[i] &= all[peer].idle[i];
+                        rank, (int64_t)own->bytes, peer, (int64_t)all[peer].bytes);
+  }
+  return GALOP_OK;
+}
+
+static galop_status_t count_report(galop_symmetric_heap_t *heap, int peer,
+                                   const lease_report_t *report) {
+  for (uint32_t i = 0; i < report->count; i++) {
+    block_t *idle;
+    GALOP_TRY(leases_count(&heap->leases, report->changes[i], peer == heap->bootstrap->rank,
+                           heap->bootstrap->size, &idle));
+    note_change(heap, report->changes[i]);
+    if (idle) {
+      heap->stats.live_bytes -= idle->bytes;
+      heap_give_back(&heap->books, idle);
     }
   }
   return GALOP_OK;
 }
 
-/* Collective. Takes back the blocks that are idle on every rank. `more` says whether waiting would
- * take back others. */
-static galop_status_t reclaim(galop_symmetric_heap_t *heap, uint64_t bytes, bool wait, bool *more) {
-  lease_t **link = &heap->leases;
-  *more = false;
-  do {
-    ballot_t ballot = {heap->digest, bytes, heap->identity, {0}, {0}};
-    size_t count = 0;
-    for (lease_t *lease = *link; lease && count < LEASES_AT_ONCE; lease = lease->next, count++) {
-      bool dropped = atomic_load(&lease->dropped);
-      ballot.dropped[count / 64] |= (uint64_t)dropped << count % 64;
-      ballot.idle[count / 64] |= (uint64_t)(dropped && is_idle(lease, wait)) << count % 64;
+/* Collective. Takes back the blocks that are idle on every rank. */
+static galop_status_t reclaim(galop_symmetric_heap_t *heap, uint64_t bytes, bool wait) {
+  lease_t *next = leases_first_busy(&heap->leases);
+  for (bool more = true; more;) {
+    ballot_t own = {heap->digest, bytes, heap->identity, leases_report(&next, wait)};
+    ballot_t all[GALOP_MAX_RANKS];
+    GALOP_TRY(gather_ballots(heap, &own, all));
+    more = false;
+    for (int peer = 0; peer < heap->bootstrap->size; peer++) {
+      GALOP_TRY(count_report(heap, peer, &all[peer].report));
+      more |= all[peer].report.is_partial;
     }
-    GALOP_TRY(count_ballots(heap, &ballot));
-    for (size_t i = 0; i < count; i++) {
-      lease_t *lease = *link;
-      if (!(ballot.idle[i / 64] >> i % 64 & 1)) {
-        *more |= ballot.dropped[i / 64] >> i % 64 & 1;
-        link = &lease->next;
-        continue;
-      }
-      *link = lease->next;
-      note_change(heap, i);
-      heap->stats.live_bytes -= lease->block->bytes;
-      heap_give_back(&heap->books, lease->block);
-      free_lease(lease);
-    }
-  } while (*link);
+  }
   return GALOP_OK;
 }
 
@@ -110,11 +92,10 @@ static galop_status_t grow(galop_symmetric_heap_t *heap, size_t bytes) {
 
 static galop_status_t take_block(galop_symmetric_heap_t *heap, size_t bytes, block_t **out) {
   size_t size = sizeof(signals_t) + round_up(MAX(bytes, 1), GALOP_ALIGNMENT);
-  bool more;
-  GALOP_TRY(reclaim(heap, bytes, false, &more));
-  if (more && heap_largest_free(&heap->books) < size)
-    GALOP_TRY(reclaim(heap, bytes, true, &more));
-  if (heap_largest_free(&heap->books) < size)
+  GALOP_TRY(reclaim(heap, bytes, false));
+  if (heap->leases.awaited && !heap_has_room(&heap->books, size))
+    GALOP_TRY(reclaim(heap, bytes, true));
+  if (!heap_has_room(&heap->books, size))
     GALOP_TRY(grow(heap, size));
   *out = heap_take(&heap->books, size);
   if (!*out)
@@ -148,15 +129,14 @@ static galop_status_t allocate(galop_symmetric_heap_t *heap, size_t bytes, galop
                       device_name(galop_stream_device(stream)).text);
   if (stream_capture(stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "symmetric memory must be allocated before a capture");
-  lease_t *lease = calloc(1, sizeof *lease);
-  galop_status_t status = lease ? take_block(heap, bytes, &lease->block) : FAIL_MEMORY();
+  lease_t *lease = lease_create(&heap->leases, heap->stats.allocations, stream);
+  if (!lease)
+    return FAIL_MEMORY();
+  galop_status_t status = take_block(heap, bytes, &lease->block);
   if (status != GALOP_OK) {
-    free(lease);
+    lease_destroy(lease);
     return status;
   }
-  lease->stream = galop_retain(stream);
-  lease->next = heap->leases;
-  heap->leases = lease;
   provenance_t provenance = {heap, heap->bootstrap, heap->ops.scope,
                              hash_mix(heap->identity, heap->digest)};
   galop_symmetric_t *buffer;
@@ -193,8 +173,7 @@ galop_status_t galop_symmetric_tensor_create(galop_symmetric_heap_t *heap, DLDat
 }
 
 static galop_status_t clear(galop_symmetric_heap_t *heap) {
-  bool more;
-  GALOP_TRY(reclaim(heap, UINT64_MAX, true, &more));
+  GALOP_TRY(reclaim(heap, UINT64_MAX, true));
   for (size_t bytes = 0;; bytes = 0) {
     const char *address = heap_remove_segment(&heap->books, &bytes);
     if (!address)
@@ -222,11 +201,7 @@ galop_status_t galop_symmetric_heap_stats(galop_symmetric_heap_t *heap,
 
 static void destroy_heap(void *self) {
   galop_symmetric_heap_t *heap = self;
-  for (lease_t *next; heap->leases; heap->leases = next) {
-    next = heap->leases->next;
-    is_idle(heap->leases, true); /* our work must not outlast our view of the peers' memory */
-    free_lease(heap->leases);
-  }
+  leases_destroy(&heap->leases); /* our work must not outlast our view of the peers' memory */
   for (segment_t *next; heap->segments; heap->segments = next) {
     next = heap->segments->next;
     heap->ops.dealloc(heap->self, heap->segments->handle, false);

@@ -15,7 +15,7 @@ struct galop_symmetric_heap {
   galop_stream_t *side_stream; /* for zeroing, which must not wait for the caller's work */
   heap_t books;
   segment_t *segments;
-  lease_t *leases;
+  leases_t leases;
   uint64_t digest;
   uint64_t identity; /* rank 0's, once they have allocated */
   galop_memory_stats_t stats;

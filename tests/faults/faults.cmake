@@ -25,14 +25,15 @@ target_sources(test_intake PRIVATE ../src/session/intake.c ../src/base/wait.c)
 
 # test_growth holds the whole library, with these files compiled again to count their work.
 set(counted memory/heap memory/pool/arena memory/pool/growth memory/pool/mapping memory/pool/pool
-            session/call session/issue session/program session/ref session/registers)
+            session/call session/issue session/program session/ref session/registers
+            symmetric/heap symmetric/leases)
 list(TRANSFORM counted REPLACE ".+" "../src/\\0.c" OUTPUT_VARIABLE counted_sources)
 add_library(counted OBJECT ${counted_sources})
 target_link_libraries(counted PRIVATE galop-internals)
 target_compile_options(counted PRIVATE -O0 -fsanitize-coverage=trace-pc)
 list(JOIN counted "|" pattern)
 # An object's path is ...LAYER.dir/FILE, in which Ninja puts "./" before FILE.
-string(REGEX REPLACE "(memory|session)/" "\\1.dir/[./]*" pattern "${pattern}")
+string(REGEX REPLACE "(memory|session|symmetric)/" "\\1.dir/[./]*" pattern "${pattern}")
 get_target_property(layers galop SOURCES)
 target_sources(test_growth PRIVATE "$<FILTER:${layers},EXCLUDE,(${pattern})[.]c[.]o$>")
 target_link_libraries(test_growth PRIVATE counted jansson)

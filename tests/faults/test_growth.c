@@ -77,6 +77,26 @@ TEST_ON(live_blocks, "mapped-heavy segments-heavy shared-heavy") {
   assert_in_step(churn_blocks, 10000);
 }
 
+/* Every other buffer is dropped at once, which leaves holes too small for those that follow. */
+static long churn_symmetric_buffers(long count) {
+  galop_symmetric_heap_t *heap = open_symmetric_heap();
+  galop_symmetric_t **buffers = calloc((size_t)count, sizeof(galop_symmetric_t *));
+  for (long i = 0; i < count; i++)
+    assert_ok(galop_symmetric_alloc(heap, 8, NULL, &buffers[i]));
+  for (long i = 0; i < count; i += 2)
+    galop_release(buffers[i]);
+  for (long i = 0; i < count; i += 2)
+    assert_ok(galop_symmetric_alloc(heap, 1000, NULL, &buffers[i]));
+  long bytes = holdings_now().bytes;
+  release_handles((void **)buffers, (size_t)count);
+  free(buffers);
+  return bytes;
+}
+
+TEST_ON(live_symmetric_buffers, "heavy") {
+  assert_in_step(churn_symmetric_buffers, 1000);
+}
+
 /* Each call takes the result of the one before, and all results are live together. */
 static long chain_calls(long count) {
   galop_session_t *s = open_session(1, 1, 30);

@@ -37,6 +37,8 @@ static size_t check_and_find_largest(const heap_t *heap) {
     free_units += owner[unit] == FREE;
   assert_int_equal(listed, free_units);
   assert_int_equal(heap_largest_free(heap), largest);
+  assert_true(!largest || heap_has_room(heap, largest));
+  assert_false(heap_has_room(heap, largest + UNIT));
   return largest;
 }
 

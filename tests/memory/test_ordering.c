@@ -1,4 +1,4 @@
-/* The pool's ordering and its answers to driver failures, on a test-only device whose streams
+/* The pools' ordering and their answers to driver failures, on a test-only device whose streams
  * finish when the test says so. This checks logic, and says nothing about a real GPU. */
 #include "check.h"
 #include "device/device.h"
@@ -11,7 +11,7 @@ typedef struct fake_event {
 
 static device_ops_t fake_ops, real_ops;
 static void *busy_stream, *waiting_stream, *awaited_stream;
-static int maps_before_failure = -1;
+static int maps_before_failure = -1, queries_before_idle = -1;
 static bool events_fail;
 
 static galop_status_t create_event(int id, void **out) {
@@ -25,6 +25,9 @@ static galop_status_t record_event(int id, void *event, void *stream) {
 }
 
 static galop_status_t query_event(int id, void *event, bool *done) {
+  if (queries_before_idle == 0)
+    busy_stream = NULL;
+  queries_before_idle -= queries_before_idle >= 0;
   *done = !busy_stream || ((fake_event_t *)event)->stream != busy_stream;
   return GALOP_OK;
 }
@@ -117,4 +120,34 @@ TEST(a_mapping_that_fails_halfway_is_undone) {
   maps_before_failure = -1;
   assert_ok(galop_free(pool, take(pool, 8 * MIB, stream), 8 * MIB, stream));
   assert_ok(galop_free(pool, live, 2 * MIB, stream));
+}
+
+TEST_ON(symmetric_blocks_wait_for_their_own_streams, "marked no-events") {
+  enum { EACH = 50 }; /* more than one report holds */
+  galop_stream_t *streams[] = {open_fake_stream(), open_fake_stream()};
+  galop_symmetric_heap_t *heap = open_symmetric_heap();
+  galop_symmetric_t *buffers[2 * EACH];
+  uint64_t block = allocate_and_drop(heap, 8, NULL).live_bytes;
+  for (int i = 0; i < 2 * EACH; i++)
+    assert_ok(galop_symmetric_alloc(heap, 8, streams[i % 2], &buffers[i]));
+  busy_stream = streams[0]->handle;
+  events_fail = *test_variant() == 'n';
+  for (int i = 0; i < 2 * EACH; i++)
+    galop_release(buffers[i]);
+  events_fail = false;
+  assert_int_equal(allocate_and_drop(heap, 8, NULL).live_bytes, (EACH + 1) * block);
+  assert_int_equal(allocate_and_drop(heap, 8, NULL).live_bytes, (EACH + 1) * block);
+  busy_stream = NULL;
+  assert_int_equal(allocate_and_drop(heap, 8, NULL).live_bytes, block);
+}
+
+TEST(a_symmetric_heap_waits_for_a_stream_before_it_grows) {
+  galop_stream_t *stream = open_fake_stream();
+  galop_symmetric_heap_t *heap = open_symmetric_heap();
+  busy_stream = stream->handle;
+  allocate_and_drop(heap, MIB, stream);
+  allocate_and_drop(heap, 8, NULL); /* there is room, so the drop is only noted */
+  queries_before_idle = 10;
+  assert_int_equal(allocate_and_drop(heap, MIB, NULL).upstream_allocations, 1);
+  assert_null(busy_stream);
 }

@@ -126,6 +126,24 @@ galop_memory_stats_t stats_of(galop_resource_t *resource) {
   return stats;
 }
 
+galop_symmetric_heap_t *open_symmetric_heap(void) {
+  galop_bootstrap_t *bootstrap;
+  galop_symmetric_heap_t *heap;
+  assert_ok(galop_bootstrap_create_threads(1, 30, &bootstrap));
+  assert_ok(galop_symmetric_heap_create(until_the_end(bootstrap), CPU, &heap));
+  return until_the_end(heap);
+}
+
+galop_memory_stats_t allocate_and_drop(galop_symmetric_heap_t *heap, size_t bytes,
+                                       galop_stream_t *stream) {
+  galop_symmetric_t *buffer;
+  galop_memory_stats_t stats = {.struct_size = sizeof stats};
+  assert_ok(galop_symmetric_alloc(heap, bytes, stream, &buffer));
+  assert_ok(galop_symmetric_heap_stats(heap, &stats));
+  galop_release(buffer);
+  return stats;
+}
+
 char *take(galop_resource_t *resource, size_t bytes, galop_stream_t *stream) {
   void *memory;
   assert_ok(galop_alloc(resource, bytes, stream, &memory));

@@ -75,6 +75,12 @@ galop_resource_t *open_pool_over(galop_resource_t *upstream, uint64_t max_bytes)
 char *take(galop_resource_t *resource, size_t bytes, galop_stream_t *stream);
 galop_memory_stats_t stats_of(galop_resource_t *resource);
 
+/* On the CPU, for one rank. */
+galop_symmetric_heap_t *open_symmetric_heap(void);
+/* Gives the heap's figures from in between. */
+galop_memory_stats_t allocate_and_drop(galop_symmetric_heap_t *heap, size_t bytes,
+                                       galop_stream_t *stream);
+
 /* Waits for `stream`, and checks that every byte at `memory` is `byte`. */
 void assert_filled(const void *memory, uint8_t byte, size_t bytes, galop_stream_t *stream);
 

@@ -71,8 +71,9 @@ FUNCTION(figure) {
   galop_memory_stats_t stats = {.struct_size = sizeof stats};
   GALOP_TRY(galop_unpack(args, count, "vs", &heap, &name));
   GALOP_TRY(galop_symmetric_heap_stats(heap->as.pointer, &stats));
-  *result = galop_int(
-      (int64_t)(strcmp(name, "segments") ? stats.reserved_bytes : stats.upstream_allocations));
+  *result = galop_int((int64_t)(strcmp(name, "segments") == 0 ? stats.upstream_allocations
+                                : strcmp(name, "live") == 0   ? stats.live_bytes
+                                                              : stats.reserved_bytes));
   return GALOP_OK;
 }
 

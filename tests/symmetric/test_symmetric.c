@@ -1,5 +1,7 @@
 #include "check.h"
 
+#include <pthread.h>
+
 #define REF galop_object
 #define PROBE TEST_FOLDER "/symmetric_probe.so"
 
@@ -44,7 +46,7 @@ TEST_ON(a_block_is_reused_only_once_every_rank_has_dropped_it, MODES_AND_DEVICES
 }
 
 TEST_ON(ranks_that_drop_in_different_orders_pick_the_same_blocks, MODES) {
-  enum { TENSORS = 600 }; /* more than one ballot holds */
+  enum { TENSORS = 600 }; /* more than one report holds */
   static galop_ref_t *tensors[TENSORS];
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS);
@@ -57,6 +59,33 @@ TEST_ON(ranks_that_drop_in_different_orders_pick_the_same_blocks, MODES) {
       exchange(s, allocate(s, heap, 4 + i * 13));
   }
   assert_ok(galop_session_close(s));
+}
+
+enum { DROPPERS = 3, BUFFERS_EACH = 500 };
+
+static void *drop_all(void *buffers) {
+  for (int i = 0; i < BUFFERS_EACH; i++)
+    galop_release(((galop_symmetric_t **)buffers)[i]);
+  return NULL;
+}
+
+TEST(other_threads_may_drop_while_a_rank_allocates) {
+  static galop_symmetric_t *buffers[DROPPERS][BUFFERS_EACH];
+  pthread_t droppers[DROPPERS];
+  galop_symmetric_heap_t *heap = open_symmetric_heap();
+  for (int i = 0; i < DROPPERS * BUFFERS_EACH; i++)
+    assert_ok(galop_symmetric_alloc(heap, 8, NULL, &buffers[i % DROPPERS][i / DROPPERS]));
+  for (int i = 0; i < DROPPERS; i++)
+    assert_int_equal(pthread_create(&droppers[i], NULL, drop_all, buffers[i]), 0);
+  for (int i = 0; i < BUFFERS_EACH; i++)
+    allocate_and_drop(heap, 8, NULL);
+  for (int i = 0; i < DROPPERS; i++)
+    assert_int_equal(pthread_join(droppers[i], NULL), 0);
+  galop_memory_stats_t stats = {.struct_size = sizeof stats};
+  assert_ok(galop_symmetric_heap_clear(heap));
+  assert_ok(galop_symmetric_heap_stats(heap, &stats));
+  assert_int_equal(stats.live_bytes, 0);
+  assert_int_equal(stats.reserved_bytes, 0);
 }
 
 TEST_ON(clearing_frees_only_what_is_idle_and_memory_stays_flat, MODES_AND_DEVICES) {
@@ -78,14 +107,35 @@ TEST_ON(clearing_frees_only_what_is_idle_and_memory_stays_flat, MODES_AND_DEVICE
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(every_rank_learns_what_went_wrong, MODES) {
-  galop_session_t *s = open_session(3, 1, 30);
-  galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS),
-              *shape = builtin(s, "identity", ARGS(SHAPE(8)));
+static void disagree_and_recover(galop_session_t *s, galop_ref_t *heap) {
+  galop_ref_t *shape = builtin(s, "identity", ARGS(SHAPE(8)));
   assert_ok(galop_session_set(s, shape, 2, SHAPE(9)));
   builtin(s, "symmetric_empty", ARGS(REF(heap), REF(shape), galop_dtype(GALOP_UINT8)));
   assert_fails(galop_session_sync(s, GALOP_ALL_WORKERS), GALOP_ERR_MISMATCH, "symmetric bytes");
   assert_ok(galop_session_recover(s));
+}
+
+TEST_ON(many_drops_on_one_rank_at_a_time_outlast_failed_allocations, MODES) {
+  enum { TENSORS = 50 }; /* more than one report holds */
+  galop_session_t *s = open_session(3, 1, 30);
+  galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS), *tensors[TENSORS];
+  for (int i = 0; i < TENSORS; i++)
+    tensors[i] = allocate(s, heap, 8);
+  int64_t block = figure(s, heap, "live") / TENSORS;
+  for (int worker = 0; worker < 3; worker++) {
+    for (int i = 0; i < TENSORS; i++)
+      drop(s, tensors[i], worker);
+    disagree_and_recover(s, heap);
+    exchange(s, allocate(s, heap, 8));
+    assert_int_equal(figure(s, heap, "live"), ((worker < 2 ? TENSORS : 0) + worker + 1) * block);
+  }
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(every_rank_learns_what_went_wrong, MODES) {
+  galop_session_t *s = open_session(3, 1, 30);
+  galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS);
+  disagree_and_recover(s, heap);
   exchange(s, allocate(s, heap, 8));
 
   galop_ref_t *failed = allocate(s, call_module(s, PROBE, "failing_heap", NO_ARGS), 8);
