@@ -94,8 +94,8 @@ galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **ou
  * captured. Any thread may call it. */
 galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out);
 
-/* False also if that cannot be found out. */
-bool event_is_done(galop_event_t *event, bool wait);
+/* Marks the stream first if `*mark` is NULL. False also if the answer cannot be found out. */
+bool stream_has_passed(galop_stream_t *stream, galop_event_t **mark, bool wait);
 
 /* Like galop_stream_sync. `check`, if given, runs now and then; its failure ends the wait. */
 galop_status_t stream_drain(galop_stream_t *stream, int64_t timeout_ns,

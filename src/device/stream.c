@@ -200,6 +200,14 @@ galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out) {
   return status;
 }
 
+bool stream_has_passed(galop_stream_t *stream, galop_event_t **mark, bool wait) {
+  if (!*mark && stream_mark(stream, mark) != GALOP_OK)
+    return false;
+  bool done = false;
+  return wait ? galop_event_sync(*mark, 0) == GALOP_OK
+              : galop_event_query(*mark, &done) == GALOP_OK && done;
+}
+
 /* Its address tells threads apart. */
 static _Thread_local char this_thread;
 
@@ -235,12 +243,6 @@ galop_status_t stream_end_capture(galop_stream_t *stream, void **handle) {
   forget_capture(stream);
   pthread_mutex_unlock(&stream->capture_lock);
   return status;
-}
-
-bool event_is_done(galop_event_t *event, bool wait) {
-  bool done = false;
-  return wait ? galop_event_sync(event, 0) == GALOP_OK
-              : galop_event_query(event, &done) == GALOP_OK && done;
 }
 
 galop_status_t galop_event_record(galop_event_t *event, galop_stream_t *stream) {

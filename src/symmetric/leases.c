@@ -49,8 +49,7 @@ void lease_drop(lease_t *lease) {
 }
 
 static bool is_idle(lease_t *lease, bool wait) {
-  return (lease->passed || stream_mark(lease->stream, &lease->passed) == GALOP_OK) &&
-         event_is_done(lease->passed, wait);
+  return stream_has_passed(lease->stream, &lease->passed, wait);
 }
 
 lease_t *leases_first_busy(leases_t *leases) {

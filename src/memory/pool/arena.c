@@ -100,8 +100,7 @@ void hold_block(arena_t *home, block_t *block) {
 static bool is_cleared(use_t *hold, bool wait) {
   if (hold->user->for_graph)
     return arena_is_abandoned(hold->user);
-  return (hold->event || stream_mark(hold->user->stream, &hold->event) == GALOP_OK) &&
-         event_is_done(hold->event, wait);
+  return stream_has_passed(hold->user->stream, &hold->event, wait);
 }
 
 void clear_holds(pool_t *pool, bool wait) {

@@ -24,13 +24,11 @@ static bool may_give_up_memory(const arena_t *arena) {
 
 /* Whether no queued work can still touch the arena's free blocks. It must be locked. */
 static bool is_quiet(const arena_t *arena, bool wait) {
-  galop_event_t *event;
   if (arena->for_graph) /* it was closed after its graph's last launch */
     return true;
-  if (stream_mark(arena->stream, &event) != GALOP_OK)
-    return false;
-  bool done = event_is_done(event, wait);
-  galop_release(event);
+  galop_event_t *mark = NULL;
+  bool done = stream_has_passed(arena->stream, &mark, wait);
+  galop_release(mark);
   return done;
 }
 
