@@ -45,7 +45,7 @@ TEST_ON(a_block_is_reused_only_once_every_rank_has_dropped_it, MODES_AND_DEVICES
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(ranks_that_drop_in_different_orders_pick_the_same_blocks, MODES) {
+TEST_ON(ranks_that_drop_in_different_orders_pick_the_same_blocks, MODES_AND_DEVICES) {
   enum { TENSORS = 600 }; /* more than one report holds */
   static galop_ref_t *tensors[TENSORS];
   galop_session_t *s = open_session(2, 1, 30);
@@ -115,7 +115,7 @@ static void disagree_and_recover(galop_session_t *s, galop_ref_t *heap) {
   assert_ok(galop_session_recover(s));
 }
 
-TEST_ON(many_drops_on_one_rank_at_a_time_outlast_failed_allocations, MODES) {
+TEST_ON(many_drops_on_one_rank_at_a_time_outlast_failed_allocations, MODES_AND_DEVICES) {
   enum { TENSORS = 50 }; /* more than one report holds */
   galop_session_t *s = open_session(3, 1, 30);
   galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS), *tensors[TENSORS];
