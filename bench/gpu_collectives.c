@@ -161,13 +161,8 @@ static void measure(const rank_t *r, side_t *sides, int count) {
   MUST(galop_comm_barrier(r->comm));
 }
 
-static int compare_doubles(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static double median_of(side_t side) {
-  qsort(side.samples, ROUNDS, sizeof *side.samples, compare_doubles);
-  return side.samples[ROUNDS / 2];
+  return median(side.samples, ROUNDS);
 }
 
 static const side_t *fastest(const side_t *sides, int count) {

@@ -1,4 +1,4 @@
-/* launch TVM_LIBRARY_FOLDER: a checked, packed launch against bare cuLaunchKernel and TVM's, and
+/* launch TVM_LIBRARY_FOLDER: a checked, packed launch against the driver's bare ones and TVM's, and
  * the replay of a program against launching its kernels. All use one kernel, thread and stream.
  *
  * launch --serve: times a round of our launches for each line of input, so that launch.py can take
@@ -14,9 +14,10 @@
 #include <limits.h>
 #include <string.h>
 
-enum { BATCHES = 25 }; /* in a round */
+enum { PAIRED_BATCHES = 100, SERVED_BATCHES = 25 }; /* in a round */
 
 static __typeof__(cuLaunchKernel) *launch_kernel;
+static __typeof__(cuLaunchKernelEx) *launch_kernel_ex;
 static CUfunction bare_bump;
 static TVMFFIAny tvm_module, tvm_bump;
 
@@ -28,6 +29,7 @@ static void load_bare(void) {
   *(void **)&load = dlsym(driver, "cuModuleLoadData");
   *(void **)&get_function = dlsym(driver, "cuModuleGetFunction");
   *(void **)&launch_kernel = dlsym(driver, "cuLaunchKernel");
+  *(void **)&launch_kernel_ex = dlsym(driver, "cuLaunchKernelEx");
   CUmodule module;
   MUST(load(&module, bump_ptx));
   MUST(get_function(&bare_bump, module, "bump"));
@@ -41,6 +43,15 @@ static galop_status_t launch_bare(rig_t *rig, galop_tensor_t *counter, galop_str
   void *parameters[] = {&counter->dl.data, &one, &one};
   for (int i = 0; i < BATCH_KERNELS; i++)
     MUST(launch_kernel(bare_bump, 1, 1, 1, 1, 1, 1, 0, handle, parameters, NULL));
+  return GALOP_OK;
+}
+
+static galop_status_t launch_bare_ex(rig_t *rig, galop_tensor_t *counter, galop_stream_t *stream) {
+  CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, galop_stream_handle(stream), NULL, 0};
+  int one = 1;
+  void *parameters[] = {&counter->dl.data, &one, &one};
+  for (int i = 0; i < BATCH_KERNELS; i++)
+    MUST(launch_kernel_ex(&config, bare_bump, parameters, NULL));
   return GALOP_OK;
 }
 
@@ -97,19 +108,23 @@ static double time_batch(rig_t *rig, launches_t *launches) {
   return time;
 }
 
-/* The sides take turns at each batch, and at going first. */
+/* The sides take turns at each batch, and at going first. A round is the median of its batches,
+ * since one interruption of a batch outweighs the difference between the sides. */
 static void compare(rig_t *rig, const char *peer_name, const char *label, launches_t *ours,
                     launches_t *peer) {
   launches_t *sides[SIDES] = {ours, peer};
-  double samples[SIDES][ROUNDS] = {0};
-  double scale[SIDES] = {1.0 / BATCHES, (ours ? 1.0 : PROGRAM_KERNELS) / BATCHES};
-  for (int batch = -BATCHES; batch < ROUNDS * BATCHES; batch++)
-    for (int turn = 0; turn < SIDES; turn++) {
-      int side = (turn + batch + BATCHES) % SIDES;
-      double time = time_batch(rig, sides[side]);
-      if (batch >= 0)
-        samples[side][batch / BATCHES] += time * scale[side];
-    }
+  double samples[SIDES][ROUNDS], times[SIDES][PAIRED_BATCHES];
+  for (int round = -1; round < ROUNDS; round++) {
+    for (int batch = 0; batch < PAIRED_BATCHES; batch++)
+      for (int turn = 0; turn < SIDES; turn++) {
+        int side = (turn + batch) % SIDES;
+        times[side][batch] = time_batch(rig, sides[side]);
+      }
+    if (round < 0)
+      continue;
+    samples[OURS][round] = median(times[OURS], PAIRED_BATCHES);
+    samples[PEER][round] = median(times[PEER], PAIRED_BATCHES) * (ours ? 1 : PROGRAM_KERNELS);
+  }
   print_samples(peer_name, label, samples);
 }
 
@@ -117,9 +132,9 @@ static void serve(rig_t *rig) {
   for (char line[16]; fgets(line, sizeof line, stdin); fflush(stdout)) {
     double total = 0;
     time_batch(rig, launch_packed); /* takes the GPU back from the peer's process */
-    for (int batch = 0; batch < BATCHES; batch++)
+    for (int batch = 0; batch < SERVED_BATCHES; batch++)
       total += time_batch(rig, launch_packed);
-    printf("%.5f\n", total / BATCHES);
+    printf("%.5f\n", total / SERVED_BATCHES);
   }
 }
 
@@ -132,6 +147,8 @@ int main(int argc, char **argv) {
   } else {
     compare(&rig, "cuLaunchKernel", "packed launch", launch_packed, launch_bare);
     compare(&rig, "cuLaunchKernel", "direct launch", launch_direct, launch_bare);
+    if (launch_kernel_ex)
+      compare(&rig, "cuLaunchKernelEx", "packed launch", launch_packed, launch_bare_ex);
     compare(&rig, "cuLaunchKernel", "100 kernels, ours as a program", NULL, launch_bare);
     if (load_in_tvm(&rig, argv[1]))
       compare(&rig, "TVM", "packed launch", launch_packed, launch_tvm);

@@ -1,4 +1,4 @@
-/* What the benchmark programs share: a clock, and the lines that run.py reads. */
+/* What the benchmark programs share: a clock, medians, and the lines that run.py reads. */
 #ifndef GALOP_BENCH_SAMPLES_H
 #define GALOP_BENCH_SAMPLES_H
 
@@ -14,6 +14,16 @@ static inline double now_us(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+static inline int compare_doubles(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Sorts the values. */
+static inline double median(double *values, size_t count) {
+  qsort(values, count, sizeof *values, compare_doubles);
+  return values[count / 2];
 }
 
 static inline void must(bool condition, const char *what) {

@@ -221,6 +221,17 @@ static galop_status_t use_clusters(const galop_launch_t *launch, CUlaunchConfig 
 #endif
 }
 
+ALWAYS_INLINE CUlaunchConfig config_of(const galop_launch_t *launch, const galop_stream_t *stream) {
+  return (CUlaunchConfig){.gridDimX = launch->grid[0],
+                          .gridDimY = launch->grid[1],
+                          .gridDimZ = launch->grid[2],
+                          .blockDimX = launch->block[0],
+                          .blockDimY = launch->block[1],
+                          .blockDimZ = launch->block[2],
+                          .sharedMemBytes = launch->shared_bytes,
+                          .hStream = stream->handle};
+}
+
 static galop_status_t launch_with_attributes(loaded_kernel_t *loaded, const galop_launch_t *launch,
                                              void **parameters, galop_stream_t *stream) {
   int id = stream->device.device_id;
@@ -229,15 +240,8 @@ static galop_status_t launch_with_attributes(loaded_kernel_t *loaded, const galo
   GALOP_TRY(allow_cluster(loaded, id, launch->cluster));
   GALOP_TRY(allow_cluster(loaded, id, launch->preferred_cluster));
   CUlaunchAttribute attributes[4];
-  CUlaunchConfig config = {.gridDimX = launch->grid[0],
-                           .gridDimY = launch->grid[1],
-                           .gridDimZ = launch->grid[2],
-                           .blockDimX = launch->block[0],
-                           .blockDimY = launch->block[1],
-                           .blockDimZ = launch->block[2],
-                           .sharedMemBytes = launch->shared_bytes,
-                           .hStream = stream->handle,
-                           .attrs = attributes};
+  CUlaunchConfig config = config_of(launch, stream);
+  config.attrs = attributes;
   if (launch->flags & GALOP_LAUNCH_REQUIRED_BLOCK)
     GALOP_TRY(use_required_block(launch, &config));
   else if (launch->cluster[0])
@@ -252,6 +256,10 @@ static galop_status_t launch_with_attributes(loaded_kernel_t *loaded, const galo
 
 ALWAYS_INLINE CUresult launch_plainly(const loaded_kernel_t *loaded, const galop_launch_t *launch,
                                       void **parameters, const galop_stream_t *stream) {
+  if (cuda.cuLaunchKernelEx) { /* a percent or two cheaper, even with no attributes */
+    CUlaunchConfig config = config_of(launch, stream);
+    return cuda.cuLaunchKernelEx(&config, loaded->function, parameters, NULL);
+  }
   const uint32_t *grid = launch->grid, *block = launch->block;
   return cuda.cuLaunchKernel(loaded->function, grid[0], grid[1], grid[2], block[0], block[1],
                              block[2], launch->shared_bytes, stream->handle, parameters, NULL);

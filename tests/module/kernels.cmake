@@ -1,7 +1,7 @@
 add_library(module-support OBJECT module/modules.c)
 target_link_libraries(module-support PUBLIC test-support)
 target_compile_definitions(module-support PUBLIC SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-foreach(name module images tables source launch)
+foreach(name module images tables source launch old_driver)
   target_link_libraries(test_${name} PRIVATE module-support)
 endforeach()
 
@@ -10,6 +10,12 @@ target_link_libraries(test_packing PRIVATE galop-internals)
 target_sources(test_packing PRIVATE ../src/module/launch.c ../src/module/signature.c
                                     $<TARGET_OBJECTS:galop-base> $<TARGET_OBJECTS:galop-device>)
 target_link_libraries(test_packing PRIVATE jansson ${CMAKE_DL_LIBS})
+
+# It hides a function of the driver, so it holds the whole library.
+get_target_property(layers galop SOURCES)
+target_sources(test_old_driver PRIVATE ${layers})
+target_link_libraries(test_old_driver PRIVATE galop-internals jansson ${CMAKE_DL_LIBS})
+target_include_directories(test_old_driver SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 
 add_executable(module_tool module/module_tool.c)
 target_link_libraries(module_tool PRIVATE galop)
