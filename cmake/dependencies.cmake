@@ -1,6 +1,6 @@
 # The two libraries that every build needs. Whoever runs `pip install` has not read the README, so
 # the message says what to do.
-list(APPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr) # from `make offline-deps`
+list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr) # from `make offline-deps`
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "Galop runs on Linux only.")
