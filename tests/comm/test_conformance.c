@@ -70,8 +70,11 @@ TEST_ON(gpus_of_one_mpi_host, "gpu-openmpi-together") {
 
 TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank,
         "gpu-thread-2 gpu-thread-3 gpu-thread-8 gpu-process-2 gpu-nccl-2 gpu-nccl-auto-2") {
-  galop_session_t *session = open_session(variant_ranks(), 1, 30);
-  call(session, "replay", ARGS(galop_int(test_uses_processes() ? 30 : 1112))); /* 1000 launches */
+  const long all = 1112; /* 1000 are launches of the graph */
+  /* Processes take turns on a shared GPU, so their rounds are slow. */
+  long rounds = test_uses_processes() ? size_of_run(30, all) : all;
+  galop_session_t *session = open_session(variant_ranks(), 1, size_of_run(30, 200));
+  call(session, "replay", ARGS(galop_int(rounds)));
   assert_ok(galop_session_close(session));
 }
 

@@ -6,11 +6,6 @@
 
 #include <stdlib.h>
 
-/* $GALOP_TEST_FULL selects the full size. */
-static inline long size_of_run(long usual, long full) {
-  return getenv("GALOP_TEST_FULL") ? full : usual;
-}
-
 /* From 0 up to `limit`. */
 static inline uint64_t next_random(uint64_t *state, uint64_t limit) {
   *state = *state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);

@@ -126,6 +126,10 @@ galop_memory_stats_t stats_of(galop_resource_t *resource) {
   return stats;
 }
 
+long size_of_run(long usual, long full) {
+  return getenv("GALOP_TEST_FULL") ? full : usual;
+}
+
 galop_symmetric_heap_t *open_symmetric_heap(void) {
   galop_bootstrap_t *bootstrap;
   galop_symmetric_heap_t *heap;

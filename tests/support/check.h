@@ -37,6 +37,9 @@ DLDevice test_device(void);
 bool test_uses_processes(void); /* MPI ranks count */
 bool test_uses_mpi(void);
 
+/* $GALOP_TEST_FULL selects the full size. */
+long size_of_run(long usual, long full);
+
 _Noreturn void skip_because(const char *reason);
 
 /* Ends the process, so unlike cmocka's assertions it works on any thread. */
