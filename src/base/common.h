@@ -11,6 +11,9 @@
 #define ALWAYS_INLINE static inline
 #endif
 
+/* Keeps a rare path, and its stack frame, out of its callers. */
+#define COLD static __attribute__((cold, noinline))
+
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -55,7 +55,9 @@ galop_status_t galop_function_call(galop_function_t *function, const galop_value
   REQUIRE(function && count >= 0 && (args || !count) && result);
   *result = galop_none();
   error_clear();
-  galop_status_t status = function->safe_call(function, args, count, result);
+  galop_status_t status = function->safe_call == call_callback /* saves an indirect jump */
+                              ? call_callback(function, args, count, result)
+                              : function->safe_call(function, args, count, result);
   if (status == GALOP_OK)
     return GALOP_OK;
   if (result->type >= GALOP_TYPE_OBJECT)

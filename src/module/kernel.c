@@ -86,9 +86,8 @@ static bool is_on_gpu(const galop_stream_t *stream) {
 }
 
 /* `launch` is NULL if the arguments did not make one. */
-static __attribute__((cold, noinline)) galop_status_t fail_launch(const galop_kernel_t *kernel,
-                                                                  const galop_launch_t *launch,
-                                                                  galop_status_t status) {
+COLD galop_status_t fail_launch(const galop_kernel_t *kernel, const galop_launch_t *launch,
+                                galop_status_t status) {
   char shape[MESSAGE_BYTES / 4] = "", place[MESSAGE_BYTES / 2] = "";
   size_t line = cuda_source_line(kernel->module, kernel->name);
   if (launch)

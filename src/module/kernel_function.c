@@ -34,9 +34,16 @@ static galop_status_t call_kernel(void *context, const galop_value_t *args, int3
                                   galop_value_t *result) {
   const binding_t *binding = context;
   galop_stream_t *stream = NULL;
-  GALOP_TRY(binding->source == stream_of_worker ? stream_of_worker(NULL, &stream) /* inlined */
-                                                : binding->source(binding->context, &stream));
+  GALOP_TRY(binding->source(binding->context, &stream));
   return galop_kernel_call(binding->kernel, args, count, stream);
+}
+
+/* The usual case, without the call to the source or a frame of its own. */
+static galop_status_t call_kernel_on_worker(void *context, const galop_value_t *args, int32_t count,
+                                            galop_value_t *result) {
+  const binding_t *binding = context;
+  return thread_stream ? galop_kernel_call(binding->kernel, args, count, thread_stream)
+                       : call_kernel(context, args, count, result);
 }
 
 static galop_status_t reset_barrier(void *context, const galop_value_t *args, int32_t count,
@@ -75,9 +82,11 @@ galop_status_t galop_cuda_module_function(galop_module_t *base, const char *name
     return FAIL_MEMORY();
   *binding = (binding_t){galop_retain(base), NULL, source ? source : stream_of_worker, context};
   galop_status_t status = resets ? GALOP_OK : galop_module_kernel(base, name, &binding->kernel);
+  galop_callback_t *callback = resets   ? reset_barrier
+                               : source ? call_kernel
+                                        : call_kernel_on_worker;
   if (status == GALOP_OK)
-    status = galop_function_create(name, resets ? reset_barrier : call_kernel, binding,
-                                   destroy_binding, out);
+    status = galop_function_create(name, callback, binding, destroy_binding, out);
   if (status != GALOP_OK)
     destroy_binding(binding);
   return status;

@@ -12,8 +12,6 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "a narrow integer is passed as the first bytes of its int64");
 
-#define COLD static __attribute__((cold, noinline))
-
 static bool is_integral(const galop_value_t *value) {
   return value->type == GALOP_TYPE_INT || value->type == GALOP_TYPE_BOOL;
 }
@@ -23,9 +21,9 @@ COLD galop_status_t fail_count(const signature_t *signature, int32_t count) {
   for (size_t i = 0; i < signature->count; i++)
     text_append(wanted, sizeof wanted, "%s%s", *wanted ? ", " : "",
                 parameter_name(&signature->parameters[i]).text);
-  for (size_t i = 0; i < signature->tag_count; i++)
-    if (!signature->tags[i]->flag)
-      text_append(wanted, sizeof wanted, "%s%s", *wanted ? ", " : "", signature->tags[i]->name);
+  for (size_t i = 0; i < signature->launch_values; i++)
+    text_append(wanted, sizeof wanted, "%s%s", *wanted ? ", " : "",
+                signature->valued_tags[i]->name);
   return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected %zu arguments, got %d: it takes (%s)",
                     signature->count + signature->launch_values, count, wanted);
 }
@@ -39,13 +37,17 @@ COLD galop_status_t fail_argument(size_t index, const char *role) {
                     galop_error_message());
 }
 
+COLD galop_status_t fail_range(const galop_value_t *value, int64_t least, int64_t most) {
+  return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%" PRId64 " is not from %" PRId64 " to %" PRId64,
+                    value->as.integer, least, most);
+}
+
 ALWAYS_INLINE galop_status_t check_integer(const galop_value_t *value, int64_t least,
                                            int64_t most) {
   if (!is_integral(value))
     return fail_type("an int", value);
   if (value->as.integer < least || value->as.integer > most)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%" PRId64 " is not from %" PRId64 " to %" PRId64,
-                      value->as.integer, least, most);
+    return fail_range(value, least, most);
   return GALOP_OK;
 }
 
@@ -84,12 +86,16 @@ static galop_status_t contents_of(const galop_value_t *value, size_t bytes, void
 ALWAYS_INLINE galop_status_t pack_parameter(const parameter_t *parameter,
                                             const galop_value_t *value, DLDevice device,
                                             packed_t *out, size_t index) {
-  out->parameters[index] = &out->converted[index];
-  switch (parameter->passing) {
-  case PASS_HANDLE: return address_of(value, device, &out->converted[index].pointer);
-  case PASS_INTEGER:
+  /* The commonest kinds stay out of the switch, whose jump the driver's work makes unpredictable.
+   */
+  if (parameter->passing == PASS_INTEGER) {
     out->parameters[index] = (void *)&value->as.integer;
     return check_integer(value, parameter->least, parameter->most);
+  }
+  out->parameters[index] = &out->converted[index];
+  if (parameter->passing == PASS_HANDLE)
+    return address_of(value, device, &out->converted[index].pointer);
+  switch (parameter->passing) {
   case PASS_FLOAT32:
   case PASS_FLOAT64:
     if (value->type != GALOP_TYPE_FLOAT && !is_integral(value))
@@ -113,15 +119,13 @@ galop_status_t launch_pack(const signature_t *signature, const galop_value_t *ar
   for (; at < signature->count; at++)
     if (pack_parameter(&signature->parameters[at], &args[at], device, out, at) != GALOP_OK)
       return fail_argument(at, parameter_name(&signature->parameters[at]).text);
-  out->launch =
-      (galop_launch_t){.struct_size = sizeof out->launch, .grid = {1, 1, 1}, .block = {1, 1, 1}};
-  out->is_complete = true;
-  for (size_t i = 0; i < signature->tag_count; i++) {
-    const tag_t *tag = signature->tags[i];
-    out->launch.flags |= tag->flag;
-    out->is_complete &= !tag->flag & (tag->offset <= offsetof(galop_launch_t, shared_bytes));
-    if (tag->flag)
-      continue;
+  out->launch = (galop_launch_t){.struct_size = sizeof out->launch,
+                                 .grid = {1, 1, 1},
+                                 .block = {1, 1, 1},
+                                 .flags = signature->flags};
+  out->is_complete = !signature->has_attributes;
+  for (size_t i = 0; i < signature->launch_values; i++) {
+    const tag_t *tag = signature->valued_tags[i];
     if (check_integer(&args[at], 0, UINT32_MAX) != GALOP_OK)
       return fail_argument(at, tag->name);
     uint32_t value = (uint32_t)args[at++].as.integer;

@@ -265,27 +265,39 @@ ALWAYS_INLINE CUresult launch_plainly(const loaded_kernel_t *loaded, const galop
                              block[2], launch->shared_bytes, stream->handle, parameters, NULL);
 }
 
-galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launch,
-                             void **parameters, galop_stream_t *stream) {
+static __attribute__((noinline)) galop_status_t prepare_and_launch(galop_kernel_t *kernel,
+                                                                   const galop_launch_t *launch,
+                                                                   void **parameters,
+                                                                   galop_stream_t *stream) {
   int id = stream->device.device_id;
   if (!atomic_load_explicit(&kernel->loaded[id], memory_order_acquire))
     GALOP_TRY(loader_load_kernel(kernel, id));
   loaded_kernel_t *loaded = atomic_load_explicit(&kernel->loaded[id], memory_order_acquire);
   if (launch->shared_bytes > loaded->shared_limit)
     GALOP_TRY(raise_shared_limit(kernel->module, loaded, id, launch->shared_bytes));
-  bool captured = atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed);
-  if (captured)
+  if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed))
     GALOP_TRY(stream_capture_keep(stream, kernel->module));
   if (launch->flags || launch->cluster[0])
     return launch_with_attributes(loaded, launch, parameters, stream);
-  /* The right context is nearly always current, and asking first would cost a percent or two. In a
-   * capture, or on a stream that may be in a foreign one, a failed attempt could spoil it. */
-  if (!stream->borrowed && !captured &&
-      launch_plainly(loaded, launch, parameters, stream) == CUDA_SUCCESS)
-    return GALOP_OK;
   cuda_scope_t scope = cuda_enter(id);
   CUresult result = scope.result
                         ? scope.result
                         : cuda_leave(&scope, launch_plainly(loaded, launch, parameters, stream));
   return cuda_status(result, "cuLaunchKernel");
+}
+
+galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launch,
+                             void **parameters, galop_stream_t *stream) {
+  const loaded_kernel_t *loaded =
+      atomic_load_explicit(&kernel->loaded[stream->device.device_id], memory_order_acquire);
+  bool is_ready = loaded && launch->shared_bytes <= loaded->shared_limit && !launch->flags &&
+                  !launch->cluster[0];
+  /* The right context is nearly always current, and asking first would cost a percent or two. In a
+   * capture, or on a stream that may be in a foreign one, a failed attempt could spoil it. */
+  if (__builtin_expect(is_ready && !stream->borrowed &&
+                           !atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) &&
+                           launch_plainly(loaded, launch, parameters, stream) == CUDA_SUCCESS,
+                       true))
+    return GALOP_OK;
+  return prepare_and_launch(kernel, launch, parameters, stream);
 }

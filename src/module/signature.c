@@ -163,7 +163,10 @@ galop_status_t signature_add_tag(signature_t *signature, galop_bytes_t name) {
                         signature->tags[i]->name);
   }
   signature->tags[signature->tag_count++] = tag;
-  signature->launch_values += !tag->flag;
+  if (!tag->flag)
+    signature->valued_tags[signature->launch_values++] = tag;
+  signature->flags |= tag->flag;
+  signature->has_attributes |= tag->flag || tag->offset > offsetof(galop_launch_t, shared_bytes);
   return GALOP_OK;
 }
 

@@ -45,7 +45,11 @@ typedef struct signature {
   size_t extra_tags; /* how many of them have an entry in TVM's arg_extra_tags */
   const tag_t *tags[MAX_TAGS];
   size_t tag_count;
-  size_t launch_values; /* how many of the tags have one */
+  /* What the tags come to, so that each launch need not work it out. */
+  const tag_t *valued_tags[MAX_TAGS];
+  size_t launch_values;
+  uint32_t flags;
+  bool has_attributes; /* flags or clusters */
 } signature_t;
 
 galop_status_t signature_create(galop_bytes_t name, galop_bytes_t recorded_name, signature_t **out);
