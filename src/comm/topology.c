@@ -28,7 +28,7 @@ static galop_status_t read_bytes(const char *variable, size_t *value) {
 }
 
 static galop_status_t describe_own_place(int gpu, int size, place_t *out) {
-  static const size_t packet_kib[] = {1024, 1024, 512, 256, 160, 112, 80, 64}; /* by ranks */
+  static const size_t packet_kib[] = {768, 768, 512, 256, 160, 112, 80, 64}; /* by ranks */
   *out = (place_t){.packet_bytes = packet_kib[MIN(size, CUDA_MAX_RANKS) - 1] << 10,
                    .nccl_bytes = 8 << 20,
                    .processors = cuda_supports(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
