@@ -126,10 +126,11 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
 
     if wanted("dispatch"):
         yield from dispatch(build)
-    if wanted("launch"):
-        yield from launches(build)
+    # Before the peers in Python, whose idle CUDA context in this process would change the times.
     if any(wanted(f"gpu_{kind}") for kind in GPU_PEERS):
         yield from gpu_collectives(build)
+    if wanted("launch"):
+        yield from launches(build)
     names = [name for name in COLLECTIVES if wanted(f"cpu_{name}")]
     if names:
         yield from cpu_collectives(build, names, mpis, rank_counts)
