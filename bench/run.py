@@ -126,7 +126,7 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
 
     if wanted("dispatch"):
         yield from dispatch(build)
-    # Before the peers in Python, whose idle CUDA context in this process would change the times.
+    # Before the peers in Python, which leave a CUDA context in this process.
     if any(wanted(f"gpu_{kind}") for kind in GPU_PEERS):
         yield from gpu_collectives(build)
     if wanted("launch"):
