@@ -25,6 +25,14 @@ add_test_module(symmetric_probe symmetric/probe.c)
 add_test_module(count_allocations support/count_allocations.c)
 add_test_module(thread_local support/thread_local.c)
 
+# For a test that replaces something hidden in the library, such as a function of the driver.
+function(hold_whole_library name)
+  get_target_property(layers galop SOURCES)
+  target_sources(${name} PRIVATE ${layers})
+  target_link_libraries(${name} PRIVATE galop-internals jansson ${CMAKE_DL_LIBS})
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)

@@ -11,11 +11,7 @@ target_sources(test_packing PRIVATE ../src/module/launch.c ../src/module/signatu
                                     $<TARGET_OBJECTS:galop-base> $<TARGET_OBJECTS:galop-device>)
 target_link_libraries(test_packing PRIVATE jansson ${CMAKE_DL_LIBS})
 
-# It hides a function of the driver, so it holds the whole library.
-get_target_property(layers galop SOURCES)
-target_sources(test_old_driver PRIVATE ${layers})
-target_link_libraries(test_old_driver PRIVATE galop-internals jansson ${CMAKE_DL_LIBS})
-target_include_directories(test_old_driver SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+hold_whole_library(test_old_driver)
 
 add_executable(module_tool module/module_tool.c)
 target_link_libraries(module_tool PRIVATE galop)
