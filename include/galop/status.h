@@ -30,7 +30,8 @@ enum {
   GALOP_ERR_PEER_LOST = 13,  /* a worker or rank is gone */
 };
 
-/* Timeouts are in seconds, and 0 selects this one. */
+/* Timeouts are in seconds, and do not count time that the process spends stopped. 0 selects the
+ * session's timeout on one of its workers, and this one elsewhere. */
 #define GALOP_DEFAULT_TIMEOUT 120.0
 
 /* For languages that handle signals outside the handler. While this thread waits for workers, peers

@@ -15,26 +15,57 @@ int64_t clock_ns(void) {
   return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+#define LONGEST_NAP_NS (50 * MILLISECOND)
+
+int64_t stopwatch_read(stopwatch_t *stopwatch) {
+  int64_t now = clock_ns();
+  if (stopwatch->read_at_ns)
+    stopwatch->elapsed_ns += MIN(now - stopwatch->read_at_ns, LONGEST_NAP_NS + 10 * MILLISECOND);
+  stopwatch->read_at_ns = now;
+  return stopwatch->elapsed_ns;
+}
+
+static _Thread_local struct {
+  const wait_policy_t *policy;
+  bool (*interrupted)(void *context);
+  void *context;
+  bool uncancellable;
+} this_thread;
+
+void wait_policy_set(const wait_policy_t *policy) {
+  this_thread.policy = policy;
+}
+
 galop_status_t timeout_to_ns(double seconds, int64_t *out) {
   const double decades = 1e9; /* keeps sums of deadlines within 64 bits */
   if (!(seconds >= 0))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a timeout must be positive, not %g", seconds);
   *out = (int64_t)((seconds == 0 ? GALOP_DEFAULT_TIMEOUT : MIN(seconds, decades)) * (double)SECOND);
+  if (seconds == 0 && this_thread.policy)
+    *out = this_thread.policy->timeout_ns;
   return GALOP_OK;
 }
 
-static _Thread_local struct {
-  bool (*interrupted)(void *context);
-  void *context;
-} interrupt;
-
 void galop_interrupt_set(bool (*interrupted)(void *context), void *context) {
-  interrupt.interrupted = interrupted;
-  interrupt.context = context;
+  this_thread.interrupted = interrupted;
+  this_thread.context = context;
 }
 
-bool wait_is_interrupted(void) {
-  return interrupt.interrupted && interrupt.interrupted(interrupt.context);
+galop_status_t wait_check_cancelled(void) {
+  const wait_policy_t *policy = this_thread.policy;
+  /* Even if the answer is ignored, since a worker's check stops the kernels that are stuck. */
+  galop_status_t status = policy ? policy->check(policy->context) : GALOP_OK;
+  if (this_thread.uncancellable)
+    return GALOP_OK;
+  if (status == GALOP_OK && this_thread.interrupted && this_thread.interrupted(this_thread.context))
+    return GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted");
+  return status;
+}
+
+bool wait_set_cancellable(bool cancellable) {
+  bool was = !this_thread.uncancellable;
+  this_thread.uncancellable = !cancellable;
+  return was;
 }
 
 void bell_wake(bell_t *bell) {
@@ -55,10 +86,7 @@ void bell_sleep_unless(bell_t *bell, const _Atomic bool *done, int64_t ns) {
 
 bool waiter_rest(waiter_t *waiter) {
   bool moved = waiter->pump && waiter->pump->take_turn(waiter->pump);
-  int64_t now = clock_ns();
-  if (!waiter->started_ns)
-    waiter->started_ns = now;
-  int64_t elapsed = now - waiter->started_ns;
+  int64_t elapsed = stopwatch_read(&waiter->stopwatch);
   if (moved)
     return elapsed >= waiter->yield_ns;
   if (elapsed < waiter->yield_ns) {
@@ -76,7 +104,7 @@ bool waiter_rest(waiter_t *waiter) {
   }
   int64_t limit_ns = waiter->pump ? MIN(elapsed / 32, 10 * MILLISECOND) : SECOND;
   sleep_on(waiter->bell, waiter->ticket, MIN(waiter->nap_ns, limit_ns));
-  waiter->nap_ns = MIN(waiter->nap_ns * 8, 50 * MILLISECOND);
+  waiter->nap_ns = MIN(waiter->nap_ns * 8, LONGEST_NAP_NS);
   if (atomic_load(&waiter->bell->word) != waiter->ticket)
     waiter->ticket = 0;
   return true;

@@ -3,7 +3,8 @@
  *   waiter_t waiter = waiter_start(bell, crowded);
  *   while (!ready())
  *     if (waiter_pause(&waiter))
- *       ...fail if aborted, or if waiter_elapsed(&waiter) is past the deadline...
+ *       ...fail if wait_check_cancelled() does, or if waiter_elapsed(&waiter) is past the
+ * timeout...
  *
  * Whoever makes ready() true then calls bell_ring. */
 #ifndef GALOP_BASE_WAIT_H
@@ -34,6 +35,11 @@ typedef struct pump {
   bool (*take_turn)(struct pump *pump);
 } pump_t;
 
+/* Measures a wait, leaving out the time that the process spent stopped. Starts zeroed. */
+typedef struct stopwatch {
+  int64_t read_at_ns, elapsed_ns;
+} stopwatch_t;
+
 typedef struct waiter {
   bell_t *bell; /* NULL if nobody rings: the waiter then takes short naps */
   pump_t *pump; /* optional; the waiter then naps too, if no bell wakes it sooner */
@@ -41,20 +47,38 @@ typedef struct waiter {
   uint32_t ticket; /* the bell's word when it was armed, or 0 */
   int64_t yield_ns;
   int64_t nap_ns;
-  int64_t started_ns;
+  stopwatch_t stopwatch;
 } waiter_t;
 
 int64_t clock_ns(void);
 
-/* Converts a public timeout, where 0 is the default. */
+/* The time since the first reading. Read it at least every 50 ms: a longer gap is taken for a stop.
+ */
+int64_t stopwatch_read(stopwatch_t *stopwatch);
+
+/* What ends the waits of one thread, in whichever layer they are. A session's worker has one. */
+typedef struct wait_policy {
+  int64_t timeout_ns;
+  galop_status_t (*check)(void *context); /* fails, with a message, if waits should be given up */
+  void *context;
+} wait_policy_t;
+
+/* Lends `policy` to the calling thread. NULL removes it. */
+void wait_policy_set(const wait_policy_t *policy);
+
+/* Converts a public timeout. 0 is that of the thread's policy, or else the default. */
 galop_status_t timeout_to_ns(double seconds, int64_t *out);
 
 static inline double to_seconds(int64_t ns) {
   return (double)ns / (double)SECOND;
 }
 
-/* Asks this thread's galop_interrupt_set callback, if it has one. */
-bool wait_is_interrupted(void);
+/* Fails if the thread's galop_interrupt_set callback or its policy asks that waits be given up. */
+galop_status_t wait_check_cancelled(void);
+
+/* While this is false, only a timeout ends the thread's waits. That is for clean-up, which would
+ * leak what it gave up waiting for. Returns the previous setting, which the caller restores. */
+bool wait_set_cancellable(bool cancellable);
 
 void bell_wake(bell_t *bell);
 
@@ -104,8 +128,9 @@ static inline bool waiter_pause(waiter_t *waiter) {
   return false;
 }
 
+/* As of the latest pause. */
 static inline int64_t waiter_elapsed(const waiter_t *waiter) {
-  return clock_ns() - waiter->started_ns;
+  return waiter->stopwatch.elapsed_ns;
 }
 
 #endif

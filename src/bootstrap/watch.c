@@ -65,8 +65,7 @@ static galop_status_t look_for_trouble(galop_bootstrap_t *bootstrap, int peer, i
   bool left = has_left(bootstrap, peer); /* first: a failure explains it */
   GALOP_TRY(bootstrap_check(bootstrap));
   atomic_store(&bootstrap->board->members[bootstrap->root->rank].waited_at_ns, clock_ns());
-  if (wait_is_interrupted())
-    return bootstrap_abort_on(bootstrap, GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted"));
+  GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
   if (!left)
     *last_present_ns = waited_ns;
   /* Over a network, the failure that made it leave may still be on its way. */

@@ -61,6 +61,15 @@ static galop_status_t poll_family(void *context) {
   return status == GALOP_OK ? bootstrap_check(comm->bootstrap) : status;
 }
 
+void comm_stop_stuck_work(galop_comm_t *comm) {
+  if (pthread_mutex_trylock(&comm->family->lock) != 0) /* a wait inside a reset has led here */
+    return;
+  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
+    FOR_EACH_ENGINE(member, poll)
+      engine->backend->poll(member, engine->state);
+  pthread_mutex_unlock(&comm->family->lock);
+}
+
 galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
   REQUIRE(comm);
   if (galop_stream_device(stream).device_type == kDLCPU)

@@ -1,5 +1,6 @@
 /* Graphs, on any device, and the things that must live and act with them. */
 #include "base/object.h"
+#include "base/wait.h"
 #include "device/device.h"
 
 #include <stdlib.h>
@@ -22,7 +23,9 @@ struct galop_graph {
 static void destroy_graph(void *self) {
   galop_graph_t *graph = self;
   /* If the last launch is stuck, leaking what it uses is the only safe course. */
+  bool cancellable = wait_set_cancellable(false);
   bool idle = !graph->handle || galop_event_sync(graph->last_launch, 0) != GALOP_ERR_TIMEOUT;
+  wait_set_cancellable(cancellable);
   if (graph->handle)
     graph->ops->graph_destroy(graph->device.device_id, graph->handle);
   for (size_t i = graph->attached; idle && i-- > 0;)

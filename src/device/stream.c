@@ -90,8 +90,7 @@ static galop_status_t poll_until_done(galop_status_t (*query)(int id, void *hand
       return GALOP_OK;
     if (!waiter_pause(&waiter))
       continue;
-    if (wait_is_interrupted())
-      return GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted");
+    GALOP_TRY(wait_check_cancelled());
     if (check)
       GALOP_TRY(check(context));
     if (waiter_elapsed(&waiter) > timeout_ns)

@@ -80,7 +80,7 @@ typedef struct vigil {
 
 static galop_status_t look_for_trouble(galop_session_t *session, int worker, vigil_t *vigil) {
   const settings_t *settings = &session->control->settings;
-  if (wait_is_interrupted())
+  if (wait_check_cancelled() != GALOP_OK)
     galop_session_cancel(session);
   if (vigil->patience == UNTIL_ANY_FAILURE || board_has_death(session->board) ||
       (vigil->patience == UNTIL_STOPPED && board_failed_by(session->board, 0)))

@@ -77,7 +77,7 @@ galop_status_t crew_serve_rank(relay_t *relay) {
   crew_t *own = NULL;
   bootstrap_abort_on(relay->bootstrap, crew_start_threads(relay->region, relay, &own));
   while (!atomic_load(&control->closing)) {
-    if (wait_is_interrupted())
+    if (wait_check_cancelled() != GALOP_OK)
       board_raise_death(board, relay->rank, "a rank that serves was interrupted");
     pump_then_rest(relay, &control->controller_bell, &control->closing);
   }

@@ -47,7 +47,10 @@ static galop_status_t trace_step(worker_t *worker, const command_t *command) {
 
 static galop_status_t drain(worker_t *worker) {
   worker_settle(worker); /* it fails, but first stops any kernel that is stuck */
-  return stream_drain(worker->public.stream, worker->control->settings.timeout_ns, NULL, NULL);
+  bool cancellable = wait_set_cancellable(false); /* the failure has not been cleared yet */
+  galop_status_t status = galop_stream_sync(worker->public.stream, 0);
+  wait_set_cancellable(cancellable);
+  return status;
 }
 
 static galop_status_t reset(worker_t *worker) {
@@ -172,6 +175,16 @@ static galop_status_t start(worker_t *worker, region_t *region) {
   return join_peers(worker, region);
 }
 
+/* A cancel, a timeout or a death ends every wait of a worker. */
+static galop_status_t check_not_stopped(void *context) {
+  worker_t *worker = context;
+  if (!worker->bootstrap || !board_failed_by(worker->board, 0))
+    return GALOP_OK;
+  if (worker->public.world)
+    comm_stop_stuck_work(worker->public.world);
+  return bootstrap_fail_aborted(worker->bootstrap);
+}
+
 void worker_run(region_t *region, relay_t *relay, int id) {
   control_t *control = region->base;
   const settings_t *settings = &control->settings;
@@ -184,6 +197,8 @@ void worker_run(region_t *region, relay_t *relay, int id) {
                      .control = control,
                      .board = control_board(control),
                      .relay = relay};
+  wait_policy_t policy = {settings->timeout_ns, check_not_stopped, &worker};
+  wait_policy_set(&policy);
   worker_set_current(&worker);
   galop_status_t status = start(&worker, region);
   if (status == GALOP_OK) {
@@ -196,15 +211,20 @@ void worker_run(region_t *region, relay_t *relay, int id) {
     next_command(&worker, RING_START); /* leaving now would be taken for a death */
   }
   trace_stop();
+  wait_set_cancellable(false);
   galop_release(worker.recording);
   free_registers(&worker);
   galop_release(worker.public.group);
-  galop_release(worker.public.world);
-  galop_release(worker.bootstrap);
+  galop_comm_t *world = worker.public.world;
+  worker.public.world = NULL; /* its last waits must not poll it */
+  galop_release(world);
   galop_release(worker.public.resource);
   kernel_functions_use_stream(NULL);
   galop_release(worker.public.stream);
   worker_set_current(NULL);
+  wait_policy_set(NULL);
+  wait_set_cancellable(true);
+  galop_release(worker.bootstrap);
 #if GALOP_WITH_CUDA
   /* Peers must close our GPU memory before our exit frees it. A dead one never will. */
   if (settings->mode != GALOP_MODE_THREAD)

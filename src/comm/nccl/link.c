@@ -204,11 +204,9 @@ galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t r
   for (; result == ncclInProgress && status == GALOP_OK; result = state_of(link->handle)) {
     if (!waiter_pause(&waiter))
       continue;
-    if (comm_work_may_be_stuck(comm))
-      status = bootstrap_fail_aborted(comm->bootstrap);
-    else if (wait_is_interrupted())
-      status = GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted");
-    else if (waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
+    status = comm_work_may_be_stuck(comm) ? bootstrap_fail_aborted(comm->bootstrap)
+                                          : wait_check_cancelled();
+    if (status == GALOP_OK && waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
       status = fail_slow(comm, call);
   }
   if (status == GALOP_OK)
