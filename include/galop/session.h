@@ -94,8 +94,10 @@ GALOP_API galop_status_t galop_session_read(galop_session_t *session, galop_ref_
 GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t *out);
 
-/* Replaces the value of one worker or of GALOP_ALL_WORKERS, sharing or copying as above, and waits.
- * A tensor keeps its device when shared, and goes to the worker's device when copied. */
+/* Replaces the value of one worker or of GALOP_ALL_WORKERS, and waits. A process gets a copy, with
+ * tensors on its device. Threads share the object, but never a tensor's memory with each other:
+ * they get copies, on the same kind of device, if several are set at once, or if another worker
+ * shares that memory through an earlier set or get whose tensor still lives. */
 GALOP_API galop_status_t galop_session_set(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t value);
 

@@ -211,8 +211,8 @@ class Ref(_core.Object):
         return _core.ref_get(self, _one_or_all(worker))
 
     def set(self, value: object, worker: int | None = None) -> None:
-        """Replaces the value of one worker or all, and waits. Threads share an array's memory, with
-        each other too; a process gets a copy on its device."""
+        """Replaces the value of one worker or all, and waits. A process gets a copy on its device.
+        A thread shares an array's memory, or gets a copy if another worker would share it too."""
         _core.ref_set(self, _one_or_all(worker), value)
 
     def read(self, into: Array, worker: int = 0) -> None:

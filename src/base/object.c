@@ -48,18 +48,29 @@ bool object_try_retain(void *object) {
   return (uint32_t)counts != 0;
 }
 
+#define ONE_WEAK (UINT64_C(1) << 32)
+
+void object_retain_weak(void *object) {
+  galop_object_t *header = object;
+  __atomic_fetch_add(&header->counts, ONE_WEAK, __ATOMIC_RELAXED);
+}
+
+void object_release_weak(void *object) {
+  galop_object_t *header = object;
+  if (__atomic_fetch_sub(&header->counts, ONE_WEAK, __ATOMIC_ACQ_REL) == ONE_WEAK)
+    header->deleter(header, DELETE_MEMORY);
+}
+
 void galop_release(void *object) {
-  const uint64_t one_weak = UINT64_C(1) << 32;
   galop_object_t *header = object;
   if (!header)
     return;
   uint64_t before = __atomic_fetch_sub(&header->counts, 1, __ATOMIC_ACQ_REL);
   if (before == OBJECT_FIRST_COUNTS) {
     header->deleter(header, DELETE_CONTENTS | DELETE_MEMORY);
-  } else if ((uint32_t)before == 1) { /* tvm-ffi still holds weak references */
+  } else if ((uint32_t)before == 1) { /* weak references remain */
     header->deleter(header, DELETE_CONTENTS);
-    if (__atomic_fetch_sub(&header->counts, one_weak, __ATOMIC_ACQ_REL) == one_weak)
-      header->deleter(header, DELETE_MEMORY);
+    object_release_weak(header);
   }
 }
 

@@ -30,6 +30,15 @@ static inline bool object_is_unique(const void *object) {
 /* Retains an object found in a list, unless its last reference is already gone. */
 bool object_try_retain(void *object);
 
+/* A weak reference keeps only the header, so that its holder can ask whether the object lives. */
+void object_retain_weak(void *object);
+void object_release_weak(void *object);
+
+static inline bool object_is_alive(const void *object) {
+  const galop_object_t *header = object;
+  return (uint32_t)__atomic_load_n(&header->counts, __ATOMIC_ACQUIRE) != 0;
+}
+
 /* Ends a constructor: stores `object` in `*out` if `status` is GALOP_OK, else releases it. */
 #define RETURN_OBJECT(status, object, out)                                                         \
   do {                                                                                             \

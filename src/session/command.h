@@ -17,7 +17,7 @@ typedef enum command_kind {
   COMMAND_WRITE,  /* `worker` fills the tensor `subject` from the pipe; args: dtype, count */
   COMMAND_READ,   /* the other way */
   COMMAND_GET,    /* `worker` hands over the value `subject` */
-  COMMAND_SET,    /* the other way */
+  COMMAND_SET,    /* the other way; args, for threads: whether to copy tensors */
   COMMAND_TRACE,  /* all take the step `subject` of tracing; result = the copy */
   COMMAND_DRAIN,  /* recovery: all wait for their streams, whatever has failed */
   COMMAND_RESET,  /* recovery: all reset their communicators */

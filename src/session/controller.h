@@ -3,6 +3,7 @@
 #define GALOP_SESSION_CONTROLLER_H
 
 #include "session/crew.h"
+#include "session/sharing.h"
 
 /* A reference owns its register for good, so reusing one reuses the other. */
 struct galop_ref {
@@ -31,6 +32,7 @@ struct galop_session {
   uint64_t recordings, recording; /* how many were begun, and the present one or 0 */
   operand_t next_local;
   bool is_traced;
+  loans_t loans;
 
   _Atomic(galop_ref_t *) released; /* by any thread, since the last command */
   _Atomic unsigned cancels;

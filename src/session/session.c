@@ -38,6 +38,7 @@ static void destroy_session(void *self) {
   snprintf(message, sizeof message, "%s", galop_error_message());
   galop_session_close(session);
   ref_free_all(session);
+  loans_free(&session->loans);
   galop_release(session->region);
   galop_error_set("%s", message);
 }

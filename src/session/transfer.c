@@ -92,8 +92,27 @@ galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int
   if (session->control->settings.mode != GALOP_MODE_THREAD)
     return transfer_one(session, &order, out);
   GALOP_TRY(session_run(session, &order));
-  *out = session->control->handoff;
+  galop_value_t value = session->control->handoff;
   session->control->handoff = galop_none();
+  galop_status_t status = loans_add(&session->loans, &value, worker);
+  if (status == GALOP_OK)
+    *out = value;
+  else
+    galop_value_clear(&value);
+  return status;
+}
+
+static galop_status_t set_on_threads(galop_session_t *session, order_t order,
+                                     const galop_value_t *value) {
+  int worker = galop_session_workers(session) == 1 ? 0 : order.worker;
+  bool copies = worker == GALOP_ALL_WORKERS || loans_conflict(&session->loans, value, worker);
+  if (!copies)
+    GALOP_TRY(loans_add(&session->loans, value, worker));
+  order.args = (galop_value_t[]){galop_bool(copies)};
+  order.count = 1;
+  GALOP_TRY(galop_value_copy(value, &session->control->handoff));
+  GALOP_TRY(session_run(session, &order));
+  galop_value_clear(&session->control->handoff);
   return GALOP_OK;
 }
 
@@ -103,12 +122,8 @@ galop_status_t galop_session_set(galop_session_t *session, galop_ref_t *ref, int
   if (value.type == GALOP_TYPE_REF)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a reference cannot be a worker's value");
   order_t order = {.kind = COMMAND_SET, .subject = ref->operand, .worker = worker};
-  if (session->control->settings.mode != GALOP_MODE_THREAD) {
-    GALOP_TRY(pipe_check_value(&value));
-    return transfer_each(session, order, &value);
-  }
-  GALOP_TRY(galop_value_copy(&value, &session->control->handoff));
-  GALOP_TRY(session_run(session, &order));
-  galop_value_clear(&session->control->handoff);
-  return GALOP_OK;
+  if (session->control->settings.mode == GALOP_MODE_THREAD)
+    return set_on_threads(session, order, &value);
+  GALOP_TRY(pipe_check_value(&value));
+  return transfer_each(session, order, &value);
 }

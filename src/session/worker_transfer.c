@@ -1,5 +1,6 @@
 /* Moving tensors and values between the controller and a worker: the worker's side. */
 #include "base/value.h"
+#include "session/sharing.h"
 #include "session/worker.h"
 #include "tensor/tensor.h"
 
@@ -48,8 +49,12 @@ galop_status_t worker_transfer(worker_t *worker, const command_t *command) {
   galop_value_t value;
   GALOP_TRY(worker_settle(worker));
   if (command->kind == COMMAND_SET) {
-    GALOP_TRY(shares_objects ? galop_value_copy(&control->handoff, &value)
-                             : pipe_read_value(&end, &value));
+    if (!shares_objects)
+      GALOP_TRY(pipe_read_value(&end, &value));
+    else if (command->args[0].as.integer)
+      GALOP_TRY(value_copy_for(&worker->public, &control->handoff, &value));
+    else
+      GALOP_TRY(galop_value_copy(&control->handoff, &value));
     return register_write(worker, command->subject, GALOP_OK, value);
   }
   GALOP_TRY(register_read(worker, command->subject, &value));

@@ -84,7 +84,8 @@ def test_a_worker_gets_an_array_only_once_it_is_ready(torch):
     with galop.Session(2, device="cuda:0") as session, torch.cuda.stream(torch.cuda.Stream()):
         x = filled_late(torch, 4)
         shared = session.put(x)
-        assert shared.get(1).address == x.data_ptr()
+        shared.set(x, 1)
+        assert shared.get(1).address == x.data_ptr() != shared.get(0).address
         total = session.function("allreduce_sum")(shared)
         assert torch.from_dlpack(total.get()).tolist() == [8] * 1024
 

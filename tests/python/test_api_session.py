@@ -86,9 +86,27 @@ def test_wrong_options_are_refused(options, code, pattern):
 def test_threads_share_arrays_and_processes_copy_them(session, probe):
     threads = probe("pid")().get() == os.getpid()
     array = np.arange(6.0).reshape(2, 3)
-    got = np.from_dlpack(session.put(array).get(1))
+    x = session.put(None)
+    x.set(array, 1)
+    got = np.from_dlpack(x.get(1))
     assert np.array_equal(got, array)
     assert np.shares_memory(got, array) == threads
+
+
+def test_an_array_that_is_put_can_be_reduced_in_place(session):
+    ones = np.ones(4, np.float32)
+    x = session.put(ones)
+    session.function("allreduce")(x, 0, False, x)
+    assert [np.from_dlpack(x.get(worker)).tolist() for worker in range(3)] == [[3] * 4] * 3
+    assert ones.tolist() == [1] * 4
+
+
+def test_thread_workers_get_copies_of_a_strided_array():
+    view = np.arange(24.0).reshape(4, 6)[::-1, 1::2].T
+    with galop.Session(2) as session:
+        got = np.from_dlpack(session.put(view).get(1))
+    assert np.array_equal(got, view)
+    assert not np.shares_memory(got, view)
 
 
 def test_reading_and_writing(session):
@@ -117,7 +135,7 @@ def test_dropping_a_reference_frees_its_values(session, probe):
 
 
 def test_a_worker_thread_can_drop_the_last_hold_on_an_array():
-    with galop.Session(2) as session:
+    with galop.Session(1) as session:
         array = np.zeros(4)
         watch, ref = weakref.ref(array), session.put(array)
         del array

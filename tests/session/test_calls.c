@@ -114,6 +114,69 @@ TEST_ON(a_thread_shares_its_tensor_and_a_process_copies_it, MODES MPIS) {
   assert_floats(s, x, 0, 99, 11);
 }
 
+static galop_tensor_t *four_ones(void) {
+  galop_tensor_t *tensor;
+  galop_stream_t *stream = open_stream();
+  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){4}, NULL, stream, &tensor));
+  assert_ok(
+      galop_tensor_copy(&tensor->dl, HOST(((float[]){1, 1, 1, 1}), GALOP_FLOAT32, 4), stream));
+  assert_ok(galop_stream_sync(stream, 0));
+  return until_the_end(tensor);
+}
+
+static void assert_sums_in_place_to_three(galop_session_t *s, galop_ref_t *x) {
+  builtin(s, "allreduce",
+          ARGS(galop_object(x), galop_int(GALOP_SUM), galop_bool(false), galop_object(x)));
+  for (int worker = 0; worker < 3; worker++)
+    assert_floats(s, x, worker, 3, 3, 3, 3);
+}
+
+TEST_ON(workers_that_are_given_one_tensor_each_have_their_own, MODES " gpu-thread") {
+  galop_session_t *s = open_session(3, 1, 0);
+  galop_ref_t *x = builtin(s, "identity", NO_ARGS);
+  galop_value_t ones = galop_object(four_ones()), array;
+  for (int round = 0; round < 2; round++) { /* the first leaves `ones` as it was */
+    assert_ok(galop_session_set(s, x, GALOP_ALL_WORKERS, ones));
+    assert_sums_in_place_to_three(s, x);
+  }
+  assert_ok(galop_array_create(&ones, 1, &array));
+  assert_ok(
+      galop_session_set(s, x, GALOP_ALL_WORKERS, galop_object(until_the_end(array.as.object))));
+  assert_sums_in_place_to_three(s, builtin(s, "item", ARGS(galop_object(x), galop_int(0))));
+
+  for (int worker = 0; worker < 3; worker++)
+    assert_ok(galop_session_set(s, x, worker, ones));
+  assert_sums_in_place_to_three(s, x);
+
+  assert_ok(galop_session_set(s, x, GALOP_ALL_WORKERS, galop_object(four_ones())));
+  galop_tensor_t *view;
+  assert_ok(
+      galop_tensor_view(value_on(s, x, 0).as.pointer, 0, GALOP_FLOAT32, 1, (int64_t[]){4}, &view));
+  assert_ok(galop_session_set(s, x, 2, galop_object(until_the_end(view))));
+  assert_sums_in_place_to_three(s, x);
+}
+
+TEST(thread_workers_fill_their_own_parts_of_one_tensor) {
+  galop_session_t *s = open_session(2, 1, 0);
+  galop_ref_t *x = builtin(s, "identity", NO_ARGS);
+  galop_tensor_t *whole = four_ones(), *half;
+  for (int worker = 0; worker < 2; worker++) {
+    assert_ok(
+        galop_tensor_view(whole, 8 * (size_t)worker, GALOP_FLOAT32, 1, (int64_t[]){2}, &half));
+    assert_ok(galop_session_set(s, x, worker, galop_object(until_the_end(half))));
+  }
+  assert_ok(
+      galop_session_write(s, x, GALOP_ALL_WORKERS, HOST(((float[]){5, 6}), GALOP_FLOAT32, 2)));
+  assert_memory_equal(whole->dl.data, ((float[]){5, 6, 5, 6}), 4 * sizeof(float));
+}
+
+TEST(a_communicator_cannot_go_to_a_second_worker) {
+  galop_session_t *s = open_session(2, 1, 0);
+  galop_ref_t *comm = builtin(s, "split", ARGS(SHAPE(0, 0)));
+  assert_fails(galop_session_set(s, comm, 1, value_on(s, comm, 0)), GALOP_ERR_ARGUMENT,
+               "a communicator is one rank's");
+}
+
 TEST_ON(workers_know_their_place, MODES_AND_DEVICES MPIS) {
   galop_session_t *s = open_session(4, 2, 0);
   assert_int_equal(int_on(s, builtin(s, "worker_id", NO_ARGS), 3), 3);
