@@ -26,7 +26,7 @@ all:
 
 run:
 	@python=$$(scripts/setup.sh run $(if $(and $(filter cuda,$(DEVICE)),$(wildcard /dev/nvidiactl /dev/dxg)),cuda)) && \
-	$(call compile) && $$python examples/llama/generate.py --program $(BUILD)/llama \
+	$(call compile) && $$python examples/llama/generate.py --program $(BUILD)/galop \
 	  $(call given,MODEL,--model) $(call given,PROMPT,--prompt) $(call given,TOKENS,--tokens) \
 	  $(call given,WORKERS,--workers) $(call given,GROUPS,--groups) $(call given,MODE,--mode) \
 	  $(call given,DEVICE,--device)

@@ -12,6 +12,7 @@ enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, KEEP_GOING = -1 };
 int command_info(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_generate(int argc, char **argv);
 int command_bench(int argc, char **argv);
 
 /* Prints the message and where to find help. Returns EXIT_USAGE. */

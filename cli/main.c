@@ -11,6 +11,7 @@ static const char help[] =
     "  info      the version, CPU, GPUs and back ends of this host\n"
     "  inspect   the functions of a module, or the tensors of a weights file\n"
     "  run       run a function on every worker\n"
+    "  generate  generate text with a model split over workers\n"
     "  bench     time allocation, dispatch or a collective on this host\n"
     "\n"
     "Each command has --help. Exit status: 0 done, 1 failed, 2 wrong usage.\n";
@@ -22,6 +23,7 @@ static int dispatch(int argc, char **argv) {
   } commands[] = {{"info", command_info},
                   {"inspect", command_inspect},
                   {"run", command_run},
+                  {"generate", command_generate},
                   {"bench", command_bench}};
   if (argc < 2) {
     fputs(help, stderr);

@@ -34,7 +34,8 @@ def test_a_layer_includes_no_later_one(layer):
 
 
 @pytest.mark.parametrize(
-    "folder", ["include", "cli", "examples", "python", "plugins/tvm", "plugins/nvshmem"]
+    "folder",
+    ["include", "cli", "generate", "examples", "python", "plugins/tvm", "plugins/nvshmem"],
 )
 def test_no_internal_header_is_used_in(folder):
     assert list(internal_includes(ROOT / folder)) == []

@@ -80,7 +80,7 @@ def stream_text(command: list[str], tokenizer: Tokenizer, prompt: str, scratch: 
     shown = len(tokenizer.decode(ids))
     unprinted = prompt  # held back until the model is known to work
     (scratch / "prompt").write_text(" ".join(map(str, ids)))
-    command = [*command, "--prompt", str(scratch / "prompt")]
+    command = [*command, "--input", str(scratch / "prompt")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
         assert run.stdout
         for line in run.stdout:
@@ -103,7 +103,7 @@ def generate(arguments: argparse.Namespace, options: list[str], scratch: Path) -
         )
         folder = write_toy_checkpoint(scratch)
     stats = scratch / "stats.json"
-    command = [arguments.program, str(folder), "--stats", str(stats), *options]
+    command = [arguments.program, "generate", "--ids", str(folder), "--stats", str(stats), *options]
     command += ["--mode", arguments.mode, "--workers", arguments.workers]
     if arguments.mode == "mpi":
         launcher = shlex.split(os.environ.get("MPIEXEC", "mpiexec"))
@@ -122,7 +122,7 @@ def main() -> int:
     parser.add_argument("--prompt", default="The three laws of motion are")
     parser.add_argument("--workers", default="2")
     parser.add_argument("--mode", default="thread", help="with mpi, $MPIEXEC or mpiexec is run")
-    parser.add_argument("--program", default=str(Path(__file__).parents[2] / "build" / "llama"))
+    parser.add_argument("--program", default=str(Path(__file__).parents[2] / "build" / "galop"))
     arguments, options = parser.parse_known_args()
     try:
         with tempfile.TemporaryDirectory() as scratch:

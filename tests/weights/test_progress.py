@@ -12,6 +12,8 @@ import pytest
 from harness import BUILD, MODES, run, succeed
 from toy_checkpoint import write_toy_checkpoint
 
+GENERATE = [BUILD / "galop", "generate", "--ids"]
+
 
 def on_terminal(*command, columns=80):
     """Gives the result, and each thing that was written over the terminal's line."""
@@ -51,8 +53,8 @@ def test_galop_run(toy, columns):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_llama(toy, mode):
-    command = [BUILD / "llama", toy, "--tokens", 4, "--mode", mode, "--workers", 3, "--groups", 3]
+def test_galop_generate(toy, mode):
+    command = [*GENERATE, toy, "--tokens", 4, "--mode", mode, "--workers", 3, "--groups", 3]
     result, frames = on_terminal(*command)
     assert percentages(frames[:-2]) == [0, 50, 100]
     piped = succeed(*command, stdin="1 2")
@@ -62,7 +64,6 @@ def test_llama(toy, mode):
 def test_a_failure_gets_a_clean_line(toy):
     config = toy / "config.json"
     config.write_text(config.read_text().replace('layers": 4', 'layers": 8'))
-    result, (*frames, erasure, message) = on_terminal(BUILD / "llama", toy)
-    # The fourth layer ends with the fifth's norm, so three of the eight load.
-    assert (result.returncode, percentages(frames)[-1], erasure.strip()) == (1, 37, "")
-    assert re.fullmatch(r"llama: .* has no tensor 'model\.layers\.4\..*\n", message)
+    result, (*frames, erasure, message) = on_terminal(*GENERATE, toy)
+    assert (result.returncode, percentages(frames)[-1], erasure.strip()) == (1, 50, "")
+    assert re.fullmatch(r"galop: .* has no tensor 'model\.layers\.4\..*\n", message)

@@ -183,3 +183,8 @@ galop_status_t config_read(const char *folder, config_t *config) {
   GALOP_TRY(read_file(folder, "config.json", false, read_model, config));
   return read_file(folder, "generation_config.json", true, read_end_tokens, config);
 }
+
+void config_rope(const config_t *config, int length, rope_t *out) {
+  memcpy(out->frequencies, config->rope_frequencies, sizeof out->frequencies);
+  out->scale = 1;
+}

@@ -1,4 +1,4 @@
-"""The Llama example's config.json, as people and their tools save it."""
+"""A checkpoint's config.json, as people and their tools save it."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from toy_checkpoint import write_toy_checkpoint
 
 
 def generate(folder, check=succeed):
-    return check(BUILD / "llama", folder, "--tokens", 4, stdin="1 2")
+    return check(BUILD / "galop", "generate", "--ids", folder, "--tokens", 4, stdin="1 2")
 
 
 def test_other_spellings_give_the_same_tokens(tmp_path):

@@ -1,8 +1,8 @@
-/* A Llama-architecture checkpoint's config.json. */
-#ifndef LLAMA_CONFIG_H
-#define LLAMA_CONFIG_H
+/* A checkpoint's config.json. */
+#ifndef GALOP_GENERATE_CONFIG_H
+#define GALOP_GENERATE_CONFIG_H
 
-#include "kernels.h"
+#include "parts.h"
 
 #include <galop/galop.h>
 
@@ -19,5 +19,8 @@ typedef struct config {
 
 /* Refuses, by name, any setting that this model does not implement. */
 galop_status_t config_read(const char *folder, config_t *config);
+
+/* The RoPE of tokens that are read while the whole sequence is `length` long. */
+void config_rope(const config_t *config, int length, rope_t *out);
 
 #endif

@@ -1,4 +1,4 @@
-"""The Llama example against transformers in float32."""
+"""`galop generate` against transformers in float32."""
 
 import json
 import os
@@ -27,7 +27,7 @@ from toy_checkpoint import write_toy_checkpoint
 
 TOKENS = 32
 TOLERANCE = 1e-3  # absolute, on logits that reach about 30
-GENERATE = [sys.executable, ROOT / "examples/llama/generate.py", "--program", BUILD / "llama"]
+GENERATE = [sys.executable, ROOT / "examples/llama/generate.py", "--program", BUILD / "galop"]
 
 
 @dataclass
@@ -79,7 +79,8 @@ def generated_reference(made_once, name, prompt, dtype, shard_size="5GB", config
 
 
 def llama(folder, prompt, *options, check=succeed, **more):
-    return check(BUILD / "llama", folder, *options, stdin=" ".join(map(str, prompt)), **more)
+    command = [BUILD / "galop", "generate", "--ids", folder]
+    return check(*command, *options, stdin=" ".join(map(str, prompt)), **more)
 
 
 def assert_agrees(reference, scratch, *options, **more):
@@ -135,7 +136,7 @@ def test_the_real_checkpoint(real, tmp_path, mode, workers, groups):
 def test_the_real_checkpoint_across_two_hosts(real, tmp_path, mpi, ranks, groups):
     def on_two_hosts(*command, stdin):
         (tmp_path / "prompt").write_text(stdin)
-        result = launch(f"two-hosts-{mpi}", ranks, *command, "--prompt", tmp_path / "prompt")
+        result = launch(f"two-hosts-{mpi}", ranks, *command, "--input", tmp_path / "prompt")
         assert result.returncode == 0, result.stderr
         return result
 

@@ -1,0 +1,1 @@
+target_sources(galop-generate PRIVATE cuda/absent.c)
