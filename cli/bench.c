@@ -49,7 +49,7 @@ static galop_status_t run(bench_t *bench, const char *name) {
     GALOP_TRY(is_collective(name) ? bench_collective(bench, name) : bench_dispatch(bench));
   }
   GALOP_TRY(galop_session_close(bench->session));
-  return bench->arguments.json ? print_json(json_incref(bench->rows)) : GALOP_OK;
+  return bench->arguments.json ? print_json(json_object_get(bench->rows)) : GALOP_OK;
 }
 
 int command_bench(int argc, char **argv) {
@@ -79,9 +79,9 @@ int command_bench(int argc, char **argv) {
     bench.min_bytes = bench.max_bytes < 8 ? bench.max_bytes : 8;
   if (bench.min_bytes > bench.max_bytes)
     return usage_error("bench", "--min-bytes is above --max-bytes");
-  bench.rows = bench.arguments.json ? json_array() : NULL;
+  bench.rows = bench.arguments.json ? json_object_new_array() : NULL;
   status = exit_status(run(&bench, name));
-  json_decref(bench.rows);
+  json_object_put(bench.rows);
   galop_release(bench.session);
   return status;
 }

@@ -58,7 +58,7 @@ static galop_status_t make_up(script_t *s, bool random_sizes) {
 }
 
 /* `live` and `streams` map the log's words to cells and to stream numbers. */
-static galop_status_t read_line(script_t *s, char *line, json_t *live, json_t *streams) {
+static galop_status_t read_line(script_t *s, char *line, json_object *live, json_object *streams) {
   const char *action = strsep(&line, ","), *pointer = strsep(&line, ","),
              *size = strsep(&line, ",");
   const char *stream = strsep(&line, "\r\n");
@@ -67,18 +67,19 @@ static galop_status_t read_line(script_t *s, char *line, json_t *live, json_t *s
   if (!stream || !parse_integer(size, 1, INT64_MAX, &bytes) ||
       (!frees && strcmp(action, "allocate") != 0))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "is not allocate or free, a pointer, a size and a stream");
-  const json_t *cell = json_object_get(live, pointer);
+  json_object *cell = json_object_object_get(live, pointer);
   if (frees != (cell != NULL))
     return GALOP_FAIL(GALOP_ERR_FORMAT,
                       frees ? "frees what is not live" : "allocates what is live");
-  size_t index = frees ? (size_t)json_integer_value(cell) : s->cell_count;
-  if ((frees ? json_object_del(live, pointer)
-             : json_object_set_new_nocheck(live, pointer, json_integer((json_int_t)index))) ||
-      (!json_object_get(streams, stream) &&
-       json_object_set_new_nocheck(streams, stream, json_integer((json_int_t)s->stream_count))))
+  size_t index = frees ? (size_t)json_object_get_int64(cell) : s->cell_count;
+  if (frees)
+    json_object_object_del(live, pointer);
+  if ((!frees && json_object_object_add(live, pointer, json_object_new_uint64(index))) ||
+      (!json_object_object_get(streams, stream) &&
+       json_object_object_add(streams, stream, json_object_new_uint64(s->stream_count))))
     return FAIL_MEMORY();
   return add_step(s, index, (size_t)bytes,
-                  (size_t)json_integer_value(json_object_get(streams, stream)));
+                  (size_t)json_object_get_int64(json_object_object_get(streams, stream)));
 }
 
 static galop_status_t read_log(script_t *s, const char *path) {
@@ -86,15 +87,15 @@ static galop_status_t read_log(script_t *s, const char *path) {
   if (!file)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
   char line[256] = "";
-  json_t *live = json_object(), *streams = json_object();
+  json_object *live = json_object_new_object(), *streams = json_object_new_object();
   galop_status_t status = GALOP_OK;
   if (!fgets(line, sizeof line, file) || !strstr(line, "action,pointer,bytes,stream"))
     status = GALOP_FAIL(GALOP_ERR_FORMAT, "%s is not a memory log", path);
   for (size_t number = 2; status == GALOP_OK && fgets(line, sizeof line, file); number++)
     if (line[strspn(line, "\r\n")] && (status = read_line(s, line, live, streams)) != GALOP_OK)
       galop_error_set("%s: line %zu %s", path, number, galop_error_message());
-  json_decref(live);
-  json_decref(streams);
+  json_object_put(live);
+  json_object_put(streams);
   fclose(file);
   return status == GALOP_OK && !s->count ? GALOP_FAIL(GALOP_ERR_FORMAT, "%s is empty", path)
                                          : status;
@@ -142,12 +143,14 @@ static galop_status_t measure(bench_t *bench, script_t *s, const char *name, boo
   GALOP_TRY(galop_resource_stats(s->pool, &stats)); /* of one run, from an empty pool */
   GALOP_TRY(time_batches(play, s, (int)((s->count + 1) / 2), &timing));
   if (bench->rows)
-    json_array_append_new(bench->rows,
-                          json_pack("{ss ss sf sf sI sI sI}", "name", "alloc", "case", name,
-                                    "time_us", timing.median_us, "spread", timing.spread,
-                                    "peak_live_bytes", (json_int_t)s->peak_live_bytes,
-                                    "peak_reserved_bytes", (json_int_t)stats.peak_reserved_bytes,
-                                    "growths", (json_int_t)stats.upstream_allocations));
+    json_object_array_add(
+        bench->rows,
+        JSON_RECORD({"name", json_text("alloc")}, {"case", json_text(name)},
+                    {"time_us", json_object_new_double(timing.median_us)},
+                    {"spread", json_object_new_double(timing.spread)},
+                    {"peak_live_bytes", json_object_new_uint64(s->peak_live_bytes)},
+                    {"peak_reserved_bytes", json_object_new_uint64(stats.peak_reserved_bytes)},
+                    {"growths", json_object_new_uint64(stats.upstream_allocations)}));
   else
     printf("%s: %.3f us to allocate and free (spread %.0f%%); at most %" PRIu64
            " bytes live and %" PRIu64 " reserved\n",

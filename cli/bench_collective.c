@@ -136,11 +136,14 @@ static void report(const bench_t *bench, const trial_t *trial, int64_t bytes, ti
   double rate = (double)bytes / timing.median_us / 1e3;
   double bus_rate = factor ? rate * factor * (trial->ranks - 1) / trial->ranks : rate;
   if (bench->rows)
-    json_array_append_new(bench->rows,
-                          json_pack("{ss sI sf sf sf sf ss}", "name", trial->collective->name,
-                                    "bytes", (json_int_t)bytes, "time_us", timing.median_us,
-                                    "spread", timing.spread, "algbw_gb_s", rate, "busbw_gb_s",
-                                    bus_rate, "method", trial->method));
+    json_object_array_add(bench->rows,
+                          JSON_RECORD({"name", json_text(trial->collective->name)},
+                                      {"bytes", json_object_new_int64(bytes)},
+                                      {"time_us", json_object_new_double(timing.median_us)},
+                                      {"spread", json_object_new_double(timing.spread)},
+                                      {"algbw_gb_s", json_object_new_double(rate)},
+                                      {"busbw_gb_s", json_object_new_double(bus_rate)},
+                                      {"method", json_text(trial->method)}));
   else
     printf("%12" PRId64 " %12.2f %7.0f%% %13.2f %13.2f  %s\n", bytes, timing.median_us,
            100 * timing.spread, rate, bus_rate, trial->method);

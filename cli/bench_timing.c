@@ -28,9 +28,10 @@ void report_heading(const bench_t *bench) {
 
 void report_timing(bench_t *bench, const char *benchmark, const char *name, timing_t timing) {
   if (bench->rows)
-    json_array_append_new(bench->rows,
-                          json_pack("{ss ss sf sf}", "name", benchmark, "case", name, "time_us",
-                                    timing.median_us, "spread", timing.spread));
+    json_object_array_add(bench->rows,
+                          JSON_RECORD({"name", json_text(benchmark)}, {"case", json_text(name)},
+                                      {"time_us", json_object_new_double(timing.median_us)},
+                                      {"spread", json_object_new_double(timing.spread)}));
   else
     printf("%-16s %10.3f %7.0f%%\n", name, timing.median_us, 100 * timing.spread);
 }

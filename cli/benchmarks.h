@@ -9,7 +9,7 @@ typedef struct bench {
   int64_t min_bytes, max_bytes;
   const char *replay;
   galop_session_t *session;
-  json_t *rows; /* NULL when printing a table */
+  json_object *rows; /* NULL when printing a table */
 } bench_t;
 
 typedef struct timing {

@@ -5,7 +5,7 @@
 #include <galop/galop.h>
 
 #include <getopt.h>
-#include <jansson.h>
+#include <json-c/json.h>
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, KEEP_GOING = -1 };
 
@@ -22,10 +22,19 @@ int usage_error(const char *command, const char *format, ...) __attribute__((for
 int exit_status(galop_status_t status);
 
 /* Prints and drops `json`. */
-galop_status_t print_json(json_t *json);
+galop_status_t print_json(json_object *json);
 
-/* A JSON string, even of a file name that is not UTF-8. */
-json_t *json_text(const char *text);
+/* A JSON string. Bytes that are not UTF-8, as a file's name may have, are left out. */
+json_object *json_text(const char *text);
+
+typedef struct json_field {
+  const char *key;
+  json_object *value;
+} json_field_t;
+
+/* JSON_RECORD({"key", value}, ...) is an object that owns the values, less any that is NULL. */
+#define JSON_RECORD(...) json_record((json_field_t[]){__VA_ARGS__, {0}})
+json_object *json_record(const json_field_t *fields);
 
 #define FAIL_MEMORY() GALOP_FAIL(GALOP_ERR_MEMORY, "out of host memory")
 

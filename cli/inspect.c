@@ -18,35 +18,36 @@ static galop_status_t show_module(galop_module_t *module, bool as_json) {
   galop_value_t list;
   GALOP_TRY(galop_module_names(module, &list));
   const galop_array_t *names = list.as.pointer;
-  json_t *functions = as_json ? json_array() : NULL;
+  json_object *functions = as_json ? json_object_new_array() : NULL;
   for (int64_t i = 0; i < names->size; i++) {
     const char *name = "";
     galop_unpack(&names->items[i], 1, "s", &name);
     if (as_json)
-      json_array_append_new(functions, json_text(name));
+      json_object_array_add(functions, json_text(name));
     else
       puts(name);
   }
   galop_value_clear(&list);
-  return as_json ? print_json(json_pack("{ss so}", "kind", galop_module_kind(module), "functions",
-                                        functions))
+  return as_json ? print_json(JSON_RECORD({"kind", json_text(galop_module_kind(module))},
+                                          {"functions", functions}))
                  : GALOP_OK;
 }
 
 static galop_status_t print_weights_json(const galop_weights_t *weights) {
-  json_t *tensors = json_array();
+  json_object *tensors = json_object_new_array();
   const galop_weight_info_t *info;
   for (size_t i = 0; (info = galop_weights_at(weights, i)); i++) {
-    json_t *shape = json_array();
+    json_object *shape = json_object_new_array();
     for (int axis = 0; axis < info->ndim; axis++)
-      json_array_append_new(shape, json_integer(info->shape[axis]));
-    json_array_append_new(tensors,
-                          json_pack("{ss ss so sI sI so}", "name", info->name, "dtype",
-                                    galop_dtype_name(info->dtype), "shape", shape, "bytes",
-                                    (json_int_t)info->bytes, "position", (json_int_t)info->position,
-                                    "file", json_text(info->file)));
+      json_object_array_add(shape, json_object_new_int64(info->shape[axis]));
+    json_object_array_add(tensors, JSON_RECORD({"name", json_text(info->name)},
+                                               {"dtype", json_text(galop_dtype_name(info->dtype))},
+                                               {"shape", shape},
+                                               {"bytes", json_object_new_uint64(info->bytes)},
+                                               {"position", json_object_new_uint64(info->position)},
+                                               {"file", json_text(info->file)}));
   }
-  return print_json(json_pack("{ss so}", "kind", "weights", "tensors", tensors));
+  return print_json(JSON_RECORD({"kind", json_text("weights")}, {"tensors", tensors}));
 }
 
 static void print_weights(const galop_weights_t *weights) {

@@ -1,6 +1,6 @@
 add_library(generate-config OBJECT config.c)
 target_include_directories(generate-config PUBLIC .)
-target_link_libraries(generate-config PUBLIC galop jansson m)
+target_link_libraries(generate-config PUBLIC galop json-c m)
 
 # The controller is part of the galop program.
 add_library(generate-command OBJECT command.c engine.c ids.c sample.c text.c)

@@ -1,18 +1,19 @@
 #include "config.h"
 
 #include <errno.h>
-#include <jansson.h>
+#include <json-c/json.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define REFUSE(...) GALOP_FAIL(GALOP_ERR_FORMAT, __VA_ARGS__)
 
 enum { MAX_CONFIG_BYTES = 4 << 20 };
 
-static galop_status_t parse_json(FILE *file, json_t **out) {
+static galop_status_t parse_json(FILE *file, json_object **out) {
   unsigned char start[24] = {0};
   size_t got = fread(start, 1, sizeof start, file);
   if (got && start[0] >= 0xfe)
@@ -20,14 +21,14 @@ static galop_status_t parse_json(FILE *file, json_t **out) {
   if (memcmp(start, "version https://git-lfs", 23) == 0)
     return REFUSE("it is a Git LFS pointer: run `git lfs pull`");
   fseek(file, memcmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0, SEEK_SET);
-  json_error_t error;
-  *out = json_loadf(file, JSON_DECODE_INT_AS_REAL, &error); /* some settings pass 64 bits */
-  if (!*out)
-    return REFUSE("bad JSON at line %d, column %d: %s", error.line, error.column, error.text);
-  return json_is_object(*out) ? GALOP_OK : REFUSE("it is JSON, but not an object");
+  lseek(fileno(file), ftell(file), SEEK_SET);
+  if (!(*out = json_object_from_fd(fileno(file))))
+    return REFUSE("bad JSON");
+  return json_object_is_type(*out, json_type_object) ? GALOP_OK
+                                                     : REFUSE("it is JSON, but not an object");
 }
 
-static galop_status_t read_json(const char *path, json_t **out) {
+static galop_status_t read_json(const char *path, json_object **out) {
   struct stat info;
   if (stat(path, &info) == 0 && (!S_ISREG(info.st_mode) || info.st_size > MAX_CONFIG_BYTES))
     return REFUSE("it must be a regular file of at most %d MiB", MAX_CONFIG_BYTES >> 20);
@@ -40,21 +41,20 @@ static galop_status_t read_json(const char *path, json_t **out) {
 }
 
 /* A null counts as absent. */
-static json_t *get(const json_t *object, const char *key) {
-  json_t *value = json_object_get(object, key);
-  return json_is_null(value) ? NULL : value;
+static json_object *get(json_object *object, const char *key) {
+  return json_object_object_get(object, key);
 }
 
 /* These leave `*out` as it is when the key is absent. */
 
-static galop_status_t get_real(const json_t *object, const char *key, double *out) {
-  const json_t *value = get(object, key);
+static galop_status_t get_real(json_object *object, const char *key, double *out) {
+  json_object *value = get(object, key);
   if (value)
-    *out = json_number_value(value);
+    *out = json_object_get_double(value);
   return *out > 0 ? GALOP_OK : REFUSE("\"%s\" must be a positive number", key);
 }
 
-static galop_status_t get_count(const json_t *object, const char *key, int *out) {
+static galop_status_t get_count(json_object *object, const char *key, int *out) {
   double value = *out;
   if (get_real(object, key, &value) != GALOP_OK || value != floor(value) || value > 1 << 30)
     return REFUSE("\"%s\" must be a positive whole number", key);
@@ -62,20 +62,22 @@ static galop_status_t get_count(const json_t *object, const char *key, int *out)
   return GALOP_OK;
 }
 
-static galop_status_t get_flag(const json_t *object, const char *key, bool *out) {
-  const json_t *value = get(object, key);
-  if (value && !json_is_boolean(value))
+static galop_status_t get_flag(json_object *object, const char *key, bool *out) {
+  json_object *value = get(object, key);
+  if (value && !json_object_is_type(value, json_type_boolean))
     return REFUSE("\"%s\" must be true or false", key);
-  *out = value ? json_is_true(value) : *out;
+  *out = value ? json_object_get_boolean(value) : *out;
   return GALOP_OK;
 }
 
-static const char *get_text(const json_t *object, const char *key, const char *otherwise) {
-  const json_t *value = get(object, key);
-  return !value ? otherwise : json_is_string(value) ? json_string_value(value) : "not a string";
+static const char *get_text(json_object *object, const char *key, const char *otherwise) {
+  json_object *value = get(object, key);
+  return !value                                         ? otherwise
+         : json_object_is_type(value, json_type_string) ? json_object_get_string(value)
+                                                        : "not a string";
 }
 
-static galop_status_t expect_text(const json_t *object, const char *key, const char *expected) {
+static galop_status_t expect_text(json_object *object, const char *key, const char *expected) {
   const char *text = get_text(object, key, expected);
   if (strcmp(text, expected) != 0)
     return REFUSE("\"%s\" is \"%s\", and only \"%s\" is supported", key, text, expected);
@@ -83,7 +85,7 @@ static galop_status_t expect_text(const json_t *object, const char *key, const c
 }
 
 /* Llama 3 slows the long wavelengths by `factor`, keeps the short, and blends those between. */
-static galop_status_t scale_as_llama3(const json_t *rope, double factor, double *frequency) {
+static galop_status_t scale_as_llama3(json_object *rope, double factor, double *frequency) {
   double low = 0, high = 0, trained = 0;
   GALOP_TRY(get_real(rope, "low_freq_factor", &low));
   GALOP_TRY(get_real(rope, "high_freq_factor", &high));
@@ -94,11 +96,11 @@ static galop_status_t scale_as_llama3(const json_t *rope, double factor, double 
   return GALOP_OK;
 }
 
-static galop_status_t read_rope(const json_t *root, config_t *config) {
-  const json_t *rope = get(root, "rope_scaling");
+static galop_status_t read_rope(json_object *root, config_t *config) {
+  json_object *rope = get(root, "rope_scaling");
   if (!rope)
     rope = get(root, "rope_parameters");
-  if (rope && !json_is_object(rope))
+  if (rope && !json_object_is_type(rope, json_type_object))
     return REFUSE("the RoPE settings must be an object");
   const char *type = get_text(rope, "rope_type", get_text(rope, "type", "default"));
   bool linear = strcmp(type, "linear") == 0, llama3 = strcmp(type, "llama3") == 0;
@@ -119,20 +121,23 @@ static galop_status_t read_rope(const json_t *root, config_t *config) {
   return GALOP_OK;
 }
 
-static galop_status_t read_end_tokens(const json_t *root, config_t *config) {
-  const json_t *ends = get(root, "eos_token_id");
-  size_t count = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
+static galop_status_t read_end_tokens(json_object *root, config_t *config) {
+  json_object *ends = get(root, "eos_token_id");
+  size_t count =
+      json_object_is_type(ends, json_type_array) ? json_object_array_length(ends) : ends != NULL;
   for (size_t i = 0; i < count; i++) {
-    const json_t *end = json_is_array(ends) ? json_array_get(ends, i) : ends;
-    if (!json_is_number(end) || fabs(json_number_value(end)) > INT_MAX || i == MAX_END_TOKENS)
+    json_object *end =
+        json_object_is_type(ends, json_type_array) ? json_object_array_get_idx(ends, i) : ends;
+    if (!json_object_is_type(end, json_type_int) || fabs(json_object_get_double(end)) > INT_MAX ||
+        i == MAX_END_TOKENS)
       return REFUSE("\"eos_token_id\" must be a token id, or a list of up to %d", MAX_END_TOKENS);
-    config->end_tokens[i] = (int)json_number_value(end);
+    config->end_tokens[i] = (int)json_object_get_double(end);
     config->end_token_count = (int)i + 1;
   }
   return GALOP_OK;
 }
 
-static galop_status_t read_model(const json_t *root, config_t *config) {
+static galop_status_t read_model(json_object *root, config_t *config) {
   double epsilon = 1e-6;
   *config = (config_t){.max_positions = 2048};
   GALOP_TRY(expect_text(root, "model_type", "llama"));
@@ -164,18 +169,18 @@ static galop_status_t read_model(const json_t *root, config_t *config) {
 }
 
 static galop_status_t read_file(const char *folder, const char *name, bool optional,
-                                galop_status_t (*read)(const json_t *, config_t *),
+                                galop_status_t (*read)(json_object *, config_t *),
                                 config_t *config) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%s", folder, name);
   struct stat link; /* one that leads nowhere is an error, not an absent file */
   if (optional && lstat(path, &link) != 0)
     return GALOP_OK;
-  json_t *root = NULL;
+  json_object *root = NULL;
   galop_status_t status = read_json(path, &root);
   if (status == GALOP_OK)
     status = read(root, config);
-  json_decref(root);
+  json_object_put(root);
   return status == GALOP_OK ? GALOP_OK : GALOP_FAIL(status, "%s: %s", path, galop_error_message());
 }
 

@@ -7,9 +7,9 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libgalop.so TYPE LIB)
 
 install(FILES ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/dlpack)
 
-if(JANSSON_LIBRARY MATCHES "\\.so$")
-  file(REAL_PATH ${JANSSON_LIBRARY} jansson)
-  install(FILES ${jansson} TYPE LIB RENAME libjansson.so.4)
-  install(FILES ${JANSSON_INCLUDE_DIR}/../share/doc/libjansson4/copyright OPTIONAL
-          DESTINATION ${SKBUILD_METADATA_DIR}/licenses RENAME jansson.txt)
+if(JSON_C_LIBRARY MATCHES "\\.so$")
+  file(REAL_PATH ${JSON_C_LIBRARY} json_c)
+  install(FILES ${json_c} TYPE LIB RENAME libjson-c.so.5)
+  install(FILES ${JSON_C_INCLUDE_DIR}/../share/doc/libjson-c5/copyright OPTIONAL
+          DESTINATION ${SKBUILD_METADATA_DIR}/licenses RENAME json-c.txt)
 endif()

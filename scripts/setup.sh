@@ -64,8 +64,8 @@ choose_python() {
 
 unpack_libraries() {
   mkdir -p .deps
-  apt-get download libjansson4 libjansson-dev libcmocka0 libcmocka-dev libdlpack-dev
-  for package in ./lib{jansson,cmocka,dlpack}*.deb; do
+  apt-get download libjson-c5 libjson-c-dev libcmocka0 libcmocka-dev libdlpack-dev
+  for package in ./lib{json-c,cmocka,dlpack}*.deb; do
     dpkg -x "$package" .deps
     rm "$package"
   done
@@ -74,7 +74,7 @@ unpack_libraries() {
 need_program cc gcc
 need_program cmake cmake
 need_header stdio.h libc6-dev
-need_header jansson.h libjansson-dev
+need_header json-c/json.h libjson-c-dev
 need_header dlpack/dlpack.h libdlpack-dev
 requirements=()
 use_uv=false

@@ -9,7 +9,7 @@ add_library(galop SHARED)
 set_target_properties(galop PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(galop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(galop SYSTEM PUBLIC $<BUILD_INTERFACE:${DLPACK_INCLUDE_DIR}>)
-target_link_libraries(galop PRIVATE jansson Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(galop PRIVATE json-c Threads::Threads ${CMAKE_DL_LIBS} m)
 # Never unloaded, since an abandoned worker thread may still be in it.
 target_link_options(galop PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 
@@ -18,7 +18,7 @@ target_link_options(galop PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete
 function(add_layer name)
   cmake_parse_arguments(LAYER "" "" "WITH_CUDA;WITHOUT_CUDA" ${ARGN})
   add_library(galop-${name} OBJECT ${LAYER_UNPARSED_ARGUMENTS})
-  target_link_libraries(galop-${name} PRIVATE galop-internals jansson)
+  target_link_libraries(galop-${name} PRIVATE galop-internals json-c)
   target_compile_options(galop-${name} PRIVATE -fno-semantic-interposition)
   if(GALOP_WITH_CUDA)
     target_sources(galop-${name} PRIVATE ${LAYER_WITH_CUDA})

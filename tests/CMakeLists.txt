@@ -29,7 +29,7 @@ add_test_module(thread_local support/thread_local.c)
 function(hold_whole_library name)
   get_target_property(layers galop SOURCES)
   target_sources(${name} PRIVATE ${layers})
-  target_link_libraries(${name} PRIVATE galop-internals jansson ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE galop-internals json-c ${CMAKE_DL_LIBS})
   target_include_directories(${name} SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 endfunction()
 

@@ -1,7 +1,7 @@
 # Always built, so that installing TVM later is enough: its libraries are opened at run time.
 add_plugin(tvm bridge.c builtins.c disco.c frame.c library.c locate.c memory.c model.c plugin.c
            runtime.c shard_loader.c symmetric.c threads.c)
-target_link_libraries(galop-tvm PRIVATE jansson Threads::Threads)
+target_link_libraries(galop-tvm PRIVATE json-c Threads::Threads)
 target_compile_definitions(galop-tvm PRIVATE PROJECT_ENVIRONMENT="${PROJECT_SOURCE_DIR}/.venv")
 
 # Where tvm-ffi's headers are found, the layouts that the plug-in relies on are checked against them.

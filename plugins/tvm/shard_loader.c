@@ -2,7 +2,7 @@
 #include "disco.h"
 
 #include <inttypes.h>
-#include <jansson.h>
+#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,62 +58,75 @@ static galop_status_t find_function(galop_value_t module, const char *name,
   return status == GALOP_ERR_NOT_FOUND ? find_global(name, out) : status;
 }
 
-static bool read_integers(const json_t *list, size_t first, galop_value_t *out) {
-  for (size_t i = first; i < json_array_size(list); i++) {
-    if (!json_is_integer(json_array_get(list, i)))
+static size_t length_of(json_object *list) {
+  return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}
+
+static json_object *item_of(json_object *list, size_t index, json_type type) {
+  json_object *item = index < length_of(list) ? json_object_array_get_idx(list, index) : NULL;
+  return json_object_is_type(item, type) ? item : NULL;
+}
+
+static bool read_integers(json_object *list, size_t first, galop_value_t *out) {
+  for (size_t i = first; i < length_of(list); i++) {
+    json_object *item = item_of(list, i, json_type_int);
+    int64_t number = json_object_get_int64(item);
+    if (!item || number == INT64_MIN || number == INT64_MAX) /* json-c clamps to these */
       return false;
-    *out++ = galop_int(json_integer_value(json_array_get(list, i)));
+    *out++ = galop_int(number);
   }
   return true;
 }
 
-static galop_status_t read_step(json_t *json, galop_value_t module, step_t *step) {
-  const char *name, *dtype;
-  json_t *shape;
+static galop_status_t read_step(json_object *json, galop_value_t module, step_t *step) {
+  json_object *result = item_of(json, 1, json_type_array);
+  json_object *shape = item_of(result, 0, json_type_array);
+  const char *name = json_object_get_string(item_of(json, 0, json_type_string));
+  const char *dtype = json_object_get_string(item_of(result, 1, json_type_string));
   galop_value_t dims[GALOP_MAX_DIMS] = {0};
-  step->count = (int32_t)json_array_size(json);
+  step->count = (int32_t)length_of(json);
   if (!(step->args = calloc((size_t)step->count + 2, sizeof *step->args)))
     return FAIL_MEMORY();
-  if (json_unpack(json, "[s[os!]*]", &name, &shape, &dtype) != 0 || !json_is_array(shape) ||
-      json_array_size(shape) > GALOP_MAX_DIMS || !read_integers(shape, 0, dims) ||
-      !read_integers(json, 2, step->args + 1))
+  if (!name || !shape || !dtype || length_of(result) != 2 || length_of(shape) > GALOP_MAX_DIMS ||
+      !read_integers(shape, 0, dims) || !read_integers(json, 2, step->args + 1))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "a step must be [function, [shape, dtype], integers...]");
-  step->ndim = (int)json_array_size(shape);
+  step->ndim = (int)length_of(shape);
   for (int axis = 0; axis < step->ndim; axis++)
     step->shape[axis] = dims[axis].as.integer;
   GALOP_TRY(galop_dtype_parse(dtype, &step->dtype));
   return find_function(module, name, &step->function);
 }
 
-static galop_status_t read_steps(const json_t *steps, galop_value_t module, record_t *record) {
-  if (!json_is_array(steps))
+static galop_status_t read_steps(json_object *steps, galop_value_t module, record_t *record) {
+  if (!json_object_is_type(steps, json_type_array))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "the steps must be a list");
-  if (!(record->steps = calloc(json_array_size(steps) + 1, sizeof *record->steps)))
+  if (!(record->steps = calloc(length_of(steps) + 1, sizeof *record->steps)))
     return FAIL_MEMORY();
-  while (record->step_count < json_array_size(steps)) {
+  while (record->step_count < length_of(steps)) {
     size_t i = record->step_count++;
-    GALOP_TRY(read_step(json_array_get(steps, i), module, &record->steps[i]));
+    GALOP_TRY(read_step(json_object_array_get_idx(steps, i), module, &record->steps[i]));
   }
   return GALOP_OK;
 }
 
 static galop_status_t read_shard_info(loader_t *loader, const char *text, galop_value_t module) {
   static const char byte_order_mark[] = "\xEF\xBB\xBF";
-  json_error_t error;
+  enum json_tokener_error error;
   text += strstr(text, byte_order_mark) == text ? strlen(byte_order_mark) : 0;
-  json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &error);
-  if (!json)
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "shard_info, line %d: %s", error.line, error.text);
-  galop_status_t status = json_is_object(json)
+  json_object *json = json_tokener_parse_verbose(text, &error);
+  if (error)
+    return GALOP_FAIL(GALOP_ERR_FORMAT, "shard_info is bad JSON: %s",
+                      json_tokener_error_desc(error));
+  galop_status_t status = json_object_is_type(json, json_type_object)
                               ? GALOP_OK
                               : GALOP_FAIL(GALOP_ERR_FORMAT, "shard_info must map names to steps");
   for (size_t i = 0; i < loader->count && status == GALOP_OK; i++) {
     record_t *record = &loader->records[i];
-    const json_t *steps = json_object_get(json, record->info->name);
+    json_object *steps = json_object_object_get(json, record->info->name);
     if (steps && (status = read_steps(steps, module, record)) != GALOP_OK)
       galop_error_set("shard_info of '%s': %s", record->info->name, galop_error_message());
   }
-  json_decref(json);
+  json_object_put(json);
   return status;
 }
 

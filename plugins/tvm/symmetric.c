@@ -3,7 +3,7 @@
 #include "disco.h"
 
 #include <inttypes.h>
-#include <jansson.h>
+#include <json-c/json.h>
 
 /* Each worker's heap, made at its first use and dropped when its thread ends. */
 typedef struct own_heap {
@@ -135,15 +135,14 @@ FUNCTION(disco_nvshmem_init) {
 
 FUNCTION(disco_nvshmem_init_from_json) {
   const char *text;
-  json_int_t pes = 0, first_pe = 0;
-  json_error_t error;
   GALOP_TRY(galop_unpack(args, count, "s", &text));
-  json_t *json = json_loads(text, 0, &error);
-  bool read =
-      json && json_unpack_ex(json, &error, 0, "{sI sI}", "npes", &pes, "pe_start", &first_pe) == 0;
-  json_decref(json);
+  json_object *json = json_tokener_parse(text), *npes = json_object_object_get(json, "npes");
+  json_object *start = json_object_object_get(json, "pe_start");
+  bool read = json_object_is_type(npes, json_type_int) && json_object_is_type(start, json_type_int);
+  int64_t pes = json_object_get_int64(npes), first_pe = json_object_get_int64(start);
+  json_object_put(json);
   if (!read)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected JSON with npes and pe_start: %s", error.text);
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected JSON with npes and pe_start, not %s", text);
   return start_nvshmem(pes, first_pe, result);
 }
 

@@ -6,26 +6,30 @@
 #include "base/value.h"
 #include "comm/signature.h"
 
+#include <iconv.h>
 #include <inttypes.h>
-#include <jansson.h>
+#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 
 typedef struct track {
   FILE *file;
+  iconv_t utf8;
   int number;
   int64_t origin_ns; /* on this track's own clock */
 } track_t;
 
-/* A name need not be UTF-8, and may have been cut inside a character. */
-static void write_name(FILE *file, const char *name) {
-  char ascii[sizeof(signature_text_t)] = "";
-  json_t *json = json_string(name);
-  for (size_t i = 0; !json && name[i] && i + 1 < sizeof ascii; i++)
-    ascii[i] = name[i] & 0x80 ? '?' : name[i];
-  json = json ? json : json_string(ascii);
-  json_dumpf(json, file, JSON_ENCODE_ANY);
-  json_decref(json);
+/* A name need not be UTF-8, and may have been cut inside a character. Such bytes are left out. */
+static void write_name(const track_t *track, const char *name) {
+  char text[sizeof(signature_text_t)], *end = text;
+  size_t left = strlen(name), room = sizeof text;
+  int cause = errno;
+  iconv(track->utf8, (char **)&name, &left, &end, &room);
+  errno = cause;
+  json_object *json = json_object_new_string_len(text, (int)(end - text));
+  const char *quoted = json_object_to_json_string(json);
+  fputs(quoted ? quoted : "", track->file);
+  json_object_put(json);
 }
 
 /* In microseconds, and the same in every locale. */
@@ -36,7 +40,7 @@ static void write_time(FILE *file, const char *key, int64_t ns) {
 static void begin_event(const track_t *track, const char *phase, const char *name, int64_t at_ns) {
   fprintf(track->file, "{\"ph\":\"%s\",\"pid\":%d,\"tid\":%d,\"name\":", phase, track->number,
           track->number);
-  write_name(track->file, name);
+  write_name(track, name);
   write_time(track->file, "ts", at_ns - track->origin_ns);
 }
 
@@ -88,11 +92,11 @@ static bool is_whole(const galop_value_t *value) {
          head.count == (bytes.size - sizeof head) / sizeof(trace_event_t);
 }
 
-static void write_track(FILE *file, const char *role, int number, const galop_value_t *value,
-                        int64_t origin_ns) {
+static void write_track(FILE *file, iconv_t utf8, const char *role, int number,
+                        const galop_value_t *value, int64_t origin_ns) {
   recording_t head;
   const char *events = read_head(value, &head);
-  track_t track = {file, number, origin_ns - head.clock_offset_ns};
+  track_t track = {file, utf8, number, origin_ns - head.clock_offset_ns};
   trace_event_t event = {.ended_ns = head.began_ns};
   fputs(number ? ",\n" : "", file);
   begin_event(&track, "M", "process_name", head.began_ns);
@@ -118,15 +122,21 @@ galop_status_t timeline_write(const char *path, const char *role, const galop_va
   }
   char *text = NULL;
   size_t bytes = 0;
+  iconv_t utf8 = iconv_open("UTF-8//IGNORE", "UTF-8");
+  if ((intptr_t)utf8 == -1)
+    return FAIL_ERRNO("cannot write %s", path);
   FILE *file = open_memstream(&text, &bytes);
-  if (!file)
+  if (!file) {
+    iconv_close(utf8);
     return FAIL_MEMORY();
-  errno = 0; /* the only sign that Jansson or the stream has dropped text for lack of memory */
+  }
+  errno = 0; /* the only sign that json-c or the stream has dropped text for lack of memory */
   fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", file);
   for (int i = 0; i < count; i++)
-    write_track(file, role, i, &recordings[i], origin_ns);
+    write_track(file, utf8, role, i, &recordings[i], origin_ns);
   fputs("\n]}\n", file);
   bool whole = !ferror(file) && errno != ENOMEM;
+  iconv_close(utf8);
   galop_status_t status = fclose(file) == 0 && whole && text
                               ? file_write_whole(path, &(galop_bytes_t){text, bytes}, 1)
                               : FAIL_MEMORY();

@@ -50,12 +50,10 @@ galop_status_t catalog_sort(galop_weights_t *weights);
 
 /* For the formats that describe tensors in JSON, which `source` holds. */
 
-/* NULL unless `value` is a string with no NUL in it. */
-const char *catalog_text(const json_t *value);
 /* Opens a file that `source` names, which must lie in or below its folder. */
 galop_status_t catalog_open_listed(const file_t *source, const char *name, file_t **out);
 /* Fills in `shape` and `info->ndim`. */
-galop_status_t catalog_read_shape(const file_t *source, const json_t *dims, int64_t *shape,
+galop_status_t catalog_read_shape(const file_t *source, json_object *dims, int64_t *shape,
                                   galop_weight_info_t *info);
 /* Checks an added entry against the size that its record states. */
 galop_status_t catalog_check_bytes(const file_t *source, const entry_t *entry, int64_t stated);
@@ -64,9 +62,10 @@ galop_status_t catalog_refuse_dtype(const file_t *source, const char *name, cons
 /* Each adds the tensors of one file, or of the files that it lists. */
 galop_status_t npy_add(galop_weights_t *weights, file_t *file);
 galop_status_t safetensors_add_all(galop_weights_t *weights, file_t *file);
-galop_status_t safetensors_add_index(galop_weights_t *weights, const file_t *index, json_t *map);
+galop_status_t safetensors_add_index(galop_weights_t *weights, const file_t *index,
+                                     json_object *map);
 galop_status_t tensor_cache_add(galop_weights_t *weights, const file_t *index,
-                                const json_t *records);
+                                json_object *records);
 
 /* Fails, saying what the file is if that is known, and else that it is `otherwise`. */
 galop_status_t foreign_refuse(const file_t *file, const char *otherwise);

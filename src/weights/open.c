@@ -11,19 +11,20 @@
 #include <sys/stat.h>
 
 static galop_status_t add_listed(galop_weights_t *weights, const file_t *index) {
-  json_t *root;
+  json_object *root;
   GALOP_TRY(json_read_range(index, 0, index->bytes, &root));
-  json_t *map = json_object_get(root, "weight_map"), *records = json_object_get(root, "records");
+  json_object *map = json_object_object_get(root, "weight_map"),
+              *records = json_object_object_get(root, "records");
   galop_status_t status;
-  if (json_is_object(map))
+  if (json_object_is_type(map, json_type_object))
     status = safetensors_add_index(weights, index, map);
-  else if (json_is_array(records))
+  else if (json_object_is_type(records, json_type_array))
     status = tensor_cache_add(weights, index, records);
   else
     status = GALOP_FAIL(GALOP_ERR_FORMAT,
                         "%s is JSON, but not an index: it has no \"weight_map\" or \"records\"",
                         index->path);
-  json_decref(root);
+  json_object_put(root);
   return status;
 }
 

@@ -7,11 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *catalog_text(const json_t *value) {
-  const char *text = json_string_value(value);
-  return text && strlen(text) == json_string_length(value) ? text : NULL;
-}
-
 /* Judged by the name alone: links are the user's own, and download caches are made of them. */
 static bool stays_inside(const char *name) {
   for (const char *part = name; *part; part += strspn(part, "/")) {
@@ -36,13 +31,13 @@ galop_status_t catalog_open_listed(const file_t *source, const char *name, file_
                             : GALOP_FAIL(status, "%s: %s", source->path, galop_error_message());
 }
 
-galop_status_t catalog_read_shape(const file_t *source, const json_t *dims, int64_t *shape,
+galop_status_t catalog_read_shape(const file_t *source, json_object *dims, int64_t *shape,
                                   galop_weight_info_t *info) {
-  GALOP_TRY(catalog_check_dimensions(source, info->name, json_array_size(dims)));
+  GALOP_TRY(catalog_check_dimensions(source, info->name, json_length(dims)));
   if (!json_get_naturals(dims, GALOP_MAX_DIMS, shape))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: tensor '%s' lacks a valid shape", source->path,
                       info->name);
-  info->ndim = (int)json_array_size(dims);
+  info->ndim = (int)json_length(dims);
   return GALOP_OK;
 }
 

@@ -32,7 +32,7 @@ static const struct {
     {"F4", "float4_e2m1fn_x2"},
 };
 
-static galop_status_t read_header(const file_t *file, json_t **header, uint64_t *data_start) {
+static galop_status_t read_header(const file_t *file, json_object **header, uint64_t *data_start) {
   file_start_t start;
   GALOP_TRY(file_read_start(file, &start));
   uint64_t bytes;
@@ -48,11 +48,11 @@ typedef struct range {
   const char *name;
 } range_t;
 
-static galop_status_t read_range(const file_t *file, const char *name, const json_t *record,
+static galop_status_t read_range(const file_t *file, const char *name, json_object *record,
                                  range_t *out) {
-  const json_t *offsets = json_object_get(record, "data_offsets");
+  json_object *offsets = json_object_object_get(record, "data_offsets");
   int64_t ends[2] = {0};
-  if (json_array_size(offsets) != 2 || !json_get_naturals(offsets, 2, ends) || ends[0] > ends[1])
+  if (json_length(offsets) != 2 || !json_get_naturals(offsets, 2, ends) || ends[0] > ends[1])
     return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: tensor '%s' lacks valid data_offsets", file->path,
                       name);
   *out = (range_t){ends[0], ends[1], name};
@@ -65,12 +65,10 @@ static int compare_ranges(const void *left, const void *right) {
                               : (a->end > b->end) - (a->end < b->end);
 }
 
-static galop_status_t check_ranges(const file_t *file, uint64_t data_start, json_t *header,
+static galop_status_t check_ranges(const file_t *file, uint64_t data_start, json_object *header,
                                    range_t *ranges) {
   size_t count = 0;
-  const char *name;
-  json_t *record;
-  json_object_foreach(header, name, record) {
+  json_object_object_foreach(header, name, record) {
     GALOP_TRY(read_range(file, name, record, &ranges[count++]));
   }
   qsort(ranges, count, sizeof *ranges, compare_ranges);
@@ -87,8 +85,8 @@ static galop_status_t check_ranges(const file_t *file, uint64_t data_start, json
 
 /* The tensors must fill the data exactly. That is the format's only guard against a damaged offset,
  * or a download that was resumed at the wrong place. */
-static galop_status_t check_layout(const file_t *file, uint64_t data_start, json_t *header) {
-  range_t *ranges = calloc(json_object_size(header) + 1, sizeof *ranges);
+static galop_status_t check_layout(const file_t *file, uint64_t data_start, json_object *header) {
+  range_t *ranges = calloc((size_t)json_object_object_length(header) + 1, sizeof *ranges);
   if (!ranges)
     return FAIL_MEMORY();
   galop_status_t status = check_ranges(file, data_start, header, ranges);
@@ -109,8 +107,8 @@ static galop_status_t count_in_lanes(const file_t *file, const galop_weight_info
 }
 
 static galop_status_t add_tensor(galop_weights_t *weights, file_t *file, uint64_t data_start,
-                                 const char *name, const json_t *record) {
-  const char *dtype = catalog_text(json_object_get(record, "dtype"));
+                                 const char *name, json_object *record) {
+  const char *dtype = json_string(json_object_object_get(record, "dtype"));
   int64_t shape[GALOP_MAX_DIMS];
   range_t range;
   GALOP_TRY(read_range(file, name, record, &range));
@@ -119,7 +117,7 @@ static galop_status_t add_tensor(galop_weights_t *weights, file_t *file, uint64_
   entry_t entry = {.info = {.name = name, .shape = shape},
                    .file = file,
                    .offset = data_start + (uint64_t)range.begin};
-  GALOP_TRY(catalog_read_shape(file, json_object_get(record, "shape"), shape, &entry.info));
+  GALOP_TRY(catalog_read_shape(file, json_object_object_get(record, "shape"), shape, &entry.info));
   for (size_t i = 0; i < LENGTH(dtype_names); i++)
     if (strcmp(dtype, dtype_names[i].theirs) == 0)
       GALOP_TRY(galop_dtype_parse(dtype_names[i].ours, &entry.info.dtype));
@@ -131,16 +129,17 @@ static galop_status_t add_tensor(galop_weights_t *weights, file_t *file, uint64_
 }
 
 /* Adds the tensors named by the keys of `wanted`, or with NULL all. */
-static galop_status_t add_tensors(galop_weights_t *weights, file_t *file, json_t *wanted) {
-  json_t *header = NULL, *ignored;
+static galop_status_t add_tensors(galop_weights_t *weights, file_t *file, json_object *wanted) {
+  json_object *header = NULL;
   uint64_t data_start;
   GALOP_TRY(read_header(file, &header, &data_start));
-  json_object_del(header, "__metadata__");
-  json_t *names = wanted ? wanted : header;
+  json_object_object_del(header, "__metadata__");
+  json_object *names = wanted ? wanted : header;
   galop_status_t status = GALOP_OK;
-  const char *name;
-  json_object_foreach(names, name, ignored) {
-    const json_t *record = json_object_get(header, name);
+  struct json_object_iter item;
+  json_object_object_foreachC(names, item) {
+    const char *name = item.key;
+    json_object *record = json_object_object_get(header, name);
     status = record ? add_tensor(weights, file, data_start, name, record)
                     : GALOP_FAIL(GALOP_ERR_FORMAT, "%s lacks tensor '%s', which its index lists",
                                  file->path, name);
@@ -149,7 +148,7 @@ static galop_status_t add_tensors(galop_weights_t *weights, file_t *file, json_t
   }
   if (status == GALOP_OK)
     status = check_layout(file, data_start, header);
-  json_decref(header);
+  json_object_put(header);
   return status;
 }
 
@@ -157,30 +156,29 @@ galop_status_t safetensors_add_all(galop_weights_t *weights, file_t *file) {
   return add_tensors(weights, file, NULL);
 }
 
-static galop_status_t add_mapped(galop_weights_t *weights, const file_t *index, json_t *map,
-                                 json_t *by_shard) {
-  const char *key;
-  json_t *value;
-  json_object_foreach(map, key, value) {
-    const char *shard = catalog_text(value);
+static galop_status_t add_mapped(galop_weights_t *weights, const file_t *index, json_object *map,
+                                 json_object *by_shard) {
+  json_object_object_foreach(map, key, value) {
+    const char *shard = json_string(value);
     if (!shard || !*shard)
       return GALOP_FAIL(GALOP_ERR_FORMAT, "%s gives no file name for '%s'", index->path, key);
-    if (!json_object_get(by_shard, shard))
-      json_object_set_new(by_shard, shard, json_object());
-    if (json_object_set_new(json_object_get(by_shard, shard), key, json_null()) != 0)
+    if (!json_object_object_get(by_shard, shard))
+      json_add(by_shard, shard, json_object_new_object());
+    if (!json_add(json_object_object_get(by_shard, shard), key, json_object_get(value)))
       return FAIL_MEMORY();
   }
-  json_object_foreach(by_shard, key, value) {
+  json_object_object_foreach(by_shard, shard, names) {
     file_t *file;
-    GALOP_TRY(catalog_open_listed(index, key, &file));
-    GALOP_TRY(catalog_finish_file(weights, file, add_tensors(weights, file, value)));
+    GALOP_TRY(catalog_open_listed(index, shard, &file));
+    GALOP_TRY(catalog_finish_file(weights, file, add_tensors(weights, file, names)));
   }
   return GALOP_OK;
 }
 
-galop_status_t safetensors_add_index(galop_weights_t *weights, const file_t *index, json_t *map) {
-  json_t *by_shard = json_object();
-  galop_status_t status = add_mapped(weights, index, map, by_shard);
-  json_decref(by_shard);
+galop_status_t safetensors_add_index(galop_weights_t *weights, const file_t *index,
+                                     json_object *map) {
+  json_object *by_shard = json_object_new_object();
+  galop_status_t status = by_shard ? add_mapped(weights, index, map, by_shard) : FAIL_MEMORY();
+  json_object_put(by_shard);
   return status;
 }

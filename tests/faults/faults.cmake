@@ -5,7 +5,7 @@ string(REPLACE "," "+" sanitizers "${GALOP_SANITIZE}")
 string(FIND "${sanitizers}" thread thread_at)
 target_compile_definitions(inject PRIVATE WITH_INJECTION=$<EQUAL:${thread_at},-1>
                                           SANITIZED=$<BOOL:${sanitizers}>)
-target_link_libraries(inject PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_libraries(inject PUBLIC json-c ${CMAKE_DL_LIBS} Threads::Threads)
 
 add_executable(faulty-worker faults/worker.c)
 target_link_libraries(faulty-worker PRIVATE galop inject)
@@ -17,7 +17,6 @@ foreach(name faults_files faults_memory faults_ranks faults_sessions kills load 
   target_link_libraries(test_${name} PRIVATE inject sweep)
   add_dependencies(test_${name} faulty-worker)
 endforeach()
-target_link_libraries(test_faults_files PRIVATE jansson)
 target_compile_definitions(test_faults_files PRIVATE SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
 target_link_libraries(test_intake PRIVATE galop-internals)
@@ -36,4 +35,4 @@ list(JOIN counted "|" pattern)
 string(REGEX REPLACE "(memory|session|symmetric)/" "\\1.dir/[./]*" pattern "${pattern}")
 get_target_property(layers galop SOURCES)
 target_sources(test_growth PRIVATE "$<FILTER:${layers},EXCLUDE,(${pattern})[.]c[.]o$>")
-target_link_libraries(test_growth PRIVATE counted jansson)
+target_link_libraries(test_growth PRIVATE counted json-c)

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <json-c/json.h>
 #include <limits.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -153,6 +154,17 @@ VISIBLE char *strndup(const char *text, size_t most) {
   size_t length = strnlen(text, most);
   char *copy = calloc(1, length + 1);
   return copy ? memcpy(copy, text, length) : NULL;
+}
+
+/* json-c's parser fails as a whole: before 0.17 it ignores some allocations that fail inside it. */
+VISIBLE json_object *json_tokener_parse_ex(json_tokener *parser, const char *text, int length) {
+  if (ALLOCATION_FAILS())
+    return NULL;
+  bool was_spared = faults_spare_thread;
+  faults_spare_thread = true;
+  json_object *root = NEXT(json_tokener_parse_ex)(parser, text, length);
+  faults_spare_thread = was_spared;
+  return root;
 }
 
 VISIBLE char *realpath(const char *path, char *out) {

@@ -3,7 +3,7 @@
 
 #include <galop/trace.h>
 
-#include <jansson.h>
+#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -91,19 +91,6 @@ TEST(a_tensor_cache) {
   prepare();
   write_file("0.bin", numbers, sizeof numbers);
   write_file(checkpoint = "tensor-cache.json", index, strlen(index));
-  sweep(read_checkpoint);
-}
-
-/* Jansson's buffer for a token is full at 16 bytes and at each double of that. */
-TEST_ON(json_tokens_that_end_where_a_buffer_does, "string number") {
-  prepare();
-  char header[512], zeros[64];
-  memset(zeros, '0', sizeof zeros);
-  const char *open = strcmp(test_variant(), "string") == 0 ? "\"0" : "0.";
-  const char *close = *open == '"' ? "\"" : " ";
-  snprintf(header, sizeof header, "{\"__metadata__\":[%s%.13s%s,%s%.29s%s,%s%.61s%s],\"w\":%s}",
-           open, zeros, close, open, zeros, close, open, zeros, close, TENSOR_JSON);
-  write_safetensors(checkpoint = "x.safetensors", header);
   sweep(read_checkpoint);
 }
 
@@ -216,14 +203,16 @@ static galop_status_t trace_own_thread(void) {
     GALOP_TRY(galop_comm_barrier(comm));
   GALOP_TRY(galop_trace_end(NULL, "trace.json"));
   faults_spare_thread = true;
-  json_t *trace = json_load_file("trace.json", 0, NULL), *event;
-  size_t index, barriers = 0;
-  json_array_foreach(json_object_get(trace, "traceEvents"), index, event) {
-    const char *name = json_string_value(json_object_get(event, "name"));
+  json_object *trace = json_object_from_file("trace.json");
+  json_object *events = json_object_object_get(trace, "traceEvents");
+  size_t barriers = 0;
+  for (size_t i = 0; events && i < json_object_array_length(events); i++) {
+    json_object *event = json_object_array_get_idx(events, i);
+    const char *name = json_object_get_string(json_object_object_get(event, "name"));
     barriers += name && strstr(name, "barrier");
   }
   EXPECT(barriers == BARRIERS);
-  json_decref(trace);
+  json_object_put(trace);
   faults_spare_thread = false;
   return GALOP_OK;
 }

@@ -4,7 +4,7 @@ option(GALOP_FUZZ "Link the fuzz targets; needs clang and -fsanitize=fuzzer-no-l
 
 file(GLOB fuzz_targets CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/fuzz_*.c)
 add_library(fuzz-support OBJECT fuzz/fuzz.c fuzz/checkpoint.c)
-target_link_libraries(fuzz-support PUBLIC galop-internals jansson)
+target_link_libraries(fuzz-support PUBLIC galop-internals json-c)
 if(NOT GALOP_FUZZ)
   target_sources(fuzz-support PRIVATE ${fuzz_targets})
   return()

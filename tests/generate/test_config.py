@@ -30,7 +30,7 @@ def test_what_is_no_config_is_named(tmp_path, name):
     for contents, fragment in [
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("{}".encode("utf-16"), "UTF-16"),
-        (b'{\n"a": 1,\n}', "line 3, column 1"),
+        (b'{\n"a" 1}', "bad JSON"),
         (b"[]", "not an object"),
         (b"{}".ljust(5 << 20), "at most 4 MiB"),
     ]:

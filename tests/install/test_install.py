@@ -184,7 +184,7 @@ def test_pip_installs_a_wheel_that_needs_nothing_else(source, user, tmp_path):
     (package,) = venv.glob("lib/python*/site-packages/galop")
     assert (package / "py.typed").exists() and (package / "include/dlpack/dlpack.h").exists()
     for line in output_of("ldd", package / "_core.abi3.so", package / "bin/galop").splitlines():
-        assert str(package) in line or ("jansson" not in line and "galop" not in line)
+        assert str(package) in line or ("json-c" not in line and "galop" not in line)
     compile_module(package, user)
     assert output_of(venv / "bin/python", "-c", PYTHON_JOB, cwd=user) == "6\n"
     assert_command_runs(venv / "bin/galop", user)
@@ -204,4 +204,4 @@ def test_pip_says_which_libraries_are_missing(source, tmp_path):
     hidden.append("-Ccmake.define.CMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY")
     result = run(*PIP, "wheel", *NO_NETWORK, *hidden, source, cwd=tmp_path, env=ENVIRONMENT)
     assert result.returncode == 1
-    assert "apt-get install libdlpack-dev libjansson-dev" in result.stderr
+    assert "apt-get install libdlpack-dev libjson-c-dev" in result.stderr

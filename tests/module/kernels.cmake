@@ -9,7 +9,7 @@ endforeach()
 target_link_libraries(test_packing PRIVATE galop-internals)
 target_sources(test_packing PRIVATE ../src/module/launch.c ../src/module/signature.c
                                     $<TARGET_OBJECTS:galop-base> $<TARGET_OBJECTS:galop-device>)
-target_link_libraries(test_packing PRIVATE jansson ${CMAKE_DL_LIBS})
+target_link_libraries(test_packing PRIVATE json-c ${CMAKE_DL_LIBS})
 
 hold_whole_library(test_old_driver)
 

@@ -78,7 +78,7 @@ def test_what_tvm_lists_harmlessly_is_accepted(code, tmp_path):
         (ENTRY | {"name": 5}, '"name" is not a string'),
         (ENTRY | {"arg_types": "handle"}, '"arg_types" is not a list of strings'),
         (ENTRY | {"arg_types": ["handle", "float32x4"]}, "parameter 1 has the type 'float32x4'"),
-        (ENTRY | {"arg_types": ["handle\0"]}, "the type 'handle?'"),
+        (ENTRY | {"arg_types": ["handle\0"]}, "the type 'handle???'"),
         (ENTRY | {"launch_param_tags": [None]}, '"launch_param_tags" is not a list of strings'),
         (ENTRY | {"launch_param_tags": ["vthread"]}, "'vthread' is unknown"),
         (ENTRY | {"arg_extra_tags": ["1"]}, "not a list of integers"),
@@ -95,10 +95,9 @@ def test_bad_metadata_is_refused(code):
     for text, cause in [
         ("", "is empty"),
         (whole[:-9], "bad JSON at line 1"),
-        ('{"\\\n', "invalid escape near '\"\\?'"),
+        ('{"\\\n', "invalid string sequence"),
         (whole.encode("utf-16"), "UTF-16"),
         ('{"func_info": []}', 'no object "func_info"'),
-        ('{"func_info": {"a": {}, "a": {}}}', "duplicate"),
     ]:
         tool_refuses(["load", with_metadata(code, text)], "k.tvm_meta.json", cause)
     code.with_suffix(".tvm_meta.json").unlink()

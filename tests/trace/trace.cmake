@@ -1,4 +1,4 @@
-target_link_libraries(test_recording PRIVATE jansson)
+target_link_libraries(test_recording PRIVATE json-c)
 if(GALOP_WITH_CUDA AND EXISTS ${CUDA_INCLUDE_DIR}/nvtx3/nvToolsExt.h)
   add_test_module(nvtx_tool trace/nvtx_tool.c)
   target_include_directories(nvtx_tool SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})

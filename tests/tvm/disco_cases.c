@@ -188,7 +188,7 @@ TEST(the_loader_says_what_is_wrong) {
     const char *steps, *message;
     galop_status_t status;
   } faults[] = {
-      {"[", "shard_info, line 1", GALOP_ERR_FORMAT},
+      {"[", "shard_info is bad JSON", GALOP_ERR_FORMAT},
       {"3", "'param_0': the steps must be a list", GALOP_ERR_FORMAT},
       {"[[]]", "a step must be", GALOP_ERR_FORMAT},
       {"[[\"times\", [4, \"float32\"]]]", "a step must be", GALOP_ERR_FORMAT},

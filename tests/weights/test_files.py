@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from arrays import DTYPES, assert_same, listing, round_trip, sample
 from safetensors import TensorSpec, serialize_file
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from harness import DEVICES, galop, galop_refuses
 
@@ -65,6 +65,20 @@ def test_safetensors_with_odd_names_shapes_and_notes(tmp_path):
         assert_same(round_trip(tmp_path / f"x:{name}"), tensor)
     save_file({}, tmp_path / "x")
     assert listing(tmp_path / "x") == []
+
+
+def test_a_header_is_read_as_the_safetensors_package_reads_it(tmp_path):
+    def record(dtype, begin, end):
+        return json.dumps({"dtype": dtype, "shape": [1], "data_offsets": [begin, end]})
+
+    fields = [("x", "F32", 0, 4), ("x", "I32", 0, 4), (r"x\u0000", "U8", 4, 5)]
+    fields += [(r"x\\u0000", "I8", 5, 6)]
+    header = ", ".join(f'"{name}": {record(*rest)}' for name, *rest in fields)
+    (tmp_path / "x").write_bytes(with_length(f"{{{header}}}") + bytes(range(6)))
+    theirs = load_file(tmp_path / "x")
+    assert len(theirs) == len(listing(tmp_path / "x")) == 3
+    for name, tensor in theirs.items():
+        assert_same(round_trip(tmp_path / f"x:{name}".replace("\0", "\ufffd")), tensor)
 
 
 def test_a_header_length_is_not_taken_for_another_format(tmp_path):
@@ -206,7 +220,10 @@ def two_bytes_at(*starts):
         (b"<!DOCTYPE html><html>", "web page"),
         ('{"weight_map": {}}'.encode("utf-16"), "UTF-16"),
         (b'{"weight_map": {},\n "a" 1}', "line 2, column 6"),
-        (b'{"weight_map": {"a": "b", "a": "c"}}', "duplicate"),
+        (b'{"weight_map": {}} {"weight_map": {}}', "column 20: more follows"),
+        (b'{"weight_map": {}}\0{}', "more follows"),
+        (b'{"weight_map": {}', "unexpected end"),
+        (b'{"weight_map": {"\xe9": "x"}}', "invalid utf-8"),
         (b'{"hidden_size": 1}', "not an index"),
         (two_bytes_at(1, 0), "tensor 't0' overlaps"),
         (two_bytes_at(0, 3), "tensor 't1' has unused bytes"),
@@ -218,7 +235,8 @@ def two_bytes_at(*starts):
         (safetensors_bytes(shape=[1]), "its shape needs 4"),
         (safetensors_bytes(shape=[-2]), "valid shape"),
         (safetensors_bytes(shape=[2**40, 2**40]), "overflows"),
-        (safetensors_bytes(data_offsets=[2**63 - 9, 2**63 - 1]), "cut short"),
+        (safetensors_bytes(data_offsets=[2**63 - 10, 2**63 - 2]), "cut short"),
+        (safetensors_bytes(shape=[0, 2**64 + 2], data_offsets=[0, 0]), "valid shape"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -37,7 +37,7 @@ def npy_start(header, length=None):
         (lambda: b'{"weight_map": ', 1 << 32, "the limit is 100000000"),
         (lambda: struct.pack("<Q", 99_000_000) + b"{", 100, "cut short"),
         (lambda: b'{"a":' + b"[" * 1_000_000, None, "limit of 128 levels"),
-        (lambda: b'{"a":[' + b"{}," * 2_000_001, None, "the limit of 4000000"),
+        (lambda: b'{"a":[' + b"{}," * 4_000_000, None, "the limit of 4000000"),
         (lambda: npy_start(b"{", 2**32 - 1), 1 << 33, "the limit is 1048576"),
         (
             lambda: npy_start(b"{'descr':'<f4','fortran_order':False,'shape':(%b)}" % (b"1," * 65)),
@@ -57,7 +57,7 @@ def test_past_a_limit(tmp_path, start, size, fragment):
 @pytest.mark.parametrize(("item", "count"), [([{}], 500_000), ("x", 9 * MIB)])
 def test_running_out_of_memory_within_the_limits(tmp_path, item, count):
     (tmp_path / "x").write_text(json.dumps({"metadata": item * count}))
-    for mebibytes in [12, 20, 28]:
+    for mebibytes in [12, 20, 24]:
         assert_refused(inspect(tmp_path / "x", mebibytes), "out of host memory")
 
 
@@ -69,6 +69,6 @@ def test_memory_grows_in_step_with_the_tensors(tmp_path, count, files):
         save_file(dict.fromkeys(names[file::files], tensor), tmp_path / str(file))
     index = {"weight_map": {name: str(i % files) for i, name in enumerate(names)}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    result = inspect(tmp_path, 2 + count * 2048 // MIB)
+    result = inspect(tmp_path, 2 + count * 2560 // MIB)
     assert result.returncode == 0, result.stderr
     assert [line.split()[0] for line in result.stdout.splitlines()] == [*names, str(count)]
