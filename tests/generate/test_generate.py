@@ -36,6 +36,7 @@ class Reference:
     prompt: list
     tokens: list
     logits: np.ndarray
+    half_error: float  # of transformers in the checkpoint's own type
 
 
 def decode_with_transformers(folder, prompt, path):
@@ -54,12 +55,17 @@ def decode_with_transformers(folder, prompt, path):
         return_dict_in_generate=True,
     )
     tokens = output.sequences[0, len(prompt) :]
-    np.savez(path, tokens=tokens.numpy(), logits=torch.cat(output.logits).numpy())
+    logits = torch.cat(output.logits)
+    with torch.no_grad():
+        as_stored = LlamaForCausalLM.from_pretrained(folder, dtype="auto")(output.sequences[:, :-1])
+    half_error = (as_stored.logits[0, -TOKENS:] - logits).abs().max().item()
+    np.savez(path, tokens=tokens.numpy(), logits=logits.numpy(), half_error=half_error)
 
 
 def read_reference(folder, prompt, path):
     with np.load(path) as decoded:
-        return Reference(folder, prompt, decoded["tokens"].tolist(), decoded["logits"])
+        tokens, half_error = decoded["tokens"].tolist(), float(decoded["half_error"])
+        return Reference(folder, prompt, tokens, decoded["logits"], half_error)
 
 
 def generated_reference(made_once, name, prompt, dtype, shard_size="5GB", config=None):
@@ -87,10 +93,13 @@ def assert_agrees(reference, scratch, *options, **more):
     reports = ["--logits", scratch / "logits.npy", "--stats", scratch / "stats.json"]
     options = ["--tokens", TOKENS, "--ignore-eos", *reports, *options]
     result = llama(reference.folder, reference.prompt, *options, **more)
-    assert list(map(int, result.stdout.split())) == reference.tokens
-    error = np.abs(np.load(scratch / "logits.npy") - reference.logits).max()
-    print(f"largest difference in logits: {error:.1e}")
-    assert error < TOLERANCE
+    tokens, logits = np.array(result.stdout.split(), int), np.load(scratch / "logits.npy")
+    assert tokens.tolist() == logits.argmax(-1).tolist()
+    # A near tie may go the other way in half precision. The logits after it are of another text.
+    compared = 1 + np.cumprod(tokens == reference.tokens).sum()
+    error = np.abs(logits - reference.logits)[:compared].max()
+    print(f"largest difference in logits: {error:.1e}; transformers' {reference.half_error:.1e}")
+    assert error < max(TOLERANCE, reference.half_error)
     stats = json.loads((scratch / "stats.json").read_text())
     assert stats["warm_growths"] == 0
     return stats

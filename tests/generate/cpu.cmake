@@ -1,0 +1,1 @@
+target_link_libraries(test_cpu_kernels PRIVATE generate-cpu)
