@@ -26,6 +26,10 @@ COLLECTIVES = [
 ]
 ACROSS_HOSTS = ["allreduce", "allgather", "broadcast", "send_recv", "barrier"]
 GPU_PEERS = {"allreduce": "two barriers", "traffic": "a copy of as much", "rms": "unfused"}
+LLAMA = [
+    *(f"llama_gpu_{shape}" for shape in ["135m", "1b", "8b"]),
+    *(f"llama_cpu{count}_{shape}" for count in [2, 8] for shape in ["135m", "1b"]),
+]
 MPI_NAMES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 
 
@@ -144,10 +148,10 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
         import weights  # it imports NumPy and safetensors
 
         yield from weights.benchmark(build_program(build, "weights"))
-    if wanted("llama_cpu") or wanted("llama_gpu"):
+    if names := [name for name in LLAMA if wanted(name)]:
         import llama  # it imports PyTorch, which takes seconds
 
-        yield from llama.benchmark(build, wanted("llama_cpu"), wanted("llama_gpu"))
+        yield from llama.benchmark(build, names)
 
 
 def draw_plots(rows: list[Row], folder: Path) -> None:
