@@ -28,7 +28,7 @@ GALOP_API galop_status_t galop_device_describe(DLDevice device, galop_device_inf
 GALOP_API galop_status_t galop_stream_create(DLDevice device, galop_stream_t **out);
 
 /* Wraps a CUstream of the GPU's primary context, or with NULL the legacy default stream. It must
- * outlive the wrapper, which tensors and pools retain. */
+ * outlive the wrapper, which tensors retain. */
 GALOP_API galop_status_t galop_stream_borrow(DLDevice device, void *handle, galop_stream_t **out);
 
 GALOP_API DLDevice galop_stream_device(const galop_stream_t *stream);

@@ -80,7 +80,8 @@ typedef struct galop_pool_options {
   size_t struct_size;
   uint64_t max_bytes; /* the most to reserve; 0 is no limit */
   /* How far, in percent, the reserve may outgrow the most that was ever live before the pool waits
-   * for its stream and moves idle pages. 0 is 8, which rises if the pool keeps having to. */
+   * for its stream and moves idle pages. 0 is 8, which rises, to 100 at most, if the pool keeps
+   * having to. */
   uint64_t slack_percent;
 } galop_pool_options_t;
 

@@ -30,7 +30,7 @@ static inline bool object_is_unique(const void *object) {
 /* Retains an object found in a list, unless its last reference is already gone. */
 bool object_try_retain(void *object);
 
-/* A weak reference keeps only the header, so that its holder can ask whether the object lives. */
+/* A weak reference keeps the memory of an object, but does not put off its destructor. */
 void object_retain_weak(void *object);
 void object_release_weak(void *object);
 

@@ -27,6 +27,8 @@ enum { MAX_GPUS = 64 };
   X(cuEventDestroy)                                                                                \
   X(cuEventQuery)                                                                                  \
   X(cuEventRecord)                                                                                 \
+  X(cuEventSynchronize)                                                                            \
+  X(cuFuncGetAttribute)                                                                            \
   X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \

@@ -79,10 +79,22 @@ struct galop_stream {
   DLDevice device;
   void *handle;
   bool borrowed;
-  galop_event_t *before_capture;          /* the end of the work that was queued for real */
-  pthread_mutex_t capture_lock;           /* keeps a capture from starting during stream_mark */
+  /* Under `lock`, which keeps a capture from starting, or the stream from ending, during a mark. */
+  pthread_mutex_t lock;
+  galop_event_t
+      *last_mark; /* the end of its real work, while it is captured or once it has ended */
+  size_t weak_references;
+  _Atomic bool has_ended;
+  _Atomic bool has_freed_to_driver;       /* for the driver's pools */
   _Atomic(const void *) capturing_thread; /* NULL unless a graph is being captured */
   galop_graph_t *capture;                 /* only that thread may read it */
+};
+
+struct galop_event {
+  galop_object_t header;
+  const device_ops_t *ops;
+  DLDevice device;
+  void *handle;
 };
 
 /* Resolves the NULL that stands for a CPU stream. */
@@ -93,6 +105,14 @@ galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **ou
 /* An event that is done once the stream's present work is, not counting a graph that is being
  * captured. Any thread may call it. */
 galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out);
+
+/* Whether that work is done. False also if the answer cannot be found out. */
+bool stream_is_idle(galop_stream_t *stream);
+
+/* For a cache that must know when a stream's work is done, but should not keep it alive. A weak
+ * reference allows stream_mark, stream_is_idle and stream_has_passed, even after `has_ended`. */
+galop_stream_t *stream_retain_weak(galop_stream_t *stream);
+void stream_release_weak(galop_stream_t *stream);
 
 /* Marks the stream first if `*mark` is NULL. False also if the answer cannot be found out. */
 bool stream_has_passed(galop_stream_t *stream, galop_event_t **mark, bool wait);

@@ -3,12 +3,41 @@
 #include "base/wait.h"
 #include "device/device.h"
 
-struct galop_event {
-  galop_object_t header;
-  const device_ops_t *ops;
-  DLDevice device;
-  void *handle;
-};
+static galop_event_t finished = {
+    .header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
+    .ops = &cpu_device_ops,
+    .device = {kDLCPU, 0}};
+
+static galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t **out) {
+  if (stream->ops == &cpu_device_ops) { /* so that giving memory back needs none */
+    *out = galop_retain(&finished);
+    return GALOP_OK;
+  }
+  if (stream->last_mark) { /* in a capture, a new record would become part of the graph */
+    *out = galop_retain(stream->last_mark);
+    return GALOP_OK;
+  }
+  if (stream->has_ended)
+    return GALOP_FAIL(GALOP_ERR_DEVICE, "a stream of %s was released with work that never finished",
+                      device_name(stream->device).text);
+  galop_event_t *event;
+  GALOP_TRY(event_create_for(stream, &event));
+  RETURN_OBJECT(galop_event_record(event, stream), event, out);
+}
+
+/* Leaves a last mark for those who hold weak references. */
+static void end_stream(galop_stream_t *stream) {
+  pthread_mutex_lock(&stream->lock);
+  bool unmarked = stream->weak_references && stream_mark_locked(stream, &stream->last_mark);
+  if (unmarked) {
+    pthread_mutex_unlock(&stream->lock);
+    bool drained = galop_stream_sync(stream, 0) == GALOP_OK;
+    pthread_mutex_lock(&stream->lock);
+    stream->last_mark = drained && stream->weak_references ? galop_retain(&finished) : NULL;
+  }
+  stream->has_ended = true;
+  pthread_mutex_unlock(&stream->lock);
+}
 
 static void destroy_stream(void *self) {
   galop_stream_t *stream = self;
@@ -19,9 +48,9 @@ static void destroy_stream(void *self) {
   if (captured)
     stream->ops->graph_destroy(stream->device.device_id, captured);
   galop_release(unfinished);
+  end_stream(stream);
   if (stream->handle && !stream->borrowed)
     stream->ops->stream_destroy(stream->device.device_id, stream->handle);
-  pthread_mutex_destroy(&stream->capture_lock);
 }
 
 static void destroy_event(void *self) {
@@ -37,7 +66,7 @@ galop_stream_t *stream_or_cpu(galop_stream_t *stream) {
   static galop_stream_t cpu = {.header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
                                .ops = &cpu_device_ops,
                                .device = {kDLCPU, 0},
-                               .capture_lock = PTHREAD_MUTEX_INITIALIZER};
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
   return stream ? stream : &cpu;
 }
 
@@ -47,7 +76,7 @@ static galop_status_t new_stream(DLDevice device, galop_stream_t **out) {
   galop_stream_t *stream = object_new(&stream_class, sizeof *stream);
   if (!stream)
     return FAIL_MEMORY();
-  pthread_mutex_init(&stream->capture_lock, NULL);
+  pthread_mutex_init(&stream->lock, NULL);
   stream->ops = ops;
   stream->device = device;
   *out = stream;
@@ -174,29 +203,42 @@ galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **ou
   return create_event(stream->device, stream->ops, out);
 }
 
-static galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t **out) {
-  static galop_event_t done = {.header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
-                               .ops = &cpu_device_ops,
-                               .device = {kDLCPU, 0}};
-  if (stream->ops == &cpu_device_ops) { /* so that giving memory back needs none */
-    *out = galop_retain(&done);
-    return GALOP_OK;
-  }
-  if (stream->before_capture) { /* a new record would become part of the graph */
-    *out = galop_retain(stream->before_capture);
-    return GALOP_OK;
-  }
-  galop_event_t *event;
-  GALOP_TRY(event_create_for(stream, &event));
-  RETURN_OBJECT(galop_event_record(event, stream), event, out);
-}
-
 galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out) {
   stream = stream_or_cpu(stream);
-  pthread_mutex_lock(&stream->capture_lock);
+  pthread_mutex_lock(&stream->lock);
   galop_status_t status = stream_mark_locked(stream, out);
-  pthread_mutex_unlock(&stream->capture_lock);
+  pthread_mutex_unlock(&stream->lock);
   return status;
+}
+
+bool stream_is_idle(galop_stream_t *stream) {
+  bool done = false;
+  galop_status_t status = GALOP_OK;
+  pthread_mutex_lock(&stream->lock);
+  if (stream->last_mark)
+    status = galop_event_query(stream->last_mark, &done);
+  else if (!stream->has_ended)
+    status = stream->ops->stream_query(stream->device.device_id, stream->handle, &done);
+  pthread_mutex_unlock(&stream->lock);
+  return status == GALOP_OK && done;
+}
+
+galop_stream_t *stream_retain_weak(galop_stream_t *stream) {
+  object_retain_weak(stream);
+  pthread_mutex_lock(&stream->lock);
+  stream->weak_references++;
+  pthread_mutex_unlock(&stream->lock);
+  return stream;
+}
+
+void stream_release_weak(galop_stream_t *stream) {
+  pthread_mutex_lock(&stream->lock);
+  if (--stream->weak_references == 0 && stream->has_ended) {
+    galop_release(stream->last_mark);
+    stream->last_mark = NULL;
+  }
+  pthread_mutex_unlock(&stream->lock);
+  object_release_weak(stream);
 }
 
 bool stream_has_passed(galop_stream_t *stream, galop_event_t **mark, bool wait) {
@@ -217,30 +259,30 @@ galop_graph_t *stream_capture(const galop_stream_t *stream) {
 }
 
 static void forget_capture(galop_stream_t *stream) {
-  galop_release(stream->before_capture);
-  stream->before_capture = NULL;
+  galop_release(stream->last_mark);
+  stream->last_mark = NULL;
   stream->capture = NULL;
   atomic_store(&stream->capturing_thread, NULL);
 }
 
 galop_status_t stream_begin_capture(galop_stream_t *stream) {
-  pthread_mutex_lock(&stream->capture_lock);
-  galop_status_t status = stream_mark_locked(stream, &stream->before_capture);
+  pthread_mutex_lock(&stream->lock);
+  galop_status_t status = stream_mark_locked(stream, &stream->last_mark);
   if (status == GALOP_OK)
     status = stream->ops->graph_begin(stream->device.device_id, stream->handle);
   if (status == GALOP_OK)
     atomic_store(&stream->capturing_thread, &this_thread);
   else
     forget_capture(stream);
-  pthread_mutex_unlock(&stream->capture_lock);
+  pthread_mutex_unlock(&stream->lock);
   return status;
 }
 
 galop_status_t stream_end_capture(galop_stream_t *stream, void **handle) {
   galop_status_t status = stream->ops->graph_end(stream->device.device_id, stream->handle, handle);
-  pthread_mutex_lock(&stream->capture_lock);
+  pthread_mutex_lock(&stream->lock);
   forget_capture(stream);
-  pthread_mutex_unlock(&stream->capture_lock);
+  pthread_mutex_unlock(&stream->lock);
   return status;
 }
 

@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
+#include "memory/driver_frees.h"
 #include "memory/resource.h"
 
 #include <galop/driver_pool.h>
@@ -18,30 +19,43 @@ typedef struct driver_pool {
   bool owned, imported;
 } driver_pool_t;
 
+/* Makes all freed memory reusable, and gives the device what is then past `keep_bytes`. */
+static galop_status_t pool_trim(void *self, size_t keep_bytes) {
+  const driver_pool_t *pool = self;
+  if (pool->imported)
+    return GALOP_OK;
+  GALOP_TRY(driver_frees_await(pool->gpu));
+  return CUDA_CALL(pool->gpu, cuMemPoolTrimTo, pool->handle, keep_bytes);
+}
+
+static galop_status_t try_alloc(const driver_pool_t *pool, size_t bytes, galop_stream_t *stream,
+                                void **out) {
+  CUdeviceptr address = 0;
+  GALOP_TRY(
+      CUDA_CALL(pool->gpu, cuMemAllocFromPoolAsync, &address, bytes, pool->handle, stream->handle));
+  *out = from_device_address(address);
+  return GALOP_OK;
+}
+
 static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
   const driver_pool_t *pool = self;
-  CUdeviceptr address = 0;
   if (pool->imported)
     return GALOP_FAIL(GALOP_ERR_STATE, "an imported pool cannot allocate");
-  galop_status_t status =
-      CUDA_CALL(pool->gpu, cuMemAllocFromPoolAsync, &address, bytes, pool->handle, stream->handle);
+  galop_status_t status = try_alloc(pool, bytes, stream, out);
+  if (status == GALOP_ERR_MEMORY && !stream_capture(stream) &&
+      (status = pool_trim(self, 0)) == GALOP_OK)
+    status = try_alloc(pool, bytes, stream, out);
   if (status != GALOP_OK)
     return GALOP_FAIL(status, "cannot allocate %zu bytes on cuda:%d: %s", bytes, pool->gpu,
                       galop_error_message());
-  *out = from_device_address(address);
   return GALOP_OK;
 }
 
 static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
                                    galop_stream_t *stream) {
   const driver_pool_t *pool = self;
+  driver_frees_note(stream);
   return CUDA_CALL(pool->gpu, cuMemFreeAsync, to_device_address(pointer), stream->handle);
-}
-
-static galop_status_t pool_trim(void *self, size_t keep_bytes) {
-  const driver_pool_t *pool = self;
-  return pool->imported ? GALOP_OK
-                        : CUDA_CALL(pool->gpu, cuMemPoolTrimTo, pool->handle, keep_bytes);
 }
 
 static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {

@@ -166,16 +166,21 @@ bool heap_add_segment(heap_t *heap, char *address, size_t bytes) {
   return true;
 }
 
+block_t *heap_free_segment(const heap_t *heap, size_t bytes) {
+  block_t *block = heap_first_free(heap, bytes);
+  while (block && (block->below || block->above || block->bytes < bytes))
+    block = heap_next_free(heap, block);
+  return block;
+}
+
 char *heap_remove_segment(heap_t *heap, size_t *bytes) {
-  for (block_t *block = heap_first_free(heap, *bytes); block; block = heap_next_free(heap, block)) {
-    if (block->below || block->above || block->bytes < *bytes)
-      continue;
-    bin_remove(heap, block);
-    retire_record(heap, block);
-    *bytes = block->bytes;
-    return block->address;
-  }
-  return NULL;
+  block_t *block = heap_free_segment(heap, *bytes);
+  if (!block)
+    return NULL;
+  bin_remove(heap, block);
+  retire_record(heap, block);
+  *bytes = block->bytes;
+  return block->address;
 }
 
 block_t *heap_take(heap_t *heap, size_t bytes) {

@@ -44,8 +44,10 @@ bool heap_add_segment(heap_t *heap, char *address, size_t bytes);
 /* After this has succeeded, adding a segment cannot fail. */
 bool heap_prepare(heap_t *heap);
 
-/* Takes out a segment that is wholly free and has at least `*bytes`, and stores its size there.
- * NULL if there is none. */
+/* A segment that is wholly free and has at least `bytes`, or NULL. */
+block_t *heap_free_segment(const heap_t *heap, size_t bytes);
+
+/* Takes out such a segment, and stores its size in `*bytes`. NULL if there is none. */
 char *heap_remove_segment(heap_t *heap, size_t *bytes);
 
 bool heap_has_room(const heap_t *heap, size_t bytes);

@@ -2,6 +2,7 @@
 
 #include <spawn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,6 +58,29 @@ TEST_ON(a_view_equals_its_pool_and_does_not_own_it, "gpu") {
   galop_driver_pool_options_t windows = {.struct_size = sizeof windows,
                                          .handle_type = GALOP_HANDLE_WIN32};
   assert_fails(galop_driver_pool_create(GPU, &windows, &view), GALOP_ERR_UNAVAILABLE, "Win32");
+}
+
+TEST_ON(memory_that_busy_streams_freed_serves_one_large_block, "gpu gpu-released") {
+  galop_resource_t *pool = open_driver_pool((galop_driver_pool_options_t){.max_bytes = 512 * MIB});
+  galop_stream_t *asking = open_stream();
+  size_t mark = handles_held();
+  galop_stream_t *streams[] = {open_stream(), open_stream()};
+  char *halves[] = {take(pool, 224 * MIB, streams[0]), take(pool, 224 * MIB, streams[1])};
+  for (int i = 0; i < 2; i++) {
+    delay_stream(streams[i]);
+    assert_ok(galop_fill(halves[i], 1, 224 * MIB, streams[i]));
+    assert_ok(galop_free(pool, halves[i], 224 * MIB, streams[i]));
+  }
+  if (strstr(test_variant(), "released"))
+    release_held_since(mark);
+  char *whole = take(pool, 448 * MIB, asking);
+  assert_ok(galop_fill(whole, 2, 448 * MIB, asking));
+  delay_stream(asking);
+  assert_filled(whole + 224 * MIB - MIB, 2, 2 * MIB, asking);
+  delay_stream(asking);
+  assert_ok(galop_free(pool, whole, 448 * MIB, asking));
+  assert_ok(galop_resource_trim(pool, 0));
+  assert_int_equal(stats_of(pool).reserved_bytes, 0);
 }
 
 enum { POOL_FD = 100, TICKET_FD = 101 };

@@ -12,7 +12,8 @@ typedef struct fake_event {
 static device_ops_t fake_ops, real_ops;
 static void *busy_stream, *waiting_stream, *awaited_stream;
 static int maps_before_failure = -1, queries_before_idle = -1;
-static bool events_fail;
+static int stream_queries;
+static bool events_fail, all_are_busy;
 
 static galop_status_t create_event(int id, void **out) {
   *out = events_fail ? NULL : calloc(1, sizeof(fake_event_t));
@@ -29,6 +30,12 @@ static galop_status_t query_event(int id, void *event, bool *done) {
     busy_stream = NULL;
   queries_before_idle -= queries_before_idle >= 0;
   *done = !busy_stream || ((fake_event_t *)event)->stream != busy_stream;
+  return GALOP_OK;
+}
+
+static galop_status_t query_stream(int id, void *stream, bool *done) {
+  stream_queries++;
+  *done = !all_are_busy && stream != busy_stream;
   return GALOP_OK;
 }
 
@@ -51,6 +58,7 @@ static galop_stream_t *open_fake_stream(void) {
   fake_ops.event_create = create_event;
   fake_ops.event_record = record_event;
   fake_ops.event_query = query_event;
+  fake_ops.stream_query = query_stream;
   fake_ops.stream_wait = wait_for_event;
   fake_ops.map = map;
   stream->ops = &fake_ops;
@@ -90,6 +98,71 @@ TEST(a_busy_stream_reuses_its_own_blocks_and_keeps_its_pages) {
   assert_int_equal(stats_of(pool).reserved_bytes, 72 * MIB);
   assert_ok(galop_free(pool, first, 32 * MIB, other));
   assert_ok(galop_free(pool, second, 32 * MIB, other));
+}
+
+TEST_ON(a_released_stream_keeps_its_memory_until_its_work_is_done, "mapped segments") {
+  galop_resource_t *pool = open_pool_of_kind(0);
+  size_t mark = handles_held();
+  galop_stream_t *stream = open_fake_stream();
+  busy_stream = stream->handle;
+  assert_ok(galop_free(pool, take(pool, 2 * MIB, stream), 2 * MIB, stream));
+  release_held_since(mark);
+  char *first = take(pool, 2 * MIB, NULL);
+  assert_int_equal(stats_of(pool).reserved_bytes, 4 * MIB);
+  busy_stream = NULL;
+  char *second = take(pool, 2 * MIB, NULL);
+  assert_int_equal(stats_of(pool).reserved_bytes, 4 * MIB);
+  assert_ok(galop_free(pool, first, 2 * MIB, NULL));
+  assert_ok(galop_free(pool, second, 2 * MIB, NULL));
+}
+
+typedef struct bystander {
+  galop_resource_t *pool;
+  galop_stream_t *stream;
+} bystander_t;
+
+/* Runs inside a wait, so it would deadlock on any lock that the waiter held. */
+static bool use_the_pool_then_interrupt(void *context) {
+  const bystander_t *bystander = context;
+  assert_ok(galop_free(bystander->pool, take(bystander->pool, 256, bystander->stream), 256,
+                       bystander->stream));
+  assert_int_equal(stats_of(bystander->pool).live_bytes, 0);
+  return true;
+}
+
+TEST_ON(a_wait_for_a_stream_holds_no_lock_and_can_be_interrupted, "mapped segments") {
+  galop_resource_t *pool = open_pool_of_kind(16 * MIB);
+  galop_stream_t *busy = open_fake_stream();
+  assert_ok(galop_free(pool, take(pool, 2 * MIB, NULL), 2 * MIB, NULL));
+  char *kept = take(pool, 2 * MIB, busy);
+  assert_ok(galop_free(pool, take(pool, 8 * MIB, busy), 8 * MIB, busy));
+  assert_ok(galop_free(pool, kept, 2 * MIB, busy));
+  busy_stream = busy->handle;
+  galop_interrupt_set(use_the_pool_then_interrupt, &(bystander_t){pool, busy});
+  void *refused;
+  assert_fails(galop_resource_trim(pool, 0), GALOP_ERR_CANCELLED, "interrupted");
+  assert_fails(galop_alloc(pool, 12 * MIB, NULL, &refused), GALOP_ERR_CANCELLED, "interrupted");
+  assert_true(stats_of(pool).reserved_bytes >= 10 * MIB);
+  galop_interrupt_set(NULL, NULL);
+  queries_before_idle = 20;
+  assert_ok(galop_free(pool, take(pool, 12 * MIB, NULL), 12 * MIB, NULL));
+  assert_ok(galop_resource_trim(pool, 0));
+  assert_int_equal(stats_of(pool).reserved_bytes, 0);
+}
+
+TEST(a_miss_asks_few_of_many_busy_streams) {
+  enum { STREAMS = 200 };
+  galop_resource_t *pool = open_pool_over(open_plain_resource(), 0);
+  galop_stream_t *streams[STREAMS];
+  for (int i = 0; i < STREAMS; i++)
+    streams[i] = open_fake_stream();
+  all_are_busy = true;
+  for (int i = 0; i < STREAMS; i++)
+    assert_ok(galop_free(pool, take(pool, 256, streams[i]), 256, streams[i]));
+  assert_in_range(stream_queries, 1, 20 * STREAMS);
+  all_are_busy = false;
+  assert_ok(galop_free(pool, take(pool, 256, NULL), 256, NULL));
+  assert_true(stats_of(pool).reserved_bytes <= 10 * MIB);
 }
 
 TEST(a_segment_changes_streams_only_behind_an_event) {

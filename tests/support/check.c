@@ -148,6 +148,15 @@ galop_memory_stats_t allocate_and_drop(galop_symmetric_heap_t *heap, size_t byte
   return stats;
 }
 
+galop_resource_t *open_pool_of_kind(uint64_t max_bytes) {
+  galop_resource_t *upstream = open_plain_resource();
+  if (strstr(test_variant(), "segments")) {
+    assert_ok(galop_statistics_create(upstream, &upstream));
+    until_the_end(upstream);
+  }
+  return open_pool_over(upstream, max_bytes);
+}
+
 char *take(galop_resource_t *resource, size_t bytes, galop_stream_t *stream) {
   void *memory;
   assert_ok(galop_alloc(resource, bytes, stream, &memory));
@@ -174,6 +183,14 @@ static void wait_at_gate(void *open) {
 
 void close_gate(galop_stream_t *stream, _Atomic bool *open) {
   assert_ok(galop_stream_call(stream, wait_at_gate, (void *)open));
+}
+
+static void nap(void *unused) {
+  sleep_seconds(0.1);
+}
+
+void delay_stream(galop_stream_t *stream) {
+  assert_ok(galop_stream_call(stream, nap, NULL));
 }
 
 void act_as_nccl_host(const char *name) {

@@ -74,6 +74,9 @@ galop_resource_t *open_plain_resource(void);
 
 galop_resource_t *open_pool_over(galop_resource_t *upstream, uint64_t max_bytes);
 
+/* Maps pages, or takes segments if the variant has that word. */
+galop_resource_t *open_pool_of_kind(uint64_t max_bytes);
+
 #define MIB ((size_t)1 << 20)
 char *take(galop_resource_t *resource, size_t bytes, galop_stream_t *stream);
 galop_memory_stats_t stats_of(galop_resource_t *resource);
@@ -89,6 +92,9 @@ void assert_filled(const void *memory, uint8_t byte, size_t bytes, galop_stream_
 
 /* Holds up later work on a GPU stream until `*open` is true. */
 void close_gate(galop_stream_t *stream, _Atomic bool *open);
+
+/* The same for a tenth of a second. */
+void delay_stream(galop_stream_t *stream);
 
 /* Lets this process share a GPU under NCCL with processes of other names, over loopback. */
 void act_as_nccl_host(const char *name);

@@ -1,34 +1,60 @@
-/* The lives of arenas, and blocks that other streams have a claim on. */
+/* The lives of arenas, and the pool's ways to find one without looking at all. */
 #include "memory/pool/state.h"
+
+#include "base/list.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+static void enter_bucket(arena_t *arena, const void *key) {
+  arena_link_t *bucket = bucket_of(arena->pool, key);
+  arena->key = key;
+  arena->next_in_bucket = *bucket;
+  *bucket = arena;
+}
+
+static void leave_bucket(arena_t *arena) {
+  if (!arena->key)
+    return;
+  arena_link_t *link = bucket_of(arena->pool, arena->key);
+  while (*link != arena)
+    link = &(*link)->next_in_bucket;
+  *link = arena->next_in_bucket;
+  arena->key = NULL;
+}
+
+/* If memory is short, the chains just grow longer. */
+static void grow_table(pool_t *pool) {
+  unsigned bits = pool->bucket_bits + 2;
+  pool->tables[bits] = calloc((size_t)1 << bits, sizeof(arena_link_t));
+  if (!pool->tables[bits])
+    return;
+  pool->buckets = pool->tables[bits];
+  pool->bucket_bits = bits;
+  for (arena_t *arena = TAILQ_FIRST(&pool->arenas); arena; arena = TAILQ_NEXT(arena, in_pool))
+    if (arena->key)
+      enter_bucket(arena, arena->key);
+}
 
 static void close_arena(void *context) {
   arena_t *arena = context;
   pool_t *pool = arena->pool;
   pthread_mutex_lock(&pool->lock);
-  atomic_store(&arena->key, NULL);
-  clear_holds(pool, false);
+  leave_bucket(arena);
+  arena_set_donor(arena, true);
+  clear_graph_holds(arena);
   pthread_mutex_unlock(&pool->lock);
   galop_release(pool);
 }
 
-static arena_t *spare_arena(pool_t *pool, _Atomic(arena_t *) *bucket) {
-  arena_t *arena = atomic_load(bucket);
-  while (arena && arena->stream)
-    arena = arena->next_in_bucket;
-  if (arena)
+/* The first of the spares, which is made if there is none. */
+static arena_t *spare_arena(pool_t *pool) {
+  arena_t *arena = TAILQ_FIRST(&pool->spares);
+  if (arena || !(arena = aligned_alloc(_Alignof(arena_t), sizeof *arena)))
     return arena;
-  arena = aligned_alloc(_Alignof(arena_t), sizeof *arena);
-  if (!arena)
-    return NULL;
   memset(arena, 0, sizeof *arena);
   arena->pool = pool;
-  arena->next = pool->arenas;
-  arena->next_in_bucket = atomic_load(bucket);
-  pool->arenas = arena;
-  atomic_store(bucket, arena);
+  TAILQ_INSERT_HEAD(&pool->spares, arena, in_pool);
   return arena;
 }
 
@@ -38,84 +64,109 @@ galop_status_t arena_for(pool_t *pool, galop_stream_t *stream, arena_t **out) {
   *out = arena_find(pool, key);
   if (*out)
     return GALOP_OK;
+  sweep_abandoned(pool);
   galop_graph_t *graph = stream_capture(stream);
-  arena_t *arena = spare_arena(pool, bucket_of(pool, key));
+  arena_t *arena = spare_arena(pool);
   if (!arena || (graph && graph_attach(graph, &hooks, arena) != GALOP_OK))
     return FAIL_MEMORY();
   if (graph)
     galop_retain(pool);
-  arena->stream = galop_retain(stream);
+  if (++pool->arena_count >> pool->bucket_bits)
+    grow_table(pool);
+  arena->stream = stream_retain_weak(stream);
   arena->for_graph = graph;
-  atomic_store(&arena->key, key);
+  TAILQ_REMOVE(&pool->spares, arena, in_pool);
+  TAILQ_INSERT_TAIL(&pool->arenas, arena, in_pool);
+  enter_bucket(arena, key);
   *out = arena;
   return GALOP_OK;
 }
 
 bool arena_is_abandoned(const arena_t *arena) {
-  if (arena->for_graph)
-    return !atomic_load(&arena->key);
-  /* The stream that stands for NULL always has a reference of its own. */
-  return object_is_unique(arena->stream);
+  return arena->for_graph ? !arena->key : arena->stream->has_ended;
 }
 
 void arena_retire(arena_t *arena) {
+  pool_t *pool = arena->pool;
   arena_lock(arena);
   bool empty = !arena->heap.taken_count && !arena->heap.levels_in_use;
   arena_unlock(arena);
   if (!empty || arena->pins)
     return;
-  mapping_drop_ranges(arena, true);
-  atomic_store(&arena->key, NULL);
-  galop_release(arena->stream);
+  leave_bucket(arena);
+  arena_set_donor(arena, false);
+  stream_release_weak(arena->stream);
   arena->stream = NULL;
+  pool->arena_count--;
+  TAILQ_REMOVE(&pool->arenas, arena, in_pool);
+  TAILQ_INSERT_HEAD(&pool->spares, arena, in_pool);
 }
 
-galop_status_t add_use(arena_t *home, block_t *block, arena_t *user) {
-  for (const use_t *use = block->uses; use; use = use->next)
-    if (use->user == user)
-      return GALOP_OK;
-  use_t *use = malloc(sizeof *use);
-  if (!use)
-    return FAIL_MEMORY();
-  *use = (use_t){block->uses, user, home, block, NULL};
-  block->uses = use;
-  user->pins++;
+void arena_set_donor(arena_t *arena, bool is_donor) {
+  if (is_donor && !arena->is_donor)
+    TAILQ_INSERT_TAIL(&arena->pool->donors, arena, in_donors);
+  else if (!is_donor && arena->is_donor)
+    TAILQ_REMOVE(&arena->pool->donors, arena, in_donors);
+  arena->is_donor = is_donor;
+}
+
+void arena_push_changed(arena_t *arena) {
+  arena_link_t *top = &arena->pool->changed;
+  arena->has_changed = true;
+  arena->next_changed = *top;
+  while (!atomic_compare_exchange_weak(top, &arena->next_changed, arena))
+    continue;
+}
+
+void pool_recount(pool_t *pool) {
+  for (arena_t *arena = atomic_exchange(&pool->changed, NULL), *next; arena; arena = next) {
+    arena_lock(arena);
+    next = arena->next_changed;
+    arena->has_changed = false;
+    pool->stats.live_bytes += arena->live_bytes - arena->counted_live_bytes;
+    pool->stats.allocations += arena->allocations - arena->counted_allocations;
+    arena->counted_live_bytes = arena->live_bytes;
+    arena->counted_allocations = arena->allocations;
+    arena_unlock(arena);
+    arena_set_donor(arena, arena->stream);
+  }
+  pool->stats.peak_live_bytes = MAX(pool->stats.peak_live_bytes, pool->stats.live_bytes);
+}
+
+/* How many spans start at or below `address`. */
+static size_t spans_up_to(const pool_t *pool, const void *address) {
+  size_t low = 0, high = pool->span_count;
+  while (low < high) {
+    size_t middle = (low + high) / 2;
+    if ((uintptr_t)pool->spans[middle]->base <= (uintptr_t)address)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+galop_status_t spans_make_room(pool_t *pool) {
+  TRY_MAKE_ROOM(pool->spans, pool->span_count, pool->span_capacity);
   return GALOP_OK;
 }
 
-void hold_block(arena_t *home, block_t *block) {
-  block->retired = true;
-  block->holds = 0;
-  for (use_t *use; (use = block->uses); block->holds++) {
-    block->uses = use->next;
-    if (!use->user->for_graph)
-      stream_mark(use->user->stream, &use->event); /* if it fails, is_cleared tries again */
-    use->next = home->pool->holds;
-    home->pool->holds = use;
-  }
-  if (!block->holds)
-    heap_give_back(&home->heap, block);
+void span_add(span_t *span) {
+  pool_t *pool = span->arena->pool;
+  size_t at = spans_up_to(pool, span->base);
+  memmove(pool->spans + at + 1, pool->spans + at, (pool->span_count++ - at) * sizeof(span_t *));
+  pool->spans[at] = span;
 }
 
-static bool is_cleared(use_t *hold, bool wait) {
-  if (hold->user->for_graph)
-    return arena_is_abandoned(hold->user);
-  return stream_has_passed(hold->user->stream, &hold->event, wait);
+void span_remove(const span_t *span) {
+  pool_t *pool = span->arena->pool;
+  size_t next = spans_up_to(pool, span->base);
+  memmove(pool->spans + next - 1, pool->spans + next,
+          (pool->span_count-- - next) * sizeof(span_t *));
 }
 
-void clear_holds(pool_t *pool, bool wait) {
-  for (use_t **link = &pool->holds, *hold; (hold = *link);) {
-    if (!is_cleared(hold, wait)) {
-      link = &hold->next;
-      continue;
-    }
-    *link = hold->next;
-    arena_lock(hold->home);
-    if (--hold->block->holds == 0)
-      heap_give_back(&hold->home->heap, hold->block);
-    arena_unlock(hold->home);
-    hold->user->pins--;
-    galop_release(hold->event);
-    free(hold);
-  }
+span_t *span_find(const pool_t *pool, const void *address) {
+  size_t next = spans_up_to(pool, address);
+  span_t *span = next ? pool->spans[next - 1] : NULL;
+  return span && (uintptr_t)address - (uintptr_t)span->base < span->bytes ? span : NULL;
 }

@@ -4,17 +4,17 @@
 
 #include <stdlib.h>
 
-#define SMALLEST_RANGE ((size_t)8 << 30)
+#define FIRST_RANGES ((size_t)8 << 30)
 
 typedef struct range {
+  span_t span;
   struct range *next; /* the first of an arena is the one that grows */
-  char *base;
   size_t pages, used_pages, mapped_pages;
   uint32_t mapping_at[]; /* for each page, the length of the mapping that starts there, or 0 */
 } range_t;
 
 static char *page_address(const arena_t *arena, const range_t *range, size_t page) {
-  return range->base + page * arena->pool->page_bytes;
+  return range->span.base + page * arena->pool->page_bytes;
 }
 
 static const block_t *growing_block(const arena_t *arena) {
@@ -43,26 +43,39 @@ size_t mapping_needed(const arena_t *arena, size_t bytes) {
   return range_has_room(arena, rest) ? rest : round_up(bytes, page);
 }
 
-void mapping_drop_ranges(arena_t *arena, bool all) {
-  for (range_t **link = &arena->ranges, *range; (range = *link);) {
-    if (!all && (range->mapped_pages || range == arena->ranges)) {
-      link = &range->next;
-      continue;
-    }
-    *link = range->next;
-    if (!range->mapped_pages)
-      arena->stream->ops->unreserve(arena->stream->device.device_id, range->base,
-                                    range->pages * arena->pool->page_bytes);
-    free(range);
-  }
+static void drop_range(range_t *range) {
+  arena_t *arena = range->span.arena;
+  range_t **link = &arena->ranges;
+  while (*link != range)
+    link = &(*link)->next;
+  *link = range->next;
+  span_remove(&range->span);
+  if (!range->mapped_pages)
+    arena->stream->ops->unreserve(arena->stream->device.device_id, range->span.base,
+                                  range->span.bytes);
+  free(range);
+}
+
+void mapping_drop_ranges(arena_t *arena) {
+  while (arena->ranges)
+    drop_range(arena->ranges);
+}
+
+/* Ranges shrink as they multiply, so that thousands of streams do not use up the addresses. */
+static size_t range_bytes(const arena_t *arena, size_t needed) {
+  const pool_t *pool = arena->pool;
+  size_t mapped = 0, share = FIRST_RANGES / (1 + pool->span_count / 8);
+  for (const range_t *range = arena->ranges; range; range = range->next)
+    mapped += range->mapped_pages * pool->page_bytes;
+  return round_up(MAX(share, needed + 4 * mapped), pool->page_bytes);
 }
 
 static galop_status_t add_range(arena_t *arena, size_t bytes) {
-  const pool_t *pool = arena->pool;
+  pool_t *pool = arena->pool;
   const galop_stream_t *stream = arena->stream;
-  size_t size =
-      round_up(MAX(SMALLEST_RANGE, bytes + 4 * pool->stats.reserved_bytes), pool->page_bytes);
+  size_t size = range_bytes(arena, bytes);
   char *base;
+  GALOP_TRY(spans_make_room(pool));
   if (stream->ops->reserve(stream->device.device_id, size, &base) != GALOP_OK) {
     size = bytes; /* addresses may be rationed */
     GALOP_TRY(stream->ops->reserve(stream->device.device_id, size, &base));
@@ -72,21 +85,16 @@ static galop_status_t add_range(arena_t *arena, size_t bytes) {
     stream->ops->unreserve(stream->device.device_id, base, size);
     return FAIL_MEMORY();
   }
-  range->next = arena->ranges;
-  range->base = base;
-  range->pages = size / pool->page_bytes;
+  *range = (range_t){{base, size, arena}, arena->ranges, size / pool->page_bytes, 0, 0};
+  span_add(&range->span);
   arena->ranges = range;
   arena->heap.cap.address = NULL; /* a block may not span ranges, even if they touch */
-  mapping_drop_ranges(arena, false);
   return GALOP_OK;
 }
 
-galop_status_t mapping_grow(arena_t *arena, size_t bytes) {
+static galop_status_t map_more(arena_t *arena, range_t *range, size_t bytes) {
   pool_t *pool = arena->pool;
   const galop_stream_t *stream = arena->stream;
-  if (!range_has_room(arena, bytes))
-    GALOP_TRY(add_range(arena, bytes));
-  range_t *range = arena->ranges;
   for (size_t piece; bytes; bytes -= piece) {
     piece = MIN(bytes, mapping_bytes(pool));
     char *address = page_address(arena, range, range->used_pages);
@@ -104,6 +112,15 @@ galop_status_t mapping_grow(arena_t *arena, size_t bytes) {
   return GALOP_OK;
 }
 
+galop_status_t mapping_grow(arena_t *arena, size_t bytes) {
+  if (!range_has_room(arena, bytes))
+    GALOP_TRY(add_range(arena, bytes));
+  galop_status_t status = map_more(arena, arena->ranges, bytes);
+  if (!arena->ranges->mapped_pages)
+    drop_range(arena->ranges);
+  return status;
+}
+
 typedef struct idle {
   block_t *block;
   range_t *range;
@@ -116,10 +133,8 @@ static bool find_idle(const arena_t *arena, bool spare_top, idle_t *idle) {
   const block_t *spared = spare_top ? growing_block(arena) : NULL;
   for (block_t *block = heap_first_free(&arena->heap, page_bytes); block;
        block = heap_next_free(&arena->heap, block)) {
-    range_t *range = arena->ranges;
-    while ((uintptr_t)block->address - (uintptr_t)range->base >= range->pages * page_bytes)
-      range = range->next;
-    size_t offset = (size_t)(block->address - range->base),
+    range_t *range = (range_t *)span_find(arena->pool, block->address);
+    size_t offset = (size_t)(block->address - range->span.base),
            end = (offset + block->bytes) / page_bytes;
     for (size_t page = (offset + page_bytes - 1) / page_bytes; block != spared && page < end;
          page++)
@@ -131,23 +146,28 @@ static bool find_idle(const arena_t *arena, bool spare_top, idle_t *idle) {
   return false;
 }
 
-bool mapping_can_shrink(const arena_t *arena, bool spare_top) {
+bool mapping_has_idle(const arena_t *arena, bool spare_top) {
   return find_idle(arena, spare_top, &(idle_t){0});
 }
 
-void mapping_shrink(arena_t *arena, size_t keep_bytes, bool spare_top) {
-  pool_t *pool = arena->pool;
-  for (idle_t idle;
-       pool->stats.reserved_bytes > keep_bytes && find_idle(arena, spare_top, &idle);) {
-    size_t pages = idle.range->mapping_at[idle.page], bytes = pages * pool->page_bytes;
-    char *address = page_address(arena, idle.range, idle.page);
-    if (!heap_cut(&arena->heap, idle.block, address, bytes))
-      break;
-    /* This fails only once the device has, and then the pages are lost either way. */
-    arena->stream->ops->unmap(arena->stream->device.device_id, address, bytes);
-    idle.range->mapping_at[idle.page] = 0;
-    idle.range->mapped_pages -= pages;
-    pool->stats.reserved_bytes -= bytes;
-  }
-  mapping_drop_ranges(arena, false);
+span_t mapping_cut(arena_t *arena, bool spare_top) {
+  idle_t idle;
+  if (!find_idle(arena, spare_top, &idle))
+    return (span_t){0};
+  span_t mapping = {page_address(arena, idle.range, idle.page),
+                    idle.range->mapping_at[idle.page] * arena->pool->page_bytes, arena};
+  if (!heap_cut(&arena->heap, idle.block, mapping.base, mapping.bytes))
+    return (span_t){0};
+  idle.range->mapping_at[idle.page] = 0;
+  return mapping;
+}
+
+void mapping_unmap(span_t mapping) {
+  const arena_t *arena = mapping.arena;
+  range_t *range = (range_t *)span_find(arena->pool, mapping.base);
+  /* This fails only once the device has, and then the pages are lost either way. */
+  arena->stream->ops->unmap(arena->stream->device.device_id, mapping.base, mapping.bytes);
+  range->mapped_pages -= mapping.bytes / arena->pool->page_bytes;
+  if (!range->mapped_pages)
+    drop_range(range);
 }

@@ -32,6 +32,7 @@ static inline void give_back_warm(arena_t *arena, block_t *block) {
 static inline void hand_out(arena_t *arena, const block_t *block, void **out) {
   arena->live_bytes += block->bytes;
   arena->allocations++;
+  arena_note_change(arena);
   *out = block->address;
 }
 
@@ -68,7 +69,9 @@ static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *strea
 
 /* On success the block's arena is left locked. */
 static galop_status_t find_live(pool_t *pool, void *pointer, arena_t **home, block_t **block) {
-  for (*home = pool->arenas; *home; *home = (*home)->next) {
+  const span_t *span = span_find(pool, pointer);
+  if (span) {
+    *home = span->arena;
     arena_lock(*home);
     *block = heap_find(&(*home)->heap, pointer);
     if (*block && !(*block)->retired)
@@ -95,6 +98,7 @@ static galop_status_t use_locked(pool_t *pool, void *pointer, size_t bytes,
   if (bytes && status == GALOP_OK) {
     home->live_bytes -= bytes;
     hold_block(home, block);
+    arena_note_change(home);
   }
   arena_unlock(home);
   return status;
@@ -118,6 +122,7 @@ static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
     if (ordinary) {
       arena->live_bytes -= bytes;
       give_back_warm(arena, block);
+      arena_note_change(arena);
     }
     arena_unlock(arena);
     if (ordinary)
@@ -139,9 +144,9 @@ static galop_status_t pool_record_use(void *self, void *pointer, galop_stream_t 
 static galop_status_t pool_trim(void *self, size_t keep_bytes) {
   pool_t *pool = self;
   pthread_mutex_lock(&pool->lock);
-  clear_holds(pool, true);
-  pool_shrink(pool, keep_bytes);
+  galop_status_t status = shrink_all(pool, keep_bytes);
   pthread_mutex_unlock(&pool->lock);
+  GALOP_TRY(status);
   return galop_resource_trim(pool->upstream, keep_bytes);
 }
 
@@ -174,18 +179,34 @@ static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {
   return GALOP_OK;
 }
 
-/* Memory around a block that was never freed is leaked, since someone may still use it. */
+/* Memory is leaked if someone may still use it: around a block that was never freed, or of a stream
+ * that is stuck. */
 static void destroy_pool(void *self) {
   pool_t *pool = self;
-  clear_holds(pool, true);
-  pool_shrink(pool, 0);
-  for (arena_t *next; pool->arenas; pool->arenas = next) {
-    next = pool->arenas->next;
-    mapping_drop_ranges(pool->arenas, true);
-    heap_destroy(&pool->arenas->heap);
-    galop_release(pool->arenas->stream);
-    free(pool->arenas);
+  bool cancellable = wait_set_cancellable(false);
+  pthread_mutex_lock(&pool->lock);
+  shrink_all(pool, 0);
+  pthread_mutex_unlock(&pool->lock);
+  wait_set_cancellable(cancellable);
+  for (use_t *hold; (hold = pool->holds); free(hold)) {
+    pool->holds = hold->next;
+    galop_release(hold->event);
   }
+  TAILQ_CONCAT(&pool->arenas, &pool->spares, in_pool);
+  for (arena_t *arena = TAILQ_FIRST(&pool->arenas), *next; arena; arena = next) {
+    next = TAILQ_NEXT(arena, in_pool);
+    mapping_drop_ranges(arena);
+    heap_destroy(&arena->heap);
+    if (arena->stream)
+      stream_release_weak(arena->stream);
+    free(arena);
+  }
+  while (pool->span_count)
+    free(pool->spans[--pool->span_count]);
+  free(pool->spans);
+  for (size_t i = 0; i < LENGTH(pool->tables); i++)
+    free(pool->tables[i]);
+  galop_release(pool->own_stream);
   galop_release(pool->upstream);
   pthread_mutex_destroy(&pool->lock);
 }
@@ -203,6 +224,11 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
   if (!pool)
     return FAIL_MEMORY();
   pthread_mutex_init(&pool->lock, NULL);
+  pool->buckets = pool->first_buckets;
+  pool->bucket_bits = FIRST_BUCKET_BITS;
+  TAILQ_INIT(&pool->arenas);
+  TAILQ_INIT(&pool->spares);
+  TAILQ_INIT(&pool->donors);
   pool->upstream = galop_retain(upstream);
   pool->max_bytes = chosen.max_bytes ? chosen.max_bytes : UINT64_MAX;
   pool->slack_is_fixed = chosen.slack_percent;
