@@ -1,4 +1,4 @@
-add_library(generate-config OBJECT config.c)
+add_library(generate-config OBJECT config.c rope.c settings.c)
 target_include_directories(generate-config PUBLIC .)
 target_link_libraries(generate-config PUBLIC galop json-c m)
 

@@ -1,175 +1,184 @@
 #include "config.h"
 
-#include <errno.h>
-#include <json-c/json.h>
+#include "rope.h"
+
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#define REFUSE(...) GALOP_FAIL(GALOP_ERR_FORMAT, __VA_ARGS__)
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-enum { MAX_CONFIG_BYTES = 4 << 20 };
+typedef enum family { LLAMA, MISTRAL, QWEN2, QWEN3 } family_t;
 
-static galop_status_t parse_json(FILE *file, json_object **out) {
-  unsigned char start[24] = {0};
-  size_t got = fread(start, 1, sizeof start, file);
-  if (got && start[0] >= 0xfe)
-    return REFUSE("it is UTF-16 text: save it as UTF-8");
-  if (memcmp(start, "version https://git-lfs", 23) == 0)
-    return REFUSE("it is a Git LFS pointer: run `git lfs pull`");
-  fseek(file, memcmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0, SEEK_SET);
-  lseek(fileno(file), ftell(file), SEEK_SET);
-  if (!(*out = json_object_from_fd(fileno(file))))
-    return REFUSE("bad JSON");
-  return json_object_is_type(*out, json_type_object) ? GALOP_OK
-                                                     : REFUSE("it is JSON, but not an object");
+/* What a config.json means by leaving a setting out. A count of 0 follows from the others. */
+static const struct defaults {
+  const char *model_type;
+  family_t family;
+  int vocabulary, mlp_width, kv_heads, head_dim, max_positions;
+} model_types[] = {
+    {"llama", LLAMA, 32000, 11008, 0, 0, 2048},
+    {"mistral", MISTRAL, 32000, 14336, 8, 0, 131072},
+    {"ministral", MISTRAL, 32000, 14336, 8, 0, 131072},
+    {"qwen2", QWEN2, 151936, 22016, 32, 0, 32768},
+    {"qwen3", QWEN3, 151936, 22016, 32, 128, 32768},
+};
+enum { DEFAULT_LAYERS = 32, DEFAULT_WIDTH = 4096, DEFAULT_HEADS = 32, DEFAULT_WINDOW = 4096 };
+enum { DEFAULT_QWEN_FULL_LAYERS = 28, DEFAULT_LLAMA_END_TOKEN = 2 };
+
+static galop_status_t find_defaults(const json_object *root, const struct defaults **out) {
+  const char *type = "";
+  GALOP_TRY(setting_text(root, "model_type", &type));
+  for (*out = model_types; *out < model_types + LENGTH(model_types); ++*out)
+    if (strcmp(type, (*out)->model_type) == 0)
+      return GALOP_OK;
+  return REFUSE("\"model_type\" is \"%s\"; llama, mistral, qwen2 and qwen3 are supported", type);
 }
 
-static galop_status_t read_json(const char *path, json_object **out) {
-  struct stat info;
-  if (stat(path, &info) == 0 && (!S_ISREG(info.st_mode) || info.st_size > MAX_CONFIG_BYTES))
-    return REFUSE("it must be a regular file of at most %d MiB", MAX_CONFIG_BYTES >> 20);
-  FILE *file = fopen(path, "rb");
-  if (!file)
-    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "%s", strerror(errno));
-  galop_status_t status = parse_json(file, out);
-  fclose(file);
-  return status;
-}
-
-/* A null counts as absent. */
-static json_object *get(json_object *object, const char *key) {
-  return json_object_object_get(object, key);
-}
-
-/* These leave `*out` as it is when the key is absent. */
-
-static galop_status_t get_real(json_object *object, const char *key, double *out) {
-  json_object *value = get(object, key);
-  if (value)
-    *out = json_object_get_double(value);
-  return *out > 0 ? GALOP_OK : REFUSE("\"%s\" must be a positive number", key);
-}
-
-static galop_status_t get_count(json_object *object, const char *key, int *out) {
-  double value = *out;
-  if (get_real(object, key, &value) != GALOP_OK || value != floor(value) || value > 1 << 30)
-    return REFUSE("\"%s\" must be a positive whole number", key);
-  *out = (int)value;
-  return GALOP_OK;
-}
-
-static galop_status_t get_flag(json_object *object, const char *key, bool *out) {
-  json_object *value = get(object, key);
-  if (value && !json_object_is_type(value, json_type_boolean))
-    return REFUSE("\"%s\" must be true or false", key);
-  *out = value ? json_object_get_boolean(value) : *out;
-  return GALOP_OK;
-}
-
-static const char *get_text(json_object *object, const char *key, const char *otherwise) {
-  json_object *value = get(object, key);
-  return !value                                         ? otherwise
-         : json_object_is_type(value, json_type_string) ? json_object_get_string(value)
-                                                        : "not a string";
-}
-
-static galop_status_t expect_text(json_object *object, const char *key, const char *expected) {
-  const char *text = get_text(object, key, expected);
-  if (strcmp(text, expected) != 0)
-    return REFUSE("\"%s\" is \"%s\", and only \"%s\" is supported", key, text, expected);
-  return GALOP_OK;
-}
-
-/* Llama 3 slows the long wavelengths by `factor`, keeps the short, and blends those between. */
-static galop_status_t scale_as_llama3(json_object *rope, double factor, double *frequency) {
-  double low = 0, high = 0, trained = 0;
-  GALOP_TRY(get_real(rope, "low_freq_factor", &low));
-  GALOP_TRY(get_real(rope, "high_freq_factor", &high));
-  GALOP_TRY(get_real(rope, "original_max_position_embeddings", &trained));
-  double turns = trained * *frequency / (2 * M_PI);
-  double kept = turns < low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
-  *frequency *= kept + (1 - kept) / factor;
-  return GALOP_OK;
-}
-
-static galop_status_t read_rope(json_object *root, config_t *config) {
-  json_object *rope = get(root, "rope_scaling");
-  if (!rope)
-    rope = get(root, "rope_parameters");
-  if (rope && !json_object_is_type(rope, json_type_object))
-    return REFUSE("the RoPE settings must be an object");
-  const char *type = get_text(rope, "rope_type", get_text(rope, "type", "default"));
-  bool linear = strcmp(type, "linear") == 0, llama3 = strcmp(type, "llama3") == 0;
-  /* Dynamic scaling starts only past max_position_embeddings, where this model stops. */
-  if (!linear && !llama3 && strcmp(type, "default") != 0 && strcmp(type, "dynamic") != 0)
-    return REFUSE("RoPE type \"%s\" is not supported; default, linear, dynamic and llama3 are",
-                  type);
-  double theta = 10000, factor = 1;
-  GALOP_TRY(get_real(root, "rope_theta", &theta));
-  GALOP_TRY(get_real(rope, "rope_theta", &theta));
-  GALOP_TRY(get_real(rope, "factor", &factor));
-  for (int i = 0; i < config->head_dim / 2; i++) {
-    double frequency = pow(theta, -2.0 * i / config->head_dim) / (linear ? factor : 1);
-    if (llama3)
-      GALOP_TRY(scale_as_llama3(rope, factor, &frequency));
-    config->rope_frequencies[i] = (float)frequency;
+static galop_status_t refuse_unsupported(const json_object *root) {
+  static const char *const keys[] = {"quantization_config", "per_layer_config",
+                                     "attention_chunk_size", "kv_sharing_modes"};
+  const char *activation = "silu";
+  bool is_causal = true;
+  for (size_t i = 0; i < LENGTH(keys); i++) {
+    const json_object *value = json_object_object_get(root, keys[i]);
+    if (json_object_is_type(value, json_type_object) ? json_object_object_length(value) : !!value)
+      return REFUSE("checkpoints with \"%s\" are not supported", keys[i]);
   }
+  GALOP_TRY(setting_text(root, "hidden_act", &activation));
+  if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
+    return REFUSE("\"hidden_act\" is \"%s\", and only \"silu\" is supported", activation);
+  GALOP_TRY(setting_flag(root, "is_causal", &is_causal));
+  return is_causal ? GALOP_OK : REFUSE("\"is_causal\" is false, so this model generates no text");
+}
+
+static galop_status_t read_size(const json_object *root, const char *key, int otherwise, int *out) {
+  *out = otherwise;
+  return setting_is_null(root, key) ? REFUSE("\"%s\" must be a whole number, not null", key)
+                                    : setting_count(root, key, 1, out);
+}
+
+static galop_status_t read_sizes(const json_object *root, const struct defaults *d, config_t *c) {
+  GALOP_TRY(read_size(root, "num_hidden_layers", DEFAULT_LAYERS, &c->layers));
+  GALOP_TRY(read_size(root, "hidden_size", DEFAULT_WIDTH, &c->width));
+  GALOP_TRY(read_size(root, "intermediate_size", d->mlp_width, &c->mlp_width));
+  GALOP_TRY(read_size(root, "vocab_size", d->vocabulary, &c->vocabulary));
+  GALOP_TRY(read_size(root, c->positions_key, d->max_positions, &c->max_positions));
+  GALOP_TRY(read_size(root, "num_attention_heads", DEFAULT_HEADS, &c->heads));
+  c->kv_heads =
+      !d->kv_heads || setting_is_null(root, "num_key_value_heads") ? c->heads : d->kv_heads;
+  c->head_dim = d->head_dim ? d->head_dim : c->width / c->heads;
+  GALOP_TRY(setting_count(root, "num_key_value_heads", 1, &c->kv_heads));
+  GALOP_TRY(setting_count(root, "head_dim", 1, &c->head_dim));
+  if (c->layers > MAX_LAYERS)
+    return REFUSE("\"num_hidden_layers\" is %d; the limit is %d", c->layers, MAX_LAYERS);
+  if (c->heads % c->kv_heads)
+    return REFUSE("%d heads cannot share %d key-value heads", c->heads, c->kv_heads);
+  if (!c->head_dim || c->head_dim % 2 || c->head_dim > MAX_HEAD_DIM)
+    return REFUSE("a head's size must be even and from 2 to %d, not %d", MAX_HEAD_DIM, c->head_dim);
   return GALOP_OK;
 }
 
-static galop_status_t read_end_tokens(json_object *root, config_t *config) {
-  json_object *ends = get(root, "eos_token_id");
-  size_t count =
-      json_object_is_type(ends, json_type_array) ? json_object_array_length(ends) : ends != NULL;
-  for (size_t i = 0; i < count; i++) {
-    json_object *end =
-        json_object_is_type(ends, json_type_array) ? json_object_array_get_idx(ends, i) : ends;
-    if (!json_object_is_type(end, json_type_int) || fabs(json_object_get_double(end)) > INT_MAX ||
-        i == MAX_END_TOKENS)
-      return REFUSE("\"eos_token_id\" must be a token id, or a list of up to %d", MAX_END_TOKENS);
-    config->end_tokens[i] = (int)json_object_get_double(end);
-    config->end_token_count = (int)i + 1;
-  }
-  return GALOP_OK;
-}
-
-static galop_status_t read_model(json_object *root, config_t *config) {
+static galop_status_t read_parts(const json_object *root, family_t family, config_t *c) {
   double epsilon = 1e-6;
-  *config = (config_t){.max_positions = 2048};
-  GALOP_TRY(expect_text(root, "model_type", "llama"));
-  GALOP_TRY(expect_text(root, "hidden_act", "silu"));
-  if (get(root, "quantization_config"))
-    return REFUSE("quantised checkpoints are not supported");
-  GALOP_TRY(get_count(root, "num_hidden_layers", &config->layers));
-  GALOP_TRY(get_count(root, "hidden_size", &config->width));
-  GALOP_TRY(get_count(root, "intermediate_size", &config->mlp_width));
-  GALOP_TRY(get_count(root, "vocab_size", &config->vocabulary));
-  GALOP_TRY(get_count(root, "max_position_embeddings", &config->max_positions));
-  GALOP_TRY(get_count(root, "num_attention_heads", &config->heads));
-  config->kv_heads = config->heads;
-  config->head_dim = config->width / config->heads;
-  GALOP_TRY(get_count(root, "num_key_value_heads", &config->kv_heads));
-  GALOP_TRY(get_count(root, "head_dim", &config->head_dim));
-  GALOP_TRY(get_real(root, "rms_norm_eps", &epsilon));
-  GALOP_TRY(get_flag(root, "tie_word_embeddings", &config->tied_embeddings));
-  GALOP_TRY(get_flag(root, "attention_bias", &config->attention_bias));
-  GALOP_TRY(get_flag(root, "mlp_bias", &config->mlp_bias));
-  config->norm_epsilon = (float)epsilon;
-  if (config->heads % config->kv_heads)
-    return REFUSE("%d heads cannot share %d key-value heads", config->heads, config->kv_heads);
-  if (config->head_dim % 2 || config->head_dim > MAX_HEAD_DIM)
-    return REFUSE("a head's size must be even and at most %d, not %d", MAX_HEAD_DIM,
-                  config->head_dim);
+  GALOP_TRY(setting_real(root, "rms_norm_eps", &epsilon));
+  GALOP_TRY(setting_flag(root, "tie_word_embeddings", &c->tied_embeddings));
+  if (family == LLAMA || family == QWEN3)
+    GALOP_TRY(setting_flag(root, "attention_bias", &c->out_bias));
+  if (family == LLAMA)
+    GALOP_TRY(setting_flag(root, "mlp_bias", &c->mlp_bias));
+  c->qkv_bias = c->out_bias || family == QWEN2;
+  c->head_norms = family == QWEN3;
+  c->norm_epsilon = (float)epsilon;
+  return GALOP_OK;
+}
+
+static galop_status_t read_layer_types(const json_object *types, int window, config_t *c) {
+  if (!json_object_is_type(types, json_type_array) ||
+      json_object_array_length(types) != (size_t)c->layers)
+    return REFUSE("\"layer_types\" must be a list with one for each of the %d layers", c->layers);
+  for (int i = 0; i < c->layers; i++) {
+    json_object *item = json_object_array_get_idx(types, (size_t)i);
+    const char *type = item ? json_object_get_string(item) : "null";
+    bool slides = strcmp(type, "sliding_attention") == 0;
+    if (!slides && strcmp(type, "full_attention") != 0 && strcmp(type, "attention") != 0)
+      return REFUSE("\"layer_types\" has \"%s\", which is not supported", type);
+    if (slides && window == INT32_MAX)
+      return REFUSE("\"layer_types\" has \"%s\", but no \"sliding_window\" is in use", type);
+    c->windows[i] = slides ? window : INT32_MAX;
+  }
+  return GALOP_OK;
+}
+
+static galop_status_t read_windows(const json_object *root, family_t family, config_t *c) {
+  bool is_qwen = family == QWEN2 || family == QWEN3, slides = !is_qwen;
+  int window = INT32_MAX, full_layers = is_qwen ? DEFAULT_QWEN_FULL_LAYERS : 0;
+  if (is_qwen)
+    GALOP_TRY(setting_flag(root, "use_sliding_window", &slides));
+  if (is_qwen && slides)
+    GALOP_TRY(setting_count(root, "max_window_layers", 0, &full_layers));
+  if (slides && !setting_is_null(root, "sliding_window")) {
+    window = family == LLAMA ? INT32_MAX : DEFAULT_WINDOW;
+    GALOP_TRY(setting_count(root, "sliding_window", 1, &window));
+  }
+  for (int i = 0; i < c->layers; i++)
+    c->windows[i] = i < full_layers ? INT32_MAX : window;
+  const json_object *types = json_object_object_get(root, "layer_types");
+  if (types)
+    GALOP_TRY(read_layer_types(types, window, c));
+  /* A Llama has no window. Given one, transformers applies it to new tokens but not to the prompt,
+   * so only a text that fits in it has one meaning. */
+  for (int i = 0; family == LLAMA && i < c->layers; i++)
+    if (c->windows[i] < c->max_positions) {
+      c->max_positions = window;
+      c->positions_key = "sliding_window";
+    }
+  return GALOP_OK;
+}
+
+static galop_status_t read_end_tokens(const json_object *root, config_t *config) {
+  json_object *ends;
+  if (!json_object_object_get_ex(root, "eos_token_id", &ends))
+    return GALOP_OK;
+  bool is_list = json_object_is_type(ends, json_type_array);
+  size_t count = is_list ? json_object_array_length(ends) : ends != NULL;
+  for (size_t i = 0; i < count; i++) {
+    double end = number_of(is_list ? json_object_array_get_idx(ends, i) : ends);
+    if (end != floor(end) || fabs(end) > INT_MAX || i == MAX_END_TOKENS)
+      return REFUSE("\"eos_token_id\" must be a token id, or a list of up to %d", MAX_END_TOKENS);
+    config->end_tokens[i] = (int)end;
+  }
+  config->end_token_count = (int)count;
+  return GALOP_OK;
+}
+
+static galop_status_t read_weights_file(const json_object *root, config_t *config) {
+  const char *name = "";
+  GALOP_TRY(setting_text(root, "transformers_weights", &name));
+  if (*name == '/' || strstr(name, "..") || strlen(name) >= sizeof config->weights_file)
+    return REFUSE("\"transformers_weights\" must name a file in the checkpoint's folder");
+  memcpy(config->weights_file, name, strlen(name) + 1);
+  return GALOP_OK;
+}
+
+static galop_status_t read_model(const json_object *root, config_t *config) {
+  const struct defaults *defaults;
+  GALOP_TRY(find_defaults(root, &defaults));
+  family_t family = defaults->family;
+  *config = (config_t){.positions_key = "max_position_embeddings",
+                       .end_tokens = {DEFAULT_LLAMA_END_TOKEN},
+                       .end_token_count = family == LLAMA || family == MISTRAL};
+  GALOP_TRY(refuse_unsupported(root));
+  GALOP_TRY(read_sizes(root, defaults, config));
+  GALOP_TRY(read_parts(root, family, config));
+  GALOP_TRY(rope_read(root, config));
+  GALOP_TRY(read_windows(root, family, config));
   GALOP_TRY(read_end_tokens(root, config));
-  return read_rope(root, config);
+  return read_weights_file(root, config);
 }
 
 static galop_status_t read_file(const char *folder, const char *name, bool optional,
-                                galop_status_t (*read)(json_object *, config_t *),
+                                galop_status_t (*read)(const json_object *, config_t *),
                                 config_t *config) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%s", folder, name);
@@ -177,7 +186,7 @@ static galop_status_t read_file(const char *folder, const char *name, bool optio
   if (optional && lstat(path, &link) != 0)
     return GALOP_OK;
   json_object *root = NULL;
-  galop_status_t status = read_json(path, &root);
+  galop_status_t status = settings_read(path, &root);
   if (status == GALOP_OK)
     status = read(root, config);
   json_object_put(root);
@@ -187,9 +196,4 @@ static galop_status_t read_file(const char *folder, const char *name, bool optio
 galop_status_t config_read(const char *folder, config_t *config) {
   GALOP_TRY(read_file(folder, "config.json", false, read_model, config));
   return read_file(folder, "generation_config.json", true, read_end_tokens, config);
-}
-
-void config_rope(const config_t *config, int length, rope_t *out) {
-  memcpy(out->frequencies, config->rope_frequencies, sizeof out->frequencies);
-  out->scale = 1;
 }

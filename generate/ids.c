@@ -54,8 +54,10 @@ static galop_status_t parse_prompt(run_t *run, char *text) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the prompt is empty");
   if ((int64_t)run->prompt_length + run->request->new_tokens - 1 > config->max_positions)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
-                      "a prompt of %d tokens and %d new ones do not fit the model's %d positions",
-                      run->prompt_length, run->request->new_tokens, config->max_positions);
+                      "a prompt of %d tokens and %d new ones do not fit the %d positions that the "
+                      "model's \"%s\" allows",
+                      run->prompt_length, run->request->new_tokens, config->max_positions,
+                      config->positions_key);
   return GALOP_OK;
 }
 

@@ -2,18 +2,24 @@
 #include "formats.h"
 #include "model.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 /* A matrix is read in pieces, so that loading needs little more memory than the weights. */
 enum { PIECE_BYTES = 8 << 20 };
+
+#define EMBEDDING "embed_tokens"
+#define HEAD "lm_head"
 
 typedef struct loader {
   model_t *model;
   galop_weights_t *weights;
   int layers_loaded;
   char prefix[64]; /* of the names being read */
+  bool told_of_unused;
   galop_slice_t heads, kv_heads, mlp, vocabulary;
 } loader_t;
 
@@ -37,20 +43,48 @@ static bool is_float(DLDataType dtype) {
          galop_dtype_equal(dtype, GALOP_BFLOAT16);
 }
 
+/* A name may begin with "model." or not. The error for a missing tensor gives the usual form. */
+static galop_status_t look_up(const loader_t *l, const char *part, const char *kind,
+                              const galop_weight_info_t **out) {
+  char name[128];
+  snprintf(name, sizeof name, "model.%s%s.%s", l->prefix, part, kind);
+  const char *bare = name + strlen("model.");
+  if (galop_weights_find(l->weights, bare, out) != GALOP_OK)
+    return strcmp(part, HEAD) == 0 ? GALOP_ERR_NOT_FOUND
+                                   : galop_weights_find(l->weights, name, out);
+  const galop_weight_info_t *twin;
+  if (galop_weights_find(l->weights, name, &twin) == GALOP_OK)
+    return GALOP_FAIL(GALOP_ERR_FORMAT, "%s has both '%s' and '%s'", twin->file, name, bare);
+  return GALOP_OK;
+}
+
+static bool has(const loader_t *l, const char *part, const char *kind) {
+  const galop_weight_info_t *info;
+  return look_up(l, part, kind, &info) != GALOP_ERR_NOT_FOUND;
+}
+
+/* As in transformers, config.json decides which parts a model has, and the user hears of others. */
+static void tell_if_unused(loader_t *l, const char *part, const char *kind) {
+  const galop_weight_info_t *info;
+  if (l->model->worker->id != 0 || l->told_of_unused || look_up(l, part, kind, &info) != GALOP_OK)
+    return;
+  fprintf(stderr, "galop: '%s' is left out, with any like it: config.json has no such part\n",
+          info->name);
+  l->told_of_unused = true;
+}
+
 /* A vector has 0 columns. */
 static galop_status_t find(const loader_t *l, const char *part, const char *kind, int64_t rows,
                            int64_t columns, const galop_weight_info_t **out) {
-  char name[128];
-  snprintf(name, sizeof name, "%s%s.%s", l->prefix, part, kind);
-  GALOP_TRY(galop_weights_find(l->weights, name, out));
+  GALOP_TRY(look_up(l, part, kind, out));
   const galop_weight_info_t *info = *out;
   if (info->ndim != (columns ? 2 : 1) || info->shape[0] != rows ||
       (columns && info->shape[1] != columns))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: the shape of '%s' is not the one in config.json",
-                      info->file, name);
+                      info->file, info->name);
   if (!is_float(info->dtype))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: '%s' is %s, not float32, float16 or bfloat16",
-                      info->file, name, galop_dtype_name(info->dtype));
+                      info->file, info->name, galop_dtype_name(info->dtype));
   return GALOP_OK;
 }
 
@@ -92,7 +126,11 @@ static galop_status_t place(const loader_t *l, const galop_weight_info_t *info, 
   return status;
 }
 
-static galop_status_t read_source(const loader_t *l, const source_t *source, bool has_bias,
+static int64_t rows_per_piece(const galop_weight_info_t *info) {
+  return MAX(1, PIECE_BYTES / (info->shape[1] * (int64_t)galop_dtype_size(info->dtype)));
+}
+
+static galop_status_t read_source(loader_t *l, const source_t *source, bool has_bias,
                                   const matrix_t *to, int first_row) {
   const galop_weight_info_t *info;
   galop_slice_t rows = source->slice;
@@ -101,20 +139,22 @@ static galop_status_t read_source(const loader_t *l, const source_t *source, boo
     GALOP_TRY(place(l, info, source->slice, to, 0));
     rows = (galop_slice_t){0, 0, source->rows};
   } else {
-    int64_t step = MAX(1, PIECE_BYTES / (source->columns * (int64_t)galop_dtype_size(info->dtype)));
+    int64_t step = rows_per_piece(info);
     for (int64_t row = rows.begin; row < rows.end; row += step)
       GALOP_TRY(place(l, info, (galop_slice_t){0, row, MIN(row + step, rows.end)}, to,
                       first_row + (int)(row - rows.begin)));
   }
   if (!has_bias)
+    tell_if_unused(l, source->part, "bias");
+  if (!has_bias || !has(l, source->part, "bias")) /* one that is missing stays zero */
     return GALOP_OK;
   GALOP_TRY(find(l, source->part, "bias", source->rows, 0, &info));
   return read_floats(l, info, rows, to->bias + first_row);
 }
 
 /* Stacks the sources' slices of rows, or takes one source's slice of columns. */
-static galop_status_t read_matrix(const loader_t *l, const source_t *sources, int count,
-                                  bool has_bias, matrix_t *out) {
+static galop_status_t read_matrix(loader_t *l, const source_t *sources, int count, bool has_bias,
+                                  matrix_t *out) {
   model_t *model = l->model;
   const galop_weight_info_t *info;
   for (const source_t *source = sources; source < sources + count; source++) {
@@ -130,7 +170,7 @@ static galop_status_t read_matrix(const loader_t *l, const source_t *sources, in
   return GALOP_OK;
 }
 
-static galop_status_t load_attention(const loader_t *l, layer_t *layer) {
+static galop_status_t load_attention(loader_t *l, layer_t *layer) {
   const config_t *c = &l->model->config;
   int64_t all_q = (int64_t)c->heads * c->head_dim, all_kv = (int64_t)c->kv_heads * c->head_dim;
   galop_slice_t q = scaled(l->heads, 0, c->head_dim), kv = scaled(l->kv_heads, 0, c->head_dim);
@@ -138,13 +178,19 @@ static galop_status_t load_attention(const loader_t *l, layer_t *layer) {
                           {"self_attn.k_proj", all_kv, c->width, kv},
                           {"self_attn.v_proj", all_kv, c->width, kv}};
   const source_t out = {"self_attn.o_proj", c->width, all_q, scaled(q, 1, 1)};
-  layer->window = INT32_MAX;
+  layer->window = c->windows[l->model->first_layer + l->layers_loaded];
+  if (c->head_norms) {
+    GALOP_TRY(read_norm(l, "self_attn.q_norm", c->head_dim, &layer->query_norm));
+    GALOP_TRY(read_norm(l, "self_attn.k_norm", c->head_dim, &layer->key_norm));
+  } else {
+    tell_if_unused(l, "self_attn.q_norm", "weight");
+  }
   GALOP_TRY(read_norm(l, "input_layernorm", c->width, &layer->attention_norm));
-  GALOP_TRY(read_matrix(l, qkv, 3, c->attention_bias, &layer->qkv));
-  return read_matrix(l, &out, 1, c->attention_bias && l->model->shape.keeps_residual, &layer->out);
+  GALOP_TRY(read_matrix(l, qkv, 3, c->qkv_bias, &layer->qkv));
+  return read_matrix(l, &out, 1, c->out_bias && l->model->shape.keeps_residual, &layer->out);
 }
 
-static galop_status_t load_mlp(const loader_t *l, layer_t *layer) {
+static galop_status_t load_mlp(loader_t *l, layer_t *layer) {
   const config_t *c = &l->model->config;
   const source_t gate_up[] = {{"mlp.gate_proj", c->mlp_width, c->width, l->mlp},
                               {"mlp.up_proj", c->mlp_width, c->width, l->mlp}};
@@ -155,17 +201,46 @@ static galop_status_t load_mlp(const loader_t *l, layer_t *layer) {
   return read_matrix(l, &down, 1, c->mlp_bias && l->model->shape.keeps_residual, &layer->down);
 }
 
-static galop_status_t load_vocabulary(const loader_t *l) {
+/* Compares this worker's rows of the embedding and the head. */
+static galop_status_t compare_tables(const loader_t *l, bool *same) {
+  const config_t *c = &l->model->config;
+  const galop_weight_info_t *embedding, *head;
+  GALOP_TRY(find(l, EMBEDDING, "weight", c->vocabulary, c->width, &embedding));
+  GALOP_TRY(find(l, HEAD, "weight", c->vocabulary, c->width, &head));
+  *same = galop_dtype_equal(embedding->dtype, head->dtype);
+  galop_status_t status = GALOP_OK;
+  int64_t step = rows_per_piece(head), end = l->vocabulary.end;
+  for (int64_t row = l->vocabulary.begin; *same && row < end; row += step) {
+    galop_slice_t rows = {0, row, MIN(row + step, end)};
+    galop_tensor_t *a = NULL, *b = NULL;
+    *same = !(status = galop_weights_read(l->weights, embedding->name, &rows, NULL, NULL, &a)) &&
+            !(status = galop_weights_read(l->weights, head->name, &rows, NULL, NULL, &b)) &&
+            memcmp(a->dl.data, b->dl.data, galop_tensor_bytes(&a->dl)) == 0;
+    galop_release(a);
+    galop_release(b);
+  }
+  return status;
+}
+
+/* Of tied tables, a file may keep either or both. If it has two that differ, both count. */
+static galop_status_t load_vocabulary(loader_t *l) {
   model_t *m = l->model;
   const config_t *c = &m->config;
-  source_t table = {"model.embed_tokens", c->vocabulary, c->width, l->vocabulary};
+  source_t table = {EMBEDDING, c->vocabulary, c->width, l->vocabulary};
+  bool tied = c->tied_embeddings;
+  if (tied && has(l, HEAD, "weight")) {
+    if (has(l, EMBEDDING, "weight"))
+      GALOP_TRY(compare_tables(l, &tied));
+    else
+      table.part = HEAD;
+  }
   GALOP_TRY(read_matrix(l, &table, 1, false, &m->embedding));
-  table.part = "lm_head";
-  if (c->tied_embeddings)
+  table.part = HEAD;
+  if (tied)
     m->output = m->embedding;
   else
     GALOP_TRY(read_matrix(l, &table, 1, false, &m->output));
-  GALOP_TRY(read_norm(l, "model.norm", c->width, &m->final_norm));
+  GALOP_TRY(read_norm(l, "norm", c->width, &m->final_norm));
   return galop_tensor_create(GALOP_FLOAT32, 1, &(int64_t){m->shape.tokens}, m->worker->resource,
                              m->worker->stream, &m->logits);
 }
@@ -226,7 +301,10 @@ galop_status_t model_load(const char *folder, model_t *model) {
     return GALOP_FAIL(GALOP_ERR_MEMORY, "out of host memory");
   l->model = model;
   GALOP_TRY(config_read(folder, &model->config));
-  GALOP_TRY(galop_weights_open(folder, &l->weights));
+  char path[PATH_MAX];
+  const char *file = model->config.weights_file;
+  snprintf(path, sizeof path, "%s%s%s", folder, *file ? "/" : "", file);
+  GALOP_TRY(galop_weights_open(path, &l->weights));
   GALOP_TRY(divide_work(l));
   model->layers = calloc((size_t)model->layer_count, sizeof(layer_t));
   if (!model->layers)
@@ -241,7 +319,7 @@ galop_status_t model_load_layer(model_t *model) {
   if (!l)
     return GALOP_OK;
   layer_t *layer = &model->layers[l->layers_loaded];
-  snprintf(l->prefix, sizeof l->prefix, "model.layers.%d.", model->first_layer + l->layers_loaded);
+  snprintf(l->prefix, sizeof l->prefix, "layers.%d.", model->first_layer + l->layers_loaded);
   GALOP_TRY(load_attention(l, layer));
   GALOP_TRY(load_mlp(l, layer));
   if (++l->layers_loaded == model->layer_count) {

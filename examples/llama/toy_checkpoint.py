@@ -53,6 +53,7 @@ def write_toy_checkpoint(folder: Path) -> Path:
         "num_key_value_heads": KV_HEADS,
         "vocab_size": len(letters),
         "max_position_embeddings": 65536,
+        "eos_token_id": None,
     }
     (folder / "config.json").write_text(json.dumps(config))
     return folder
