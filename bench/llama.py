@@ -1,6 +1,5 @@
 """`galop generate` against llama.cpp and the floor that memory sets, in turns."""
 
-import copy
 import os
 import random
 import statistics
@@ -72,12 +71,10 @@ def rate_meter(device: str) -> Callable[[], float]:
 
 def check(reference: Any, prompt: list[int], answers: set[tuple[int, ...]]) -> None:
     """Every token must be the best in float32, or as near as bfloat16 allows."""
-    start = reference(torch.tensor([prompt], device=reference.device), logits_to_keep=1)
     for answer in answers:
-        ids = torch.tensor([answer], device=reference.device)
-        rest = reference(ids[:, :-1], past_key_values=copy.deepcopy(start.past_key_values))
-        logits = torch.cat([start.logits[0], rest.logits[0]])
-        shortfall = (logits.max(-1).values - logits.gather(1, ids.T)[:, 0]).max()
+        ids = torch.tensor([[*prompt, *answer]], device=reference.device)
+        logits = reference(ids[:, :-1], logits_to_keep=len(answer), use_cache=False).logits[0]
+        shortfall = (logits.max(-1).values - logits.gather(1, ids.T[len(prompt) :])[:, 0]).max()
         if not shortfall <= TOLERANCE:
             raise RuntimeError(f"Galop chose a token {shortfall:.3g} below the best")
 

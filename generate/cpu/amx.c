@@ -18,15 +18,20 @@ static const struct {
   uint8_t rows[16];
 } layout = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
 
+/* A mask for two vectors. */
+static uint32_t first_lanes(unsigned count) {
+  return count < 32 ? (1u << count) - 1 : UINT32_MAX;
+}
+
 /* Lays the inputs out in the order of their use: for each BLOCK of them and each step along the
  * columns, two tiles. */
 static void stage_inputs(const product_t *p, int column, int steps) {
   __m512i *stage = (__m512i *)p->stage;
   for (int i = 0; i < p->inputs; i++)
     for (int step = 0; step < steps; step++) {
-      int at = column + step * COLUMN_STEP, left = MIN(COLUMN_STEP, p->matrix.columns - at);
+      const int at = column + step * COLUMN_STEP;
       const float *in = p->in + i * p->in_stride + at;
-      uint64_t wanted = (UINT64_C(1) << left) - 1;
+      const uint32_t wanted = first_lanes(p->matrix.columns - at);
       stage[(i / BLOCK * steps + step) * BLOCK + i % BLOCK] =
           (__m512i)_mm512_cvtne2ps_pbh(_mm512_maskz_loadu_ps((__mmask16)(wanted >> 16), in + 16),
                                        _mm512_maskz_loadu_ps((__mmask16)wanted, in));
@@ -62,7 +67,7 @@ static void multiply_block(const char *in, const char *left, const char *right, 
 }
 
 static void put_block(const product_t *p, int first, int row, bool add, float sums[BLOCK][BLOCK]) {
-  uint64_t wanted = (UINT64_C(1) << MIN(BLOCK, p->matrix.rows - row)) - 1;
+  const uint32_t wanted = first_lanes(p->matrix.rows - row);
   for (int i = 0; i < MIN(BLOCK, p->inputs - first); i++)
     for (int half = 0; half < BLOCK; half += PANEL) {
       float *out = p->out + (first + i) * p->out_stride + row + half;

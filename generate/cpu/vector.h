@@ -20,6 +20,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* A loop of constant length. Unrolling it lets the arrays that it indexes live in registers. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
 #define FOR_UNROLLED(i, count) _Pragma("GCC unroll 24") for (int i = 0; (i) < (count); (i)++)
 
 typedef float floats_t __attribute__((vector_size(4 * LANES)));
