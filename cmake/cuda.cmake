@@ -41,7 +41,7 @@ function(galop_nvcc source output)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${NVCC} ${ARGN} -O3 -std=c++17 "$<$<BOOL:${GALOP_WERROR}>:--Werror=all-warnings>"
-            -I${PROJECT_SOURCE_DIR}/src -MD -MF ${output}.d -o ${output}
+            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -MD -MF ${output}.d -o ${output}
             ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source}
     DEPFILE ${output}.d

@@ -31,6 +31,7 @@
 #include <galop/bootstrap.h>
 #include <galop/comm.h>
 #include <galop/device.h>
+#include <galop/device_comm.h>
 #include <galop/driver_pool.h>
 #include <galop/function.h>
 #include <galop/kernel.h>

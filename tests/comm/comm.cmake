@@ -6,3 +6,8 @@ get_target_property(layers galop SOURCES)
 list(FILTER layers INCLUDE REGEX "galop-loops-")
 target_sources(test_loops PRIVATE ${layers} ../src/base/host.c)
 target_link_libraries(test_loops PRIVATE galop-internals)
+
+if(GALOP_WITH_CUDA)
+  galop_nvcc(comm/device_comm.cu ${CMAKE_CURRENT_BINARY_DIR}/device_comm.ptx -ptx -arch=compute_75)
+  add_custom_target(test-device-comm-kernel ALL DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/device_comm.ptx)
+endif()

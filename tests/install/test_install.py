@@ -121,7 +121,7 @@ def test_both_libraries_show_only_the_public_functions(prefix):
 def test_each_header_compiles_alone(prefix, tmp_path, compiler, standard):
     strict = ["-fsyntax-only", "-Wall", "-Wextra", "-Wshadow", "-Wpedantic", "-Werror"]
     sources = []
-    for header in (prefix / "include/galop").iterdir():
+    for header in (prefix / "include/galop").glob("*.h"):
         sources.append(tmp_path / f"{header.stem}.c")
         sources[-1].write_text(f"#include <galop/{header.name}>\nextern int something;\n")
     arguments = [f"-std={standard}", *strict, *sources]

@@ -1,0 +1,19 @@
+/* What a kernel knows of a device communicator. It is plain data, to be passed by value, and apart
+ * from device_comm.h so that kernels need none of Galop's host headers. */
+#ifndef GALOP_DEVICE_VIEW_H
+#define GALOP_DEVICE_VIEW_H
+
+#include <stdint.h>
+
+#define GALOP_DEVICE_MAX_RANKS 8
+
+typedef struct galop_device_view {
+  int32_t rank, size;
+  int32_t pairs;      /* the most pairs of floats in one allreduce */
+  int32_t processors; /* a rank's share of the multiprocessors, where ranks share a GPU */
+  uint64_t timeout_ns;
+  uint64_t *inboxes[GALOP_DEVICE_MAX_RANKS]; /* each is [2][size][2 * pairs] words */
+  uint32_t *abandoned; /* in host memory; nonzero once the host or a kernel has given up */
+} galop_device_view_t;
+
+#endif
