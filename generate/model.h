@@ -62,10 +62,10 @@ typedef struct backend {
   galop_status_t (*attend)(model_t *model, const layer_t *layer, chunk_t chunk);
   galop_status_t (*mlp)(model_t *model, const layer_t *layer, chunk_t chunk);
 
-  /* Computes the logits from the stream's first row, and waits for the best of them. */
+  /* A back end has one of these two, which wait for the best of this worker's logits. `predict`
+   * computes them from the stream's first row. `decode` is collective, and takes one token through
+   * the whole model in a way of its own. */
   galop_status_t (*predict)(model_t *model, candidate_t *best);
-
-  /* Optional, and collective: a faster way to take one token through all of the above. */
   galop_status_t (*decode)(model_t *model, int32_t token, int position, candidate_t *best);
 } backend_t;
 

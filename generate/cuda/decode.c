@@ -1,0 +1,145 @@
+/* One token on a GPU. With one stage whose workers can address each other, that is one launch of
+ * the kernel in decode.cuh. Otherwise it is cut wherever the host's collectives must step in. */
+#include "forward.h"
+#include "gpu.h"
+
+#include <sched.h>
+#include <string.h>
+#include <sys/param.h>
+
+static galop_status_t make_device_comm(const model_t *model, gpu_t *gpu) {
+  galop_comm_t *stage = model->worker->group, *alone = NULL;
+  if (galop_comm_size(stage) > 1 && strcmp(galop_comm_backend(stage), "cuda") != 0)
+    GALOP_TRY(galop_comm_split(stage, galop_comm_rank(stage), 0, &alone));
+  galop_status_t status = galop_device_comm_create(
+      alone ? alone : stage, padded_rows(model->shape.width) / 2, &gpu->device_comm);
+  galop_release(alone);
+  return status;
+}
+
+/* Shared memory holds a product's input and the block's rows of the stream. The rest is the ring.
+ */
+static galop_status_t plan_launch(const model_t *model, gpu_t *gpu) {
+  const shape_t *s = &model->shape;
+  decode_t *k = &gpu->decode;
+  int blocks = MIN(k->comm.processors, k->comm.pairs); /* each must have rows of the stream */
+  int longest = MAX(s->width, MAX(s->mlp_width, s->heads * s->head_dim));
+  k->input_floats = MAX(pitch_of(longest), WARPS * attention_scratch(head_pitch(s)));
+  int bytes = (k->input_floats + 2 * divide_up(k->comm.pairs, blocks)) * (int)sizeof(float);
+  int spare = gpu->abilities.shared_bytes - bytes;
+  if (spare < (gpu->abilities.has_bulk_copy ? SLOT_BYTES : 0))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "rows of %d weights do not fit this GPU's shared memory: use more workers",
+                      longest);
+  k->slots = gpu->abilities.has_bulk_copy ? MIN(spare / SLOT_BYTES, MOST_SLOTS) : 0;
+  gpu->decode_launch = (galop_launch_t){.struct_size = sizeof gpu->decode_launch,
+                                        .grid = {blocks},
+                                        .block = {THREADS + (k->slots ? WARP : 0)},
+                                        .shared_bytes = k->slots * SLOT_BYTES + bytes};
+  return GALOP_OK;
+}
+
+galop_status_t decode_open(model_t *model) {
+  gpu_t *gpu = model->state;
+  GALOP_TRY(make_device_comm(model, gpu));
+  gpu->decode.comm = *galop_device_comm_view(gpu->device_comm);
+  GALOP_TRY(plan_launch(model, gpu));
+  galop_resource_t *pinned;
+  int64_t bytes = gpu->decode_launch.grid[0] * sizeof(candidate_t);
+  GALOP_TRY(galop_plain_resource_create((DLDevice){kDLCUDAHost, 0}, &pinned));
+  galop_status_t status =
+      galop_tensor_create(GALOP_UINT8, 1, &bytes, pinned, NULL, &gpu->candidates);
+  galop_release(pinned);
+  return status;
+}
+
+static galop_status_t alloc_words(model_t *model, int count, uint64_t **out) {
+  return model_alloc(model, (size_t)count * sizeof **out, out);
+}
+
+galop_status_t decode_reserve(model_t *model) {
+  gpu_t *gpu = model->state;
+  decode_t *k = &gpu->decode;
+  const shape_t *s = &model->shape;
+  size_t layer_bytes = (size_t)model->layer_count * sizeof *model->layers;
+  int partials = WARPS * MAX((int)gpu->decode_launch.grid[0], s->heads);
+  k->shape = *s;
+  k->embedding = model->embedding;
+  k->output = model->output;
+  k->final_norm = model->final_norm;
+  k->last_step = 2 * model->layer_count;
+  k->stream = model->stream;
+  k->logits = model->logits->dl.data;
+  k->candidates = gpu->candidates->dl.data;
+  GALOP_TRY(alloc_words(model, padded_rows(model->layers->qkv.rows), &k->qkv));
+  GALOP_TRY(alloc_words(model, partials * partial_words(s), &k->partials));
+  GALOP_TRY(alloc_words(model, s->heads * s->head_dim, &k->heads));
+  GALOP_TRY(alloc_words(model, padded_rows(2 * s->mlp_width) / 2, &k->hidden));
+  GALOP_TRY(model_alloc(model, layer_bytes, &k->layers));
+  return galop_copy((void *)k->layers, model->layers, layer_bytes, model->worker->stream);
+}
+
+/* Queues steps `first` up to `end`. All of the stage's workers launch together, because one that
+ * loaded or freed anything on a shared GPU would wait for a kernel that waits for it. */
+static galop_status_t launch(const model_t *model, int32_t token, int first, int end) {
+  gpu_t *gpu = model->state;
+  const galop_worker_t *w = model->worker;
+  decode_t *k = &gpu->decode;
+  bool has_peers = k->comm.size > 1;
+  k->token = token;
+  k->first_step = first;
+  k->end_step = end;
+  if (has_peers)
+    GALOP_TRY(galop_comm_barrier(w->group));
+  GALOP_TRY(
+      galop_kernel_launch(gpu->kernels[DECODE], &gpu->decode_launch, (void *[]){k}, w->stream));
+  k->round += (uint32_t)(1 + MIN(end, k->last_step) - first);
+  return has_peers ? galop_comm_barrier(w->group) : GALOP_OK;
+}
+
+static galop_status_t launch_in_parts(model_t *model, int32_t token) {
+  const galop_worker_t *w = model->worker;
+  const decode_t *k = &((gpu_t *)model->state)->decode;
+  bool kernel_sums = k->comm.size == galop_comm_size(w->group);
+  int steps = kernel_sums ? k->last_step : 1;
+  GALOP_TRY(prompt_embed(model, &token, 1, model->stream));
+  GALOP_TRY(stream_sum(model, w->world, 1));
+  GALOP_TRY(stream_receive(model, 1));
+  for (int step = 0; step < k->last_step; step += steps) {
+    GALOP_TRY(launch(model, -1, step, step + steps));
+    if (!kernel_sums)
+      GALOP_TRY(stream_sum(model, w->group, 1));
+  }
+  GALOP_TRY(stream_send(model, 1));
+  GALOP_TRY(stream_broadcast(model));
+  return launch(model, -1, k->last_step, k->last_step + 1);
+}
+
+/* Waiting for a stream soon turns to naps, which overshoot. So first watch the results arrive, for
+ * as long as a token is likely to take. */
+static void watch(const volatile candidate_t *candidate) {
+  const int most_polls = 1 << 16;
+  for (int polls = 0; polls < most_polls && candidate->token < 0; polls++)
+    sched_yield();
+}
+
+galop_status_t decode_token(model_t *model, int32_t token, int position, candidate_t *best) {
+  gpu_t *gpu = model->state;
+  decode_t *k = &gpu->decode;
+  k->position = position;
+  k->rope = model->rope;
+  k->candidates->token = -1;
+  galop_status_t status = k->comm.size == model->worker->workers
+                              ? launch(model, token, 0, k->last_step + 1)
+                              : launch_in_parts(model, token);
+  if (status != GALOP_OK) {
+    *k->comm.abandoned = 1;
+    return status;
+  }
+  watch(k->candidates);
+  GALOP_TRY(galop_device_comm_sync(gpu->device_comm, model->worker->stream));
+  *best = no_candidate();
+  for (uint32_t block = 0; block < gpu->decode_launch.grid[0]; block++)
+    *best = better(*best, k->candidates[block].logit, k->candidates[block].token);
+  return GALOP_OK;
+}
