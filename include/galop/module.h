@@ -54,4 +54,12 @@ GALOP_API galop_status_t galop_library_create(const char *origin, const galop_li
  * `check`, which gives the version of the library behind it or says what to install. */
 GALOP_API galop_status_t galop_plugin_load(const char *name, galop_module_t **out);
 
+/* For a plug-in that opens a library from a wheel. Calls `look_in` with the real path of each
+ * site-packages folder until it returns true, and says whether it did. The folders are those of the
+ * Python environment at `environment` or, if that is NULL, in turn: PYTHONPATH, the one that pip
+ * installed Galop in, VIRTUAL_ENV, CONDA_PREFIX, that of each python3 on PATH, and ~/.local. */
+GALOP_API bool galop_python_sites_search(const char *environment,
+                                         bool (*look_in)(void *context, const char *site),
+                                         void *context);
+
 #endif

@@ -1,6 +1,8 @@
 /* Finding TVM's libraries. docs/tvm.md gives the order. */
 #include "locate.h"
 
+#include <galop/module.h>
+
 #include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
@@ -30,8 +32,8 @@ static bool find_library(const char *root, const char *in_wheel, const char *nam
 
 /* Each search ends with true at the first place that has both libraries. Until then `best` keeps
  * the first that has tvm-ffi. */
-static bool search_folder(const char *folder, installation_t *best) {
-  installation_t found;
+static bool search_folder(void *context, const char *folder) {
+  installation_t found, *best = context;
   if (!realpath(folder, found.root) ||
       !find_library(found.root, "tvm_ffi/lib", FFI_LIBRARY, found.ffi))
     return false;
@@ -52,59 +54,13 @@ bool locate_matches(const char *folder, const char *pattern, glob_t *out) {
   return join(whole, escaped, pattern) && glob(whole, GLOB_BRACE, NULL, out) == 0;
 }
 
-static bool search_environment(const char *prefix, installation_t *best) {
-  glob_t sites = {0};
-  bool whole = false;
-  if (prefix && *prefix && locate_matches(prefix, "{,local/}lib{,64}/python3*/*-packages", &sites))
-    for (size_t i = sites.gl_pathc; i-- > 0 && !whole;)
-      whole = search_folder(sites.gl_pathv[i], best);
-  globfree(&sites);
-  return whole;
-}
-
-static bool search_beside_python(const char *programs, installation_t *best) {
-  char prefix[PATH_MAX];
-  return holds(programs, "python3") && join(prefix, programs, "..") &&
-         search_environment(prefix, best);
-}
-
-static bool search_each(const char *list, bool (*search)(const char *, installation_t *),
-                        installation_t *best) {
-  while (list && *list) {
-    char entry[PATH_MAX];
-    int length = (int)strcspn(list, ":");
-    if (snprintf(entry, sizeof entry, "%.*s", length, list) < PATH_MAX && search(entry, best))
-      return true;
-    list += length + (list[length] == ':');
-  }
-  return false;
-}
-
-/* From a wheel, this plug-in is in site-packages/galop/lib/galop. */
-static bool search_beside_galop(installation_t *best) {
-  static const char anchor;
-  Dl_info plugin;
-  char folder[PATH_MAX], site[PATH_MAX];
-  if (!dladdr(&anchor, &plugin) || !realpath(plugin.dli_fname, folder))
-    return false;
-  *strrchr(folder, '/') = 0;
-  return holds(folder, "../../py.typed") && join(site, folder, "../../..") &&
-         search_folder(site, best);
-}
-
-static bool search_home(installation_t *best) {
-  char prefix[PATH_MAX];
-  const char *home = getenv("HOME");
-  return home && join(prefix, home, ".local") && search_environment(prefix, best);
-}
-
 /* A process can hold only one TVM, so one that Python has imported settles the matter. */
 static bool search_this_process(installation_t *best) {
   void *handle = dlopen(FFI_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
   char folder[PATH_MAX], site[PATH_MAX];
   if (handle && dlinfo(handle, RTLD_DI_ORIGIN, folder) == 0 && join(site, folder, "../..") &&
-      (!holds(site, "tvm_ffi") || !search_folder(site, best)))
-    search_folder(folder, best);
+      (!holds(site, "tvm_ffi") || !search_folder(best, site)))
+    search_folder(best, folder);
   if (handle)
     dlclose(handle);
   return *best->ffi;
@@ -116,16 +72,14 @@ galop_status_t locate_tvm(installation_t *out) {
   if (search_this_process(out))
     return GALOP_OK;
   if (chosen && *chosen) {
-    if (search_folder(chosen, out) || search_environment(chosen, out) || *out->ffi)
+    if (search_folder(out, chosen) || galop_python_sites_search(chosen, search_folder, out) ||
+        *out->ffi)
       return GALOP_OK;
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                       "GALOP_TVM is %s, which has no " FFI_LIBRARY ": " HOW_TO_INSTALL, chosen);
   }
-  if (search_each(getenv("PYTHONPATH"), search_folder, out) || search_beside_galop(out) ||
-      search_environment(getenv("VIRTUAL_ENV"), out) ||
-      search_environment(getenv("CONDA_PREFIX"), out) ||
-      search_each(getenv("PATH"), search_beside_python, out) || search_home(out) ||
-      search_environment(PROJECT_ENVIRONMENT, out) || *out->ffi)
+  if (galop_python_sites_search(NULL, search_folder, out) ||
+      galop_python_sites_search(PROJECT_ENVIRONMENT, search_folder, out) || *out->ffi)
     return GALOP_OK;
   return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "TVM is not installed: " HOW_TO_INSTALL);
 }

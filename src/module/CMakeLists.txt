@@ -10,7 +10,7 @@ if(GALOP_WITH_CUDA AND EXISTS ${CUDA_INCLUDE_DIR}/nvrtc.h)
   string(REGEX REPLACE ".* ([0-9]+)[0-9][0-9][0-9].*" "\\1" major "${version}")
   target_sources(galop-module PRIVATE nvrtc.c)
   target_compile_definitions(galop-module PRIVATE CUDA_FOLDER="${toolkit}"
-                                                  NVRTC_SONAME="libnvrtc.so.${major}")
+                                                  CUDA_MAJOR="${major}")
 else()
   target_sources(galop-module PRIVATE nvrtc_absent.c)
 endif()

@@ -1,6 +1,7 @@
 #include "module/nvrtc.h"
 
 #include "base/error.h"
+#include "base/python_sites.h"
 #include "base/symbols.h"
 
 #include <dlfcn.h>
@@ -11,6 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define NVRTC_SONAME "libnvrtc.so." CUDA_MAJOR
 
 #define NVRTC_SYMBOLS(X)                                                                           \
   X(nvrtcCompileProgram)                                                                           \
@@ -48,12 +51,16 @@ static const char *const headers[] = {
 static void *open_library(void) {
   static const char *const places[] = {CUDA_FOLDER "/lib64/" NVRTC_SONAME,
                                        CUDA_FOLDER "/lib/" NVRTC_SONAME, NVRTC_SONAME};
+  static const char *const wheels[] = {"nvidia/cu" CUDA_MAJOR "/lib/" NVRTC_SONAME,
+                                       "nvidia/cuda_nvrtc/lib/" NVRTC_SONAME};
   const char *chosen = getenv("GALOP_NVRTC");
   if (chosen && *chosen)
     return dlopen(chosen, RTLD_NOW | RTLD_LOCAL);
   void *library = NULL;
   for (size_t i = 0; i < LENGTH(places) && !library; i++)
     library = dlopen(places[i], RTLD_NOW | RTLD_LOCAL);
+  for (size_t i = 0; i < LENGTH(wheels) && !library; i++)
+    library = python_sites_dlopen(wheels[i]);
   return library;
 }
 

@@ -1,6 +1,7 @@
 #include "comm/nccl/library.h"
 
 #include "base/error.h"
+#include "base/python_sites.h"
 #include "base/symbols.h"
 #include "device/cuda_driver.h"
 
@@ -21,7 +22,9 @@ static void *open_library(void) {
   void *library = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);
   if (!library)
     library = dlopen(NCCL_FOLDER "/lib/" SONAME, RTLD_NOW | RTLD_LOCAL);
-  return library ? library : dlopen(SONAME, RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    library = dlopen(SONAME, RTLD_NOW | RTLD_LOCAL);
+  return library ? library : python_sites_dlopen("nvidia/nccl/lib/" SONAME);
 }
 
 static void open_once(void) {
