@@ -25,7 +25,8 @@ static galop_status_t describe(int id, galop_device_info_t *info) {
 }
 
 static galop_status_t bind_thread(int id) {
-  return cuda_status(cuda_enter(id).result, "cuCtxSetCurrent");
+  cuda_scope_t scope = cuda_enter(id);
+  return cuda_status(scope.result, scope.call);
 }
 
 static galop_status_t alloc(int id, size_t bytes, void **out) {

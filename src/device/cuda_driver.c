@@ -78,11 +78,13 @@ CUresult cuda_context(int id, CUcontext *out) {
 }
 
 cuda_scope_t cuda_enter(int id) {
-  cuda_scope_t scope = {0};
-  scope.result = cuda_context(id, &scope.ours);
-  if (scope.result == CUDA_SUCCESS)
-    scope.result = cuda.cuCtxGetCurrent(&scope.callers);
-  if (scope.result == CUDA_SUCCESS && scope.callers != scope.ours)
-    scope.result = cuda.cuCtxSetCurrent(scope.ours);
+  cuda_scope_t scope = {.call = "cuDevicePrimaryCtxRetain"};
+  if ((scope.result = cuda_context(id, &scope.ours)))
+    return scope;
+  scope.call = "cuCtxGetCurrent";
+  if ((scope.result = cuda.cuCtxGetCurrent(&scope.callers)) || scope.callers == scope.ours)
+    return scope;
+  scope.call = "cuCtxSetCurrent";
+  scope.result = cuda.cuCtxSetCurrent(scope.ours);
   return scope;
 }

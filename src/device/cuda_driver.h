@@ -125,6 +125,7 @@ CUresult cuda_context(int id, CUcontext *out);
 /* Makes GPU `id` current, remembering the caller's context until cuda_leave. */
 typedef struct cuda_scope {
   CUresult result;
+  const char *call; /* the driver call that gave `result` */
   CUcontext ours, callers;
 } cuda_scope_t;
 cuda_scope_t cuda_enter(int id);
@@ -142,7 +143,12 @@ static inline CUresult cuda_leave(const cuda_scope_t *scope, CUresult result) {
     cuda_scope_t scope_ = cuda_enter(id);                                                          \
     scope_.result ? scope_.result : cuda_leave(&scope_, cuda.name(__VA_ARGS__));                   \
   })
-#define CUDA_CALL(id, name, ...) cuda_status(CUDA_RESULT(id, name, __VA_ARGS__), #name)
+#define CUDA_CALL(id, name, ...)                                                                   \
+  __extension__({                                                                                  \
+    cuda_scope_t scope_ = cuda_enter(id);                                                          \
+    scope_.result ? cuda_status(scope_.result, scope_.call)                                        \
+                  : cuda_status(cuda_leave(&scope_, cuda.name(__VA_ARGS__)), #name);               \
+  })
 
 static inline CUdeviceptr to_device_address(const void *pointer) {
   return (uintptr_t)pointer;

@@ -24,6 +24,13 @@ typedef struct parameter_record {
   uint32_t bits; /* the size is the top 14, or for a LARGE_PARAMETER the low 16 */
 } parameter_record_t;
 
+unsigned cubin_capability(galop_bytes_t image) {
+  enum { FIRST_ABI_WITH_IT_IN_BYTE_1 = 8 }; /* of the flags; before, it was in byte 0 */
+  Elf64_Ehdr header = elf_header(image.data);
+  bool moved = header.e_ident[EI_ABIVERSION] >= FIRST_ABI_WITH_IT_IN_BYTE_1;
+  return header.e_flags >> (moved ? 8 : 0) & 0xff;
+}
+
 galop_status_t cubin_check(const char *origin, galop_bytes_t image) {
   GALOP_TRY(elf_check(origin, image.data, image.size));
   Elf64_Ehdr header = elf_header(image.data);

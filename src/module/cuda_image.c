@@ -30,6 +30,21 @@ galop_status_t cuda_image_visit(const char *origin, galop_bytes_t image,
   return fatbin_has_magic(image) ? fatbin_visit(origin, image, visitor) : ptx_visit(image, visitor);
 }
 
+void targets_add(targets_t *targets, bool is_ptx, unsigned capability) {
+  if (capability)
+    text_append(targets->text, sizeof targets->text, "%s%s_%u", *targets->text ? ", " : "",
+                is_ptx ? "compute" : "sm", capability);
+}
+
+void cuda_image_list_targets(galop_bytes_t image, targets_t *targets) {
+  if (elf_has_magic(image.data, image.size))
+    targets_add(targets, false, cubin_capability(image));
+  else if (fatbin_has_magic(image))
+    fatbin_list_targets(image, targets);
+  else
+    targets_add(targets, true, ptx_capability(image));
+}
+
 /* A table of signatures with no parameters serves as an ordered set of names. */
 static galop_status_t note_name(void *names, const found_kernel_t *kernel) {
   signature_t *entry = NULL;

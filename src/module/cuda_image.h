@@ -33,15 +33,28 @@ galop_status_t cuda_image_names(const char *origin, galop_bytes_t image, galop_v
 galop_status_t cuda_image_check_table(const char *origin, galop_bytes_t image, const table_t *table,
                                       bool exact);
 
+/* For messages: the architectures that an image has code for, such as "sm_80, compute_90". */
+typedef struct targets {
+  char text[160];
+} targets_t;
+
+/* Appends those of an image that passed cuda_image_kind. */
+void cuda_image_list_targets(galop_bytes_t image, targets_t *targets);
+
 /* Each format's own part. */
+void targets_add(targets_t *targets, bool is_ptx, unsigned capability);
+
 bool ptx_has_header(galop_bytes_t text);
+unsigned ptx_capability(galop_bytes_t text);
 galop_status_t ptx_check(const char *origin, galop_bytes_t text);
 galop_status_t ptx_visit(galop_bytes_t text, kernel_visitor_t *visitor);
 
+unsigned cubin_capability(galop_bytes_t image);
 galop_status_t cubin_check(const char *origin, galop_bytes_t image);
 galop_status_t cubin_visit(const char *origin, galop_bytes_t image, kernel_visitor_t *visitor);
 
 bool fatbin_has_magic(galop_bytes_t image);
+void fatbin_list_targets(galop_bytes_t image, targets_t *targets);
 galop_status_t fatbin_check(const char *origin, galop_bytes_t image);
 galop_status_t fatbin_visit(const char *origin, galop_bytes_t image, kernel_visitor_t *visitor);
 

@@ -24,7 +24,9 @@ typedef struct entry {
   uint32_t header_bytes;
   uint64_t body_bytes; /* with padding */
   uint32_t compressed_bytes;
-  uint32_t unused[5];
+  uint32_t unused[2];
+  uint32_t capability;
+  uint32_t unused_as_well[2];
   uint64_t flags;
   uint64_t unused_too;
   uint64_t expanded_bytes;
@@ -84,6 +86,14 @@ galop_status_t fatbin_check(const char *origin, galop_bytes_t image) {
       return GALOP_ERR_FORMAT;
   }
   return GALOP_OK;
+}
+
+void fatbin_list_targets(galop_bytes_t image, targets_t *targets) {
+  galop_bytes_t rest = {0}, body;
+  body_of("", image, &rest);
+  for (entry_t entry; rest.size && next_entry("", &rest, &entry, &body) == GALOP_OK;)
+    if (entry.kind == ENTRY_PTX || entry.kind == ENTRY_CUBIN)
+      targets_add(targets, entry.kind == ENTRY_PTX, entry.capability);
 }
 
 /* Both libraries are on nearly every host, and are optional here. */

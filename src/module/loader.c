@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
+#include "module/cuda_image.h"
 #include "module/hook.h"
+#include "module/launch_limits.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,7 +75,11 @@ static galop_status_t load_module_locked(cuda_module_t *module, int id) {
     CUDA_RESULT(id, cuModuleUnload, loaded);
   galop_device_info_t gpu = {.struct_size = sizeof gpu};
   galop_device_describe((DLDevice){kDLCUDA, id}, &gpu);
-  return GALOP_FAIL(status, "cannot load %s on cuda:%d (%s): %s%s%s", module->base.origin, id,
+  targets_t targets = {""};
+  if (module->source != module)
+    cuda_image_list_targets(cuda_module_code(module), &targets);
+  return GALOP_FAIL(status, "cannot load %s%s%s%s on cuda:%d (%s): %s%s%s", module->base.origin,
+                    *targets.text ? " (built for " : "", targets.text, *targets.text ? ")" : "", id,
                     gpu.features, galop_error_message(), *log ? ": " : "", log);
 }
 
@@ -265,6 +271,22 @@ ALWAYS_INLINE CUresult launch_plainly(const loaded_kernel_t *loaded, const galop
                              block[2], launch->shared_bytes, stream->handle, parameters, NULL);
 }
 
+static galop_status_t launch_loaded(galop_kernel_t *kernel, loaded_kernel_t *loaded,
+                                    const galop_launch_t *launch, void **parameters,
+                                    galop_stream_t *stream) {
+  int id = stream->device.device_id;
+  if (launch->shared_bytes > loaded->shared_limit)
+    GALOP_TRY(raise_shared_limit(kernel->module, loaded, id, launch->shared_bytes));
+  if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed))
+    GALOP_TRY(stream_capture_keep(stream, kernel->module));
+  if (launch->flags || launch->cluster[0])
+    return launch_with_attributes(loaded, launch, parameters, stream);
+  cuda_scope_t scope = cuda_enter(id);
+  GALOP_TRY(cuda_status(scope.result, scope.call));
+  return cuda_status(cuda_leave(&scope, launch_plainly(loaded, launch, parameters, stream)),
+                     cuda.cuLaunchKernelEx ? "cuLaunchKernelEx" : "cuLaunchKernel");
+}
+
 static __attribute__((noinline)) galop_status_t prepare_and_launch(galop_kernel_t *kernel,
                                                                    const galop_launch_t *launch,
                                                                    void **parameters,
@@ -273,17 +295,10 @@ static __attribute__((noinline)) galop_status_t prepare_and_launch(galop_kernel_
   if (!atomic_load_explicit(&kernel->loaded[id], memory_order_acquire))
     GALOP_TRY(loader_load_kernel(kernel, id));
   loaded_kernel_t *loaded = atomic_load_explicit(&kernel->loaded[id], memory_order_acquire);
-  if (launch->shared_bytes > loaded->shared_limit)
-    GALOP_TRY(raise_shared_limit(kernel->module, loaded, id, launch->shared_bytes));
-  if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed))
-    GALOP_TRY(stream_capture_keep(stream, kernel->module));
-  if (launch->flags || launch->cluster[0])
-    return launch_with_attributes(loaded, launch, parameters, stream);
-  cuda_scope_t scope = cuda_enter(id);
-  CUresult result = scope.result
-                        ? scope.result
-                        : cuda_leave(&scope, launch_plainly(loaded, launch, parameters, stream));
-  return cuda_status(result, "cuLaunchKernel");
+  galop_status_t status = launch_loaded(kernel, loaded, launch, parameters, stream);
+  if (status == GALOP_ERR_DEVICE)
+    launch_limits_explain(launch, loaded->function, id);
+  return status;
 }
 
 galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launch,

@@ -72,6 +72,18 @@ bool ptx_has_header(galop_bytes_t text) {
   return false;
 }
 
+unsigned ptx_capability(galop_bytes_t text) {
+  scanner_t in = scan(text);
+  galop_bytes_t token;
+  while ((token = next_token(&in)).size && !bytes_equal(token, ".target"))
+    continue;
+  token = next_token(&in);
+  unsigned capability = 0;
+  for (size_t i = strlen("sm_"); i < token.size && isdigit((unsigned char)token.data[i]); i++)
+    capability = 10 * capability + (unsigned)(token.data[i] - '0');
+  return capability;
+}
+
 galop_status_t ptx_check(const char *origin, galop_bytes_t text) {
   scanner_t in = scan(text);
   for (const char *rest = in.end; rest < text.data + text.size; rest++)

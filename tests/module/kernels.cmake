@@ -11,6 +11,7 @@ target_sources(test_packing PRIVATE ../src/module/launch.c ../src/module/signatu
                                     $<TARGET_OBJECTS:galop-base> $<TARGET_OBJECTS:galop-device>)
 target_link_libraries(test_packing PRIVATE json-c ${CMAKE_DL_LIBS})
 
+hold_whole_library(test_images)
 hold_whole_library(test_old_driver)
 
 add_executable(module_tool module/module_tool.c)

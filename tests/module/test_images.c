@@ -1,4 +1,5 @@
 /* What is learnt from PTX, cubins and fatbins with no GPU. */
+#include "module/cuda_image.h"
 #include "modules.h"
 
 #include <stdio.h>
@@ -34,6 +35,23 @@ TEST(kernels_are_listed) {
   assert_names(load(KERNELS ".fatbin"), "scale through_shared ");
   assert_names(load(FEATURES ".fatbin"), "copy_map echo follow measure meet use_globals ");
   assert_string_equal(galop_module_kind(load(KERNELS ".fatbin")), "fatbin");
+}
+
+TEST(architectures_are_listed) {
+  const char *cases[][2] = {{KERNELS ".ptx", "compute_75"},
+                            {KERNELS ".sm_80.cubin", "sm_80"},
+                            {KERNELS ".sm_90.cubin", "sm_90"},
+                            {KERNELS ".fatbin", "compute_75"}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    targets_t targets = {""};
+    cuda_image_list_targets(read_file(cases[i][0]), &targets);
+    assert_string_equal(targets.text, cases[i][1]);
+  }
+  targets_t several = {""}; /* in whatever order nvcc chose */
+  cuda_image_list_targets(read_file(FEATURES ".fatbin"), &several);
+  assert_int_equal(strlen(several.text), strlen("compute_75, sm_90, compute_90"));
+  assert_true(strstr(several.text, "compute_75") && strstr(several.text, "sm_90") &&
+              strstr(several.text, "compute_90"));
 }
 
 TEST(ptx_is_read_by_its_syntax) {

@@ -110,8 +110,54 @@ TEST_ON(tags_give_the_grid_the_block_and_the_shared_memory, "gpu") {
   assert_ok(galop_kernel_call(measure, args, COUNT_OF(args), stream));
   assert_ints(stream, out, 2, 1, 4, 5, 6, 7, 61440);
   args[4] = galop_int(1000);
-  assert_fails(galop_kernel_call(measure, args, COUNT_OF(args), stream), GALOP_ERR_DEVICE,
-               "kernel 'measure', grid 2x1x4, block 1000x6x7, 61440 shared bytes: cuLaunchKernel");
+  assert_fails(
+      galop_kernel_call(measure, args, COUNT_OF(args), stream), GALOP_ERR_DEVICE,
+      "kernel 'measure', grid 2x1x4, block 1000x6x7, 61440 shared bytes: the block's count of "
+      "threads is 42000, and the limit on cuda:0 is 1024; cuLaunchKernelEx: ");
+}
+
+TEST_ON(a_launch_past_a_limit_names_the_axis_the_value_and_the_limit, "gpu") {
+  const struct {
+    galop_launch_t launch;
+    const char *cause;
+  } cases[] = {
+      {{.grid = {1u << 31}}, "the grid's x is 2147483648, and the limit on cuda:0 is 2147483647"},
+      {{.grid = {1, 70000}}, "the grid's y is 70000, and the limit on cuda:0 is 65535"},
+      {{.grid = {1, 1, 65536}}, "the grid's z is 65536, and the limit on cuda:0 is 65535"},
+      {{.block = {1, 1, 65}}, "the block's z is 65, and the limit on cuda:0 is 64"},
+      {{.block = {2048}, .flags = GALOP_LAUNCH_COOPERATIVE}, "the block's x is 2048"},
+      {{.block = {256}}, "is 256, and with its registers and launch bounds this kernel's limit"},
+      {{.shared_bytes = 1 << 20}, "dynamic shared memory is 1048592, and the limit on cuda:0 is"},
+      {{.shared_bytes = 1 << 20}, "; cuFuncSetAttribute: "}};
+  galop_kernel_t *kernel =
+      kernel_of(module_of_ptx(PTX_HEADER ".visible .entry bounded() .maxntid 128, 1, 1 {\n"
+                                         "  .shared .align 4 .b8 fixed[16];\n"
+                                         "  st.volatile.shared.u32 [fixed], 1; ret; }"),
+                "bounded");
+  galop_stream_t *stream = open_stream();
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    galop_launch_t launch = cases[i].launch;
+    launch.struct_size = sizeof launch;
+    assert_fails(galop_kernel_launch(kernel, &launch, NULL, stream), GALOP_ERR_DEVICE,
+                 cases[i].cause);
+  }
+}
+
+TEST_ON(code_for_another_gpu_names_both_architectures, "gpu") {
+  const struct {
+    galop_module_t *module;
+    const char *target;
+  } cases[] = {
+      {load(gpu_capability() / 10 == 8 ? KERNELS ".sm_90.cubin" : KERNELS ".sm_80.cubin"),
+       gpu_capability() / 10 == 8 ? "sm_90" : "sm_80"},
+      {module_of_ptx(".version 8.0\n.target sm_990\n.address_size 64\n.entry k() { ret; }"),
+       "compute_990"}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    char both[64];
+    snprintf(both, sizeof both, "(built for %s) on cuda:0 (sm_%d)", cases[i].target,
+             gpu_capability());
+    assert_fails(galop_cuda_module_preload(cases[i].module, test_device()), GALOP_ERR_DEVICE, both);
+  }
 }
 
 TEST_ON(clusters_have_the_size_asked_for, "gpu") {

@@ -17,6 +17,9 @@ TEST_ON(plain_launches_work_and_others_name_the_version, "gpu") {
 #endif
   assert_ok(galop_kernel_launch(measure, &launch, parameters, stream));
   assert_ints(stream, out, 2, 3, 4, 5, 6, 7, 1024);
+  launch.grid[1] = 70000;
+  assert_fails(galop_kernel_launch(measure, &launch, parameters, stream), GALOP_ERR_DEVICE,
+               "65535; cuLaunchKernel: ");
   launch.cluster[0] = 2;
   assert_fails(galop_kernel_launch(measure, &launch, parameters, stream), GALOP_ERR_UNAVAILABLE,
                "needs CUDA 11.8");
