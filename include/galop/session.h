@@ -149,6 +149,11 @@ typedef struct galop_worker {
 /* Fails on a thread that is no worker. */
 GALOP_API galop_status_t galop_worker_current(const galop_worker_t **out);
 
+/* Makes this thread's worker retain `object` until its session ends: for state that a module keeps
+ * in statics. The worker then releases it, latest first, after its values and before its
+ * communicators. */
+GALOP_API galop_status_t galop_worker_keep(void *object);
+
 /* The built-in functions, as a module. */
 GALOP_API galop_status_t galop_builtin_module(galop_module_t **out);
 

@@ -5,40 +5,26 @@
 #include <inttypes.h>
 #include <json-c/json.h>
 
-/* Each worker's heap, made at its first use and dropped when its thread ends. */
-typedef struct own_heap {
-  galop_object_t header;
-  galop_symmetric_heap_t *heap;
-  const galop_bootstrap_t *bootstrap; /* which the heap keeps; it tells a thread's sessions apart */
-} own_heap_t;
+/* Each worker's heap, made at its first use and dropped when its session ends. */
+static _Thread_local galop_symmetric_heap_t *own_heap;
 
-static pthread_key_t heap_key;
-
-static void make_key(void) {
-  pthread_key_create(&heap_key, galop_release);
-}
-
-static void destroy_own_heap(void *self) {
-  galop_release(((own_heap_t *)self)->heap);
+static void drop_own_heap(void *unused) {
+  galop_release(own_heap);
+  own_heap = NULL;
 }
 
 static galop_status_t heap_of(const galop_worker_t *worker, galop_symmetric_heap_t **out) {
-  static const galop_class_t own_heap_class = {"worker's heap", destroy_own_heap};
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  galop_bootstrap_t *bootstrap = galop_comm_bootstrap(worker->world);
-  pthread_once(&once, make_key);
-  own_heap_t *own = pthread_getspecific(heap_key);
-  if (!own) {
-    GALOP_TRY(galop_object_create(&own_heap_class, sizeof *own, (void **)&own));
-    pthread_setspecific(heap_key, own);
+  static const galop_class_t owner_class = {"worker's heap", drop_own_heap};
+  if (!own_heap) {
+    void *owner;
+    GALOP_TRY(galop_object_create(&owner_class, sizeof(galop_object_t), &owner));
+    galop_status_t status = galop_worker_keep(owner);
+    galop_release(owner);
+    GALOP_TRY(status);
+    GALOP_TRY(galop_symmetric_heap_create(galop_comm_bootstrap(worker->world), worker->device,
+                                          &own_heap));
   }
-  if (own->bootstrap != bootstrap) {
-    galop_symmetric_heap_t *before = own->heap;
-    GALOP_TRY(galop_symmetric_heap_create(bootstrap, worker->device, &own->heap));
-    own->bootstrap = bootstrap;
-    galop_release(before);
-  }
-  *out = own->heap;
+  *out = own_heap;
   return GALOP_OK;
 }
 

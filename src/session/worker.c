@@ -1,6 +1,7 @@
 /* What a worker offers to the commands and functions that run on it. */
 #include "session/worker.h"
 
+#include "base/list.h"
 #include "base/trace.h"
 #include "base/value.h"
 #include "memory/resource.h"
@@ -23,6 +24,15 @@ galop_status_t galop_worker_current(const galop_worker_t **out) {
   worker_t *worker;
   GALOP_TRY(worker_current(&worker));
   *out = &worker->public;
+  return GALOP_OK;
+}
+
+galop_status_t galop_worker_keep(void *object) {
+  REQUIRE(object);
+  worker_t *worker;
+  GALOP_TRY(worker_current(&worker));
+  TRY_MAKE_ROOM(worker->kept, worker->kept_count, worker->kept_capacity);
+  worker->kept[worker->kept_count++] = galop_retain(object);
   return GALOP_OK;
 }
 

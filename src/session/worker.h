@@ -30,6 +30,8 @@ typedef struct worker {
   arg_storage_t *arg_storage;
   size_t arg_capacity;
   program_t *recording;
+  void **kept; /* from galop_worker_keep */
+  size_t kept_count, kept_capacity;
 } worker_t;
 
 /* Serves the session whose control block is in `region`, until it closes. */

@@ -214,6 +214,9 @@ void worker_run(region_t *region, relay_t *relay, int id) {
   wait_set_cancellable(false);
   galop_release(worker.recording);
   free_registers(&worker);
+  while (worker.kept_count)
+    galop_release(worker.kept[--worker.kept_count]);
+  free(worker.kept);
   galop_release(worker.public.group);
   galop_comm_t *world = worker.public.world;
   worker.public.world = NULL; /* its last waits must not poll it */
