@@ -6,6 +6,7 @@
 #include "library.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@
 /* Process-wide, as NVSHMEM's own state is. */
 static galop_symmetric_heap_t *heap; /* NULL unless initialised */
 static nvshmemx_uniqueid_t id;       /* NVSHMEM keeps a pointer to it */
-static bool id_is_fresh;
+static bool id_is_fresh, was_started;
 static int pes_on_this_gpu;
 
 static galop_status_t process_worker(const galop_worker_t **out) {
@@ -72,6 +73,7 @@ static galop_status_t free_segment(void *self, void *segment, bool together) {
 }
 
 static galop_status_t register_module(void *context, void *module) {
+  GALOP_TRY(library_check_module(module));
   return check(library.nvshmemx_cumodule_init(module), "nvshmemx_cumodule_init");
 }
 
@@ -90,6 +92,9 @@ static galop_status_t uninitialised_worker(const galop_worker_t **out) {
   GALOP_TRY(process_worker(out));
   if (heap)
     return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM is already initialised");
+  if (was_started) /* the library accepts a second start, and then crashes */
+    return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM starts only once in a process, and has been "
+                                       "finalized in this one: open a session of new processes");
   /* On one host, by default nothing need listen beyond it. */
   if (strcmp(galop_comm_backend((*out)->world), "mpi") != 0) {
     setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", false);
@@ -128,6 +133,44 @@ static galop_status_t agree(const galop_worker_t *worker, galop_bytes_t given) {
   return GALOP_OK;
 }
 
+static galop_status_t forget_session(void) {
+  galop_release(heap);
+  heap = NULL;
+  return galop_module_hook_set(NULL);
+}
+
+static galop_status_t stop(const galop_worker_t *worker) {
+  galop_memory_stats_t stats = {.struct_size = sizeof stats};
+  GALOP_TRY(galop_comm_sync(worker->world, worker->stream));
+  GALOP_TRY(galop_symmetric_heap_clear(heap));
+  GALOP_TRY(galop_symmetric_heap_stats(heap, &stats));
+  if (stats.live_bytes)
+    return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM tensors are still live: release them first");
+  GALOP_TRY(galop_comm_barrier(worker->world));
+  GALOP_TRY(forget_session());
+  library.nvshmemx_hostlib_finalize();
+  return GALOP_OK;
+}
+
+/* A spawned worker is about to exit, but an MPI rank goes on. Stopping needs every PE, so after a
+ * failure the library's memory stays until the process ends. */
+static void end_session(void *unused) {
+  const galop_worker_t *worker;
+  if (heap && galop_worker_current(&worker) == GALOP_OK && worker->mode == GALOP_MODE_MPI)
+    stop(worker);
+  if (heap)
+    forget_session();
+}
+
+static galop_status_t tie_to_session(void) {
+  static const galop_class_t tie_class = {"NVSHMEM's session", end_session};
+  void *tie;
+  GALOP_TRY(galop_object_create(&tie_class, sizeof(galop_object_t), &tie));
+  galop_status_t status = galop_worker_keep(tie);
+  galop_release(tie);
+  return status;
+}
+
 FUNCTION(init) {
   static const galop_symmetric_ops_t ops = {sizeof ops, "nvshmem", alloc_segment, free_segment,
                                             NULL};
@@ -139,12 +182,14 @@ FUNCTION(init) {
   GALOP_TRY(uninitialised_worker(&worker));
   GALOP_TRY(agree(worker, given));
   GALOP_TRY(check_room(worker, 0));
+  GALOP_TRY(tie_to_session());
   nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
   GALOP_TRY(
       check(library.nvshmemx_set_attr_uniqueid_args(worker->id, worker->workers, &id, &attributes),
             "nvshmemx_set_attr_uniqueid_args"));
   GALOP_TRY(galop_comm_barrier(worker->world));
   id_is_fresh = false;
+  was_started = true;
   GALOP_TRY(check(library.nvshmemx_hostlib_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes),
                   "nvshmemx_hostlib_init_attr"));
   GALOP_TRY(galop_symmetric_heap_create_over(galop_comm_bootstrap(worker->world), worker->device,
@@ -154,20 +199,9 @@ FUNCTION(init) {
 
 FUNCTION(finalize) {
   const galop_worker_t *worker;
-  galop_memory_stats_t stats = {.struct_size = sizeof stats};
   GALOP_TRY(galop_unpack(args, count, ""));
   GALOP_TRY(initialised_worker(&worker));
-  GALOP_TRY(galop_comm_sync(worker->world, worker->stream));
-  GALOP_TRY(galop_symmetric_heap_clear(heap));
-  GALOP_TRY(galop_symmetric_heap_stats(heap, &stats));
-  if (stats.live_bytes)
-    return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM tensors are still live: release them first");
-  GALOP_TRY(galop_comm_barrier(worker->world));
-  galop_release(heap);
-  heap = NULL;
-  GALOP_TRY(galop_module_hook_set(NULL));
-  library.nvshmemx_hostlib_finalize();
-  return GALOP_OK;
+  return stop(worker);
 }
 
 FUNCTION(empty) {
@@ -244,12 +278,14 @@ FUNCTION(get) {
 }
 
 FUNCTION(check_library) {
-  char version[32];
+  char text[PATH_MAX + 64];
   GALOP_TRY(library_open());
-  int length =
-      snprintf(version, sizeof version, "built for NVSHMEM %d.%d.%d", NVSHMEM_VENDOR_MAJOR_VERSION,
-               NVSHMEM_VENDOR_MINOR_VERSION, NVSHMEM_VENDOR_PATCH_VERSION);
-  return galop_string_create(version, (size_t)length, result);
+  const nvshmemi_version_t *found = &library.version;
+  bool matches =
+      found->minor == NVSHMEM_VENDOR_MINOR_VERSION && found->patch == NVSHMEM_VENDOR_PATCH_VERSION;
+  snprintf(text, sizeof text, "NVSHMEM %d.%d.%d%s at %s", found->major, found->minor, found->patch,
+           matches ? "" : " (Galop was built for " BUILT_FOR ")", library.path);
+  return galop_string_create(text, strlen(text), result);
 }
 
 GALOP_MODULE({"check", check_library}, {"unique_id", unique_id}, {"init", init},

@@ -1,5 +1,8 @@
 #include "check.h"
 
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -51,6 +54,47 @@ TEST_ON(two_pes_exchange_data_through_kernels_loaded_before_and_after_init, "gpu
   assert_ok(galop_session_set(s, x, GALOP_ALL_WORKERS, galop_none()));
   nvshmem(s, "finalize", NO_ARGS);
   assert_ok(galop_session_close(s));
+}
+
+TEST_ON(a_second_start_is_refused_and_the_workers_live_on, "gpu-process") {
+  galop_session_t *s = open_session(2, 1, 30);
+  nvshmem(s, "init", NO_ARGS);
+  nvshmem(s, "finalize", NO_ARGS);
+  nvshmem(s, "init", NO_ARGS);
+  expect_refusal(s, GALOP_ERR_STATE, "only once in a process");
+  nvshmem(s, "unique_id", NO_ARGS);
+  expect_refusal(s, GALOP_ERR_STATE, "only once in a process");
+  assert_floats(s, builtin(s, "allreduce_sum", ARGS(REF(ramp(s, 1)))), 1, 10);
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(a_module_from_a_later_release_is_refused_with_both_versions, "gpu-process") {
+  char path[] = "/tmp/galop-later-XXXXXX";
+  int fd = mkstemp(path);
+  dprintf(fd, ".version 7.0\n.target sm_75\n.address_size 64\n"
+              ".visible .const .align 4 .u32 nvshmemi_device_lib_version_d[3] = {3, 99, 1};\n"
+              ".visible .const .align 8 .b8 nvshmemi_device_state_d[1024];\n"
+              ".visible .entry later() { ret; }\n");
+  close(fd);
+  galop_session_t *s = open_session(1, 1, 30);
+  nvshmem(s, "init", NO_ARGS);
+  load_kernel(s, path, "later");
+  expect_refusal(s, GALOP_ERR_MISMATCH, "built with NVSHMEM 3.99.1, and /");
+  unlink(path);
+}
+
+/* Rank 0 is worker 0, and goes on after its session. */
+TEST_ON(the_end_of_an_mpi_session_stops_nvshmem, "gpu-openmpi-together") {
+  enum { FULLY_INITIALISED = 2 }; /* and above */
+  galop_session_t *s = open_session(2, 1, 30);
+  nvshmem(s, "init", NO_ARGS);
+  nvshmem(s, "empty", ARGS(SHAPE(2), F32));
+  assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
+  int (*status)(void);
+  *(void **)&status = dlsym(RTLD_DEFAULT, "nvshmemx_init_status");
+  assert_true(status() >= FULLY_INITIALISED);
+  assert_ok(galop_session_close(s));
+  assert_true(status() < FULLY_INITIALISED);
 }
 
 TEST_ON(tensors_are_pooled_and_misuse_never_ends_a_worker, "gpu-process") {
