@@ -3,6 +3,8 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static void make_local(galop_session_t *session, galop_ref_t *ref) {
   ref->recording = session->recording;
@@ -19,6 +21,35 @@ static galop_status_t call(galop_session_t *session, operand_t function, const g
   return GALOP_OK;
 }
 
+/* A relative path means what it does now, to the controller: a worker runs the call later, and a
+ * process has a working folder of its own. */
+static galop_status_t call_with_path(galop_session_t *session, const galop_ref_t *function,
+                                     const char *path, const galop_value_t *args, int32_t count,
+                                     galop_ref_t **out) {
+  char absolute[2 * PATH_MAX];
+  if (!getcwd(absolute, PATH_MAX))
+    return FAIL_ERRNO("cannot open %s", path);
+  text_append(absolute, sizeof absolute, "/%s", path);
+  galop_value_t *resolved = malloc((size_t)count * sizeof *args);
+  if (!resolved)
+    return FAIL_MEMORY();
+  memcpy(resolved, args, (size_t)count * sizeof *args);
+  resolved[0] = galop_string(absolute);
+  galop_status_t status =
+      call(session, function->operand, resolved, count, session->recording, out);
+  free(resolved);
+  return status;
+}
+
+static bool takes_path(const char *function) {
+  static const char *const names[] = {"open_weights", "load_module", "runtime.disco.load_vm_module",
+                                      "runtime.disco.ShardLoader"};
+  for (size_t i = 0; i < LENGTH(names); i++)
+    if (strcmp(function, names[i]) == 0)
+      return true;
+  return false;
+}
+
 galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *function,
                                   const galop_value_t *args, int32_t count, galop_ref_t **out) {
   REQUIRE(session && (args || !count));
@@ -26,6 +57,10 @@ galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *functio
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a call takes 0 to %d arguments, not %d",
                       GALOP_MAX_ARGUMENTS, count);
   GALOP_TRY(ref_check(session, function));
+  const char *path;
+  if (function->takes_path && count && galop_unpack(args, 1, "s", &path) == GALOP_OK && *path &&
+      *path != '/')
+    return call_with_path(session, function, path, args, count, out);
   return call(session, function->operand, args, count, session->recording, out);
 }
 
@@ -41,7 +76,9 @@ galop_status_t galop_session_function(galop_session_t *session, galop_ref_t *mod
                                       const char *name, galop_ref_t **out) {
   REQUIRE(session && name && out);
   galop_value_t args[] = {galop_object(module), galop_string(name)};
-  return call(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out);
+  GALOP_TRY(call(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out));
+  (*out)->takes_path = !module && takes_path(name);
+  return GALOP_OK;
 }
 
 galop_status_t galop_session_empty(galop_session_t *session, DLDataType dtype, int ndim,

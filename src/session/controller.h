@@ -13,6 +13,7 @@ struct galop_ref {
   operand_t own_register;
   operand_t operand;  /* that register, or a program's local */
   uint64_t recording; /* which program's, or 0 */
+  bool takes_path;    /* it is a function whose first argument names a file */
 };
 
 struct galop_session {
