@@ -6,6 +6,8 @@
 
 typedef struct galop_weights galop_weights_t;
 
+/* What no DLPack tensor can hold, such as 6-bit floats, is listed as a row of kDLOpaqueHandle
+ * bytes, and reading it fails with the reason. */
 typedef struct galop_weight_info {
   const char *name;
   const char *file;
@@ -25,7 +27,8 @@ typedef struct galop_slice {
 
 /* Opens a .npy file, a safetensors file, a JSON index of safetensors files, the JSON file of a TVM
  * tensor cache, or a folder that holds any but the first. The one tensor of a .npy file is named
- * "array". The files must stay as they are while the handle is in use. */
+ * "array". A read gives the data as it was at the opening, or fails because the file has changed.
+ */
 GALOP_API galop_status_t galop_weights_open(const char *path, galop_weights_t **out);
 
 /* Lends the tensor at `index`, or gives NULL past the last. They are sorted by name, with runs of

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 static void destroy_file(void *self) {
@@ -20,6 +21,10 @@ static void destroy_file(void *self) {
 }
 
 static const galop_class_t file_class = {"file", destroy_file};
+
+static int64_t nanoseconds(struct timespec time) {
+  return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
 
 static galop_status_t open_regular(file_t *file) {
   struct stat info;
@@ -32,8 +37,9 @@ static galop_status_t open_regular(file_t *file) {
     return GALOP_FAIL(GALOP_ERR_FORMAT, "%s is %s", file->path,
                       S_ISDIR(info.st_mode) ? "a folder, not a file" : "not a regular file");
   file->bytes = (uint64_t)info.st_size;
-  file->modified_ns =
-      (int64_t)((uint64_t)info.st_mtim.tv_sec * 1000000000 + (uint64_t)info.st_mtim.tv_nsec);
+  file->inode = info.st_ino;
+  file->modified_ns = nanoseconds(info.st_mtim);
+  file->changed_ns = nanoseconds(info.st_ctim);
   return GALOP_OK;
 }
 
@@ -46,6 +52,22 @@ galop_status_t file_open(const char *path, file_t **out) {
   RETURN_OBJECT(open_regular(file), file, out);
 }
 
+/* A date further ahead than a tick is another clock's, and there is no use in waiting for it. */
+static bool is_dated_this_tick(const file_t *file) {
+  struct timespec now, tick;
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  clock_getres(CLOCK_REALTIME_COARSE, &tick);
+  return file->modified_ns >= nanoseconds(now) &&
+         file->modified_ns <= nanoseconds(now) + nanoseconds(tick);
+}
+
+galop_status_t file_open_settled(const char *path, file_t **out) {
+  GALOP_TRY(file_open(path, out));
+  while (is_dated_this_tick(*out))
+    usleep(1000);
+  return GALOP_OK;
+}
+
 galop_status_t file_set_aside(file_t *file) {
   file->real_path = realpath(file->path, NULL); /* the working folder may change */
   if (!file->real_path)
@@ -55,9 +77,24 @@ galop_status_t file_set_aside(file_t *file) {
   return GALOP_OK;
 }
 
-static galop_status_t check_unchanged(const file_t *before, const file_t *now) {
-  if (now->bytes != before->bytes || now->modified_ns != before->modified_ns)
-    return GALOP_FAIL(GALOP_ERR_STATE, "%s has changed since it was opened", before->path);
+static galop_status_t fail_changed(const file_t *file) {
+  return GALOP_FAIL(GALOP_ERR_STATE, "%s has changed since it was opened", file->path);
+}
+
+galop_status_t file_check_unchanged(const file_t *file) {
+  struct stat now;
+  if (fstat(file->fd, &now) != 0)
+    return FAIL_ERRNO("cannot read %s", file->path);
+  bool same = (uint64_t)now.st_size == file->bytes && nanoseconds(now.st_mtim) == file->modified_ns;
+  return same ? GALOP_OK : fail_changed(file);
+}
+
+/* Neither sign alone shows that a file was replaced: FUSE may renumber inodes, and a new link to a
+ * file changes it. */
+static galop_status_t check_same(const file_t *before, const file_t *now) {
+  bool replaced = now->inode != before->inode && now->changed_ns != before->changed_ns;
+  if (replaced || now->bytes != before->bytes || now->modified_ns != before->modified_ns)
+    return fail_changed(before);
   return GALOP_OK;
 }
 
@@ -69,7 +106,7 @@ galop_status_t file_reopen(file_t *file, file_t **out) {
   }
   file_t *again;
   GALOP_TRY(file_open(file->real_path, &again));
-  RETURN_OBJECT(check_unchanged(file, again), again, out);
+  RETURN_OBJECT(check_same(file, again), again, out);
 }
 
 static galop_status_t fail_cut(const file_t *file, uint64_t needed) {

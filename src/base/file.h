@@ -10,13 +10,21 @@ typedef struct file {
   galop_object_t header;
   int fd;
   uint64_t bytes;
-  int64_t modified_ns;
-  char *real_path; /* once set aside */
+  uint64_t inode;
+  int64_t modified_ns, changed_ns; /* of its data, and of anything about it */
+  char *real_path;                 /* once set aside */
   char path[];
 } file_t;
 
 /* Opens a regular file. Anything else is refused, since reading a pipe could block for ever. */
 galop_status_t file_open(const char *path, file_t **out);
+
+/* The same, for a file that will be checked for changes. If it has only just been written, this
+ * waits a few milliseconds for the clock that dates files to tick, so that another write shows. */
+galop_status_t file_open_settled(const char *path, file_t **out);
+
+/* Fails if the open file has been written to since it was opened. Thread-safe. */
+galop_status_t file_check_unchanged(const file_t *file);
 
 /* Gives up the descriptor, so that the file must be read through file_reopen. */
 galop_status_t file_set_aside(file_t *file);

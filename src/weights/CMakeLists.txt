@@ -1,1 +1,1 @@
-add_layer(weights catalog.c foreign.c npy.c open.c record.c safetensors.c slice.c tensor_cache.c)
+add_layer(weights catalog.c folder.c foreign.c npy.c open.c record.c safetensors.c slice.c tensor_cache.c)

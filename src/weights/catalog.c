@@ -68,12 +68,17 @@ galop_status_t catalog_sort(galop_weights_t *weights) {
   return GALOP_OK;
 }
 
-static void destroy_weights(void *self) {
-  galop_weights_t *weights = self;
+void catalog_clear(galop_weights_t *weights) {
   for (size_t i = 0; i < weights->count; i++) {
     galop_release(weights->entries[i]->file);
     free(weights->entries[i]);
   }
+  weights->count = weights->files = 0;
+}
+
+static void destroy_weights(void *self) {
+  galop_weights_t *weights = self;
+  catalog_clear(weights);
   free(weights->entries);
 }
 

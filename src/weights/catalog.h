@@ -19,6 +19,7 @@ typedef struct entry {
   uint64_t offset;
   encoding_t encoding;
   bool column_major;
+  const char *obstacle; /* why no Galop tensor can hold it, or NULL */
 } entry_t;
 
 struct galop_weights {
@@ -45,6 +46,9 @@ galop_status_t catalog_add(galop_weights_t *weights, entry_t *entry);
  * keep their descriptors, since a checkpoint can have more files than a process may open. */
 galop_status_t catalog_finish_file(galop_weights_t *weights, file_t *file, galop_status_t status);
 
+/* Removes every entry. */
+void catalog_clear(galop_weights_t *weights);
+
 /* Once all are added: sorts the entries, and refuses a name that appears twice. */
 galop_status_t catalog_sort(galop_weights_t *weights);
 
@@ -59,7 +63,11 @@ galop_status_t catalog_read_shape(const file_t *source, json_object *dims, int64
 galop_status_t catalog_check_bytes(const file_t *source, const entry_t *entry, int64_t stated);
 galop_status_t catalog_refuse_dtype(const file_t *source, const char *name, const char *dtype);
 
+/* Adds the tensors of the folder at `weights->path`. */
+galop_status_t folder_add(galop_weights_t *weights);
+
 /* Each adds the tensors of one file, or of the files that it lists. */
+galop_status_t any_file_add(galop_weights_t *weights, const char *path);
 galop_status_t npy_add(galop_weights_t *weights, file_t *file);
 galop_status_t safetensors_add_all(galop_weights_t *weights, file_t *file);
 galop_status_t safetensors_add_index(galop_weights_t *weights, const file_t *index,

@@ -1,12 +1,7 @@
-/* Telling what form a checkpoint has, from a file's contents or a folder's names. */
+/* Telling what form a checkpoint has, from its file's contents. */
 #include "base/object.h"
 #include "weights/catalog.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -40,77 +35,10 @@ static galop_status_t add_by_contents(galop_weights_t *weights, file_t *file) {
   return safetensors_add_all(weights, file);
 }
 
-static galop_status_t add_file(galop_weights_t *weights, const char *path) {
+galop_status_t any_file_add(galop_weights_t *weights, const char *path) {
   file_t *file;
-  GALOP_TRY(file_open(path, &file));
+  GALOP_TRY(file_open_settled(path, &file));
   return catalog_finish_file(weights, file, add_by_contents(weights, file));
-}
-
-/* What a folder's files can be, from the least wanted up. */
-typedef enum role { UNRELATED, OTHER_WEIGHTS, OLD_CACHE, CACHE, SHARD, INDEX } role_t;
-
-static role_t role_of(const char *name) {
-  static const struct {
-    const char *pattern;
-    role_t role;
-  } roles[] = {
-      {"*.safetensors.index.json", INDEX},
-      {"*.safetensors", SHARD},
-      {"tensor-cache.json", CACHE},
-      {"ndarray-cache.json", OLD_CACHE},
-      {"*.gguf", OTHER_WEIGHTS},
-      {"*.bin", OTHER_WEIGHTS},
-      {"*.pt", OTHER_WEIGHTS},
-      {"*.pth", OTHER_WEIGHTS},
-      {"*.ckpt", OTHER_WEIGHTS},
-      {"*.h5", OTHER_WEIGHTS},
-      {"*.npz", OTHER_WEIGHTS},
-  };
-  for (size_t i = 0; i < LENGTH(roles); i++)
-    if (fnmatch(roles[i].pattern, name, FNM_PERIOD) == 0)
-      return roles[i].role;
-  return UNRELATED;
-}
-
-static galop_status_t add_best(galop_weights_t *weights, struct dirent **items, int count) {
-  role_t best = UNRELATED;
-  const char *cache = NULL;
-  for (int i = 0; i < count; i++) {
-    role_t role = role_of(items[i]->d_name);
-    best = MAX(best, role);
-    cache = role == CACHE || role == OLD_CACHE ? items[i]->d_name : cache;
-  }
-  if (cache && best > CACHE)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s holds both safetensors and %s: name one file",
-                      weights->path, cache);
-  if (best == UNRELATED)
-    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "%s holds no .safetensors file or tensor-cache.json",
-                      weights->path);
-  for (int i = 0; i < count; i++) {
-    if (role_of(items[i]->d_name) != best)
-      continue;
-    char path[PATH_MAX + NAME_MAX + 2];
-    snprintf(path, sizeof path, "%s/%s", weights->path, items[i]->d_name);
-    galop_status_t status = add_file(weights, path);
-    if (status == GALOP_ERR_FORMAT && best == OTHER_WEIGHTS)
-      return GALOP_FAIL(GALOP_ERR_NOT_FOUND,
-                        "%s holds no .safetensors file or tensor-cache.json; %s", weights->path,
-                        galop_error_message());
-    GALOP_TRY(status);
-  }
-  return GALOP_OK;
-}
-
-static galop_status_t add_folder(galop_weights_t *weights) {
-  struct dirent **items;
-  int count = scandir(weights->path, &items, NULL, versionsort);
-  if (count < 0)
-    return FAIL_ERRNO("cannot list %s", weights->path);
-  galop_status_t status = add_best(weights, items, count);
-  for (int i = 0; i < count; i++)
-    free(items[i]);
-  free(items);
-  return status;
 }
 
 static galop_status_t fill_catalog(galop_weights_t *weights) {
@@ -119,7 +47,7 @@ static galop_status_t fill_catalog(galop_weights_t *weights) {
   if (!exists && errno != ENOENT)
     return FAIL_ERRNO("cannot open %s", weights->path);
   bool is_folder = exists && S_ISDIR(info.st_mode);
-  GALOP_TRY(is_folder ? add_folder(weights) : add_file(weights, weights->path));
+  GALOP_TRY(is_folder ? folder_add(weights) : any_file_add(weights, weights->path));
   return catalog_sort(weights);
 }
 

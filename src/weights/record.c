@@ -26,7 +26,7 @@ galop_status_t catalog_open_listed(const file_t *source, const char *name, file_
   char path[PATH_MAX + 1]; /* one too long to open, if it is cut */
   snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - source->path) : 0, source->path,
            name);
-  galop_status_t status = file_open(path, out);
+  galop_status_t status = file_open_settled(path, out);
   return status == GALOP_OK ? GALOP_OK
                             : GALOP_FAIL(status, "%s: %s", source->path, galop_error_message());
 }

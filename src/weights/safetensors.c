@@ -38,7 +38,7 @@ static galop_status_t read_header(const file_t *file, json_object **header, uint
   uint64_t bytes;
   memcpy(&bytes, start.bytes, sizeof bytes);
   *data_start = sizeof bytes + bytes;
-  if (bytes > UINT32_MAX || start.bytes[sizeof bytes] != '{')
+  if (bytes > UINT32_MAX || !strspn(start.bytes + sizeof bytes, "{ \t\r\n"))
     return foreign_refuse(file, "not a safetensors file, a .npy file or a JSON index");
   return json_read_range(file, sizeof bytes, bytes, header);
 }
@@ -94,15 +94,24 @@ static galop_status_t check_layout(const file_t *file, uint64_t data_start, json
   return status;
 }
 
-/* The header counts 4-bit numbers singly, and a tensor holds them in pairs along its last axis. */
-static galop_status_t count_in_lanes(const file_t *file, const galop_weight_info_t *info,
-                                     int64_t *shape) {
-  if (info->dtype.lanes == 1)
-    return GALOP_OK;
-  if (!info->ndim || shape[info->ndim - 1] % info->dtype.lanes)
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: the rows of tensor '%s' are not whole bytes",
-                      file->path, info->name);
-  shape[info->ndim - 1] /= info->dtype.lanes;
+/* For what the format allows and a DLPack tensor does not. */
+static const char *find_obstacle(const char *dtype, const json_object *dims) {
+  size_t ndim = json_length(dims);
+  int64_t last = ndim ? json_object_get_int64(json_object_array_get_idx(dims, ndim - 1)) : 1;
+  if (strcmp(dtype, "F6_E2M3") == 0 || strcmp(dtype, "F6_E3M2") == 0)
+    return "its elements are 6-bit floats";
+  if (strcmp(dtype, "F4") == 0 && last % 2)
+    return "its rows are not whole bytes";
+  return ndim > GALOP_MAX_DIMS ? "it has more than 64 dimensions" : NULL;
+}
+
+static galop_status_t add_opaque(galop_weights_t *weights, const entry_t *entry, int64_t bytes) {
+  entry_t opaque = *entry;
+  opaque.info.dtype = GALOP_UINT8;
+  opaque.info.ndim = 1;
+  opaque.info.shape = &bytes;
+  GALOP_TRY(catalog_add(weights, &opaque));
+  weights->entries[weights->count - 1]->info.dtype.code = kDLOpaqueHandle;
   return GALOP_OK;
 }
 
@@ -117,43 +126,55 @@ static galop_status_t add_tensor(galop_weights_t *weights, file_t *file, uint64_
   entry_t entry = {.info = {.name = name, .shape = shape},
                    .file = file,
                    .offset = data_start + (uint64_t)range.begin};
-  GALOP_TRY(catalog_read_shape(file, json_object_object_get(record, "shape"), shape, &entry.info));
+  json_object *dims = json_object_object_get(record, "shape");
+  if ((entry.obstacle = find_obstacle(dtype, dims)))
+    return add_opaque(weights, &entry, range.end - range.begin);
+  GALOP_TRY(catalog_read_shape(file, dims, shape, &entry.info));
   for (size_t i = 0; i < LENGTH(dtype_names); i++)
     if (strcmp(dtype, dtype_names[i].theirs) == 0)
       GALOP_TRY(galop_dtype_parse(dtype_names[i].ours, &entry.info.dtype));
   if (!entry.info.dtype.bits)
     return catalog_refuse_dtype(file, name, dtype);
-  GALOP_TRY(count_in_lanes(file, &entry.info, shape));
+  if (entry.info.ndim) /* the header counts 4-bit numbers singly, and a tensor in pairs */
+    shape[entry.info.ndim - 1] /= entry.info.dtype.lanes;
   GALOP_TRY(catalog_add(weights, &entry));
   return catalog_check_bytes(file, &entry, range.end - range.begin);
 }
 
-/* Adds the tensors named by the keys of `wanted`, or with NULL all. */
-static galop_status_t add_tensors(galop_weights_t *weights, file_t *file, json_object *wanted) {
+static galop_status_t add_from_header(galop_weights_t *weights, file_t *file, uint64_t data_start,
+                                      json_object *header, json_object *listed, json_object *map) {
+  if (listed) {
+    struct json_object_iter item;
+    json_object_object_foreachC(listed, item) {
+      json_object *record = json_object_object_get(header, item.key);
+      if (!record)
+        return GALOP_FAIL(GALOP_ERR_FORMAT, "%s lacks tensor '%s', which its index lists",
+                          file->path, item.key);
+      GALOP_TRY(add_tensor(weights, file, data_start, item.key, record));
+    }
+  }
+  json_object_object_foreach(header, name, record) {
+    if (!json_object_object_get(map, name))
+      GALOP_TRY(add_tensor(weights, file, data_start, name, record));
+  }
+  return check_layout(file, data_start, header);
+}
+
+/* Adds the tensors that are keys of `listed`, and then, as transformers does, those that the
+ * index's whole `map` does not mention. Both are NULL if there is no index. */
+static galop_status_t add_tensors(galop_weights_t *weights, file_t *file, json_object *listed,
+                                  json_object *map) {
   json_object *header = NULL;
   uint64_t data_start;
   GALOP_TRY(read_header(file, &header, &data_start));
   json_object_object_del(header, "__metadata__");
-  json_object *names = wanted ? wanted : header;
-  galop_status_t status = GALOP_OK;
-  struct json_object_iter item;
-  json_object_object_foreachC(names, item) {
-    const char *name = item.key;
-    json_object *record = json_object_object_get(header, name);
-    status = record ? add_tensor(weights, file, data_start, name, record)
-                    : GALOP_FAIL(GALOP_ERR_FORMAT, "%s lacks tensor '%s', which its index lists",
-                                 file->path, name);
-    if (status != GALOP_OK)
-      break;
-  }
-  if (status == GALOP_OK)
-    status = check_layout(file, data_start, header);
+  galop_status_t status = add_from_header(weights, file, data_start, header, listed, map);
   json_object_put(header);
   return status;
 }
 
 galop_status_t safetensors_add_all(galop_weights_t *weights, file_t *file) {
-  return add_tensors(weights, file, NULL);
+  return add_tensors(weights, file, NULL, NULL);
 }
 
 static galop_status_t add_mapped(galop_weights_t *weights, const file_t *index, json_object *map,
@@ -170,7 +191,7 @@ static galop_status_t add_mapped(galop_weights_t *weights, const file_t *index, 
   json_object_object_foreach(by_shard, shard, names) {
     file_t *file;
     GALOP_TRY(catalog_open_listed(index, shard, &file));
-    GALOP_TRY(catalog_finish_file(weights, file, add_tensors(weights, file, names)));
+    GALOP_TRY(catalog_finish_file(weights, file, add_tensors(weights, file, names, map)));
   }
   return GALOP_OK;
 }

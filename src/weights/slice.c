@@ -238,6 +238,8 @@ static galop_status_t fill_tensor(const entry_t *entry, runs_t runs, const DLTen
   source_t source = {.entry = entry, .runs = runs};
   GALOP_TRY(file_reopen(entry->file, &source.file));
   galop_status_t status = read_source(&source, tensor, stream);
+  if (status == GALOP_OK) /* a write dates the file before its data can be read */
+    status = file_check_unchanged(source.file);
   galop_release(source.file);
   return status;
 }
@@ -249,6 +251,9 @@ galop_status_t galop_weights_read(const galop_weights_t *weights, const char *na
   const galop_weight_info_t *info;
   GALOP_TRY(galop_weights_find(weights, name, &info));
   const entry_t *entry = (const entry_t *)info;
+  if (entry->obstacle)
+    return GALOP_FAIL(GALOP_ERR_FORMAT, "%s: cannot read tensor '%s': %s", info->file, info->name,
+                      entry->obstacle);
   int64_t shape[GALOP_MAX_DIMS];
   runs_t runs;
   galop_tensor_t *tensor;

@@ -25,7 +25,10 @@ static void check_tensor(const galop_weights_t *weights, const galop_weight_info
   galop_tensor_t *whole;
   FUZZ_CHECK(galop_weights_find(weights, info->name, &found) == GALOP_OK && found == info);
   FUZZ_CHECK(galop_weights_at(weights, info->position));
-  FUZZ_CHECK(galop_weights_read(weights, info->name, NULL, NULL, NULL, &whole) == GALOP_OK);
+  galop_status_t status = galop_weights_read(weights, info->name, NULL, NULL, NULL, &whole);
+  FUZZ_CHECK(status == (info->dtype.code == kDLOpaqueHandle ? GALOP_ERR_FORMAT : GALOP_OK));
+  if (status != GALOP_OK)
+    return;
   FUZZ_CHECK(galop_tensor_bytes(&whole->dl) == info->bytes);
   for (int axis = 0; axis < MIN(info->ndim, AXES_CUT); axis++)
     check_slice(weights, info->name, &whole->dl, axis);

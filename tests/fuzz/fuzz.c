@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static char folder[PATH_MAX];
@@ -38,6 +39,8 @@ const char *fuzz_write(const char *name, const void *head, size_t head_size, con
   FUZZ_CHECK(fd >= 0);
   FUZZ_CHECK(write(fd, head, head_size) == (ssize_t)head_size);
   FUZZ_CHECK(write(fd, rest, rest_size) == (ssize_t)rest_size);
-  FUZZ_CHECK(ftruncate(fd, (off_t)(head_size + rest_size)) == 0 && close(fd) == 0);
+  FUZZ_CHECK(ftruncate(fd, (off_t)(head_size + rest_size)) == 0);
+  /* Opening weights waits for a file that is brand new. */
+  FUZZ_CHECK(futimens(fd, (struct timespec[2]){0}) == 0 && close(fd) == 0);
   return path;
 }

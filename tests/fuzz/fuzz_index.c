@@ -1,5 +1,5 @@
 /* An index of safetensors files, beside the files "a" to "h", which each hold a tensor of their own
- * name and one named "x". */
+ * name and one named "x", so that an index of two must say whose counts. */
 #include "checkpoint.h"
 
 #include <stdio.h>

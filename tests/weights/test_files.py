@@ -8,7 +8,7 @@ import struct
 import numpy as np
 import pytest
 from arrays import DTYPES, assert_same, listing, round_trip, sample
-from safetensors import TensorSpec, serialize_file
+from safetensors import TensorSpec, safe_open, serialize_file
 from safetensors.numpy import load_file, save_file
 
 from harness import DEVICES, galop, galop_refuses
@@ -79,6 +79,30 @@ def test_a_header_is_read_as_the_safetensors_package_reads_it(tmp_path):
     assert len(theirs) == len(listing(tmp_path / "x")) == 3
     for name, tensor in theirs.items():
         assert_same(round_trip(tmp_path / f"x:{name}".replace("\0", "\ufffd")), tensor)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "reason"),
+    [
+        ("F6_E2M3", [4], "6-bit floats"),
+        ("F6_E3M2", [2, 2], "6-bit floats"),
+        ("F4", [2, 3], "not whole bytes"),
+        ("U8", [1] * 64 + [3], "more than 64 dimensions"),
+    ],
+)
+def test_a_tensor_that_cannot_be_held_does_not_stop_the_rest(tmp_path, dtype, shape, reason):
+    header = {
+        "__metadata__": None,
+        "odd": {"dtype": dtype, "shape": shape, "data_offsets": [0, 3]},
+        "none": {"dtype": "F64", "shape": [0, 2**40], "data_offsets": [3, 3], "note": [1.5]},
+        "x": {"dtype": "I16", "shape": [2], "data_offsets": [3, 7]},
+    }
+    path = tmp_path / "x"
+    path.write_bytes(with_length(f" \n{json.dumps(header)}\t\n ") + bytes(range(7)))
+    with safe_open(path, "numpy") as theirs:
+        assert [tensor["name"] for tensor in listing(path)] == theirs.keys()
+        assert_same(round_trip(tmp_path / "x:x"), theirs.get_tensor("x"))
+    galop_refuses(["run", "builtin", "identity", "--input", f"{path}:odd"], "'odd'", reason)
 
 
 def test_a_header_length_is_not_taken_for_another_format(tmp_path):
@@ -228,7 +252,6 @@ def two_bytes_at(*starts):
         (two_bytes_at(1, 0), "tensor 't0' overlaps"),
         (two_bytes_at(0, 3), "tensor 't1' has unused bytes"),
         (two_bytes_at(0) + b"more", "its header says"),
-        (safetensors_bytes(dtype="F4", shape=[16, 1]), "not whole bytes"),
         (safetensors_bytes(data_offsets=[8, 0]), "valid data_offsets"),
         (safetensors_bytes(dtype="F7"), "dtype F7"),
         (safetensors_bytes(dtype="\x1b[2J\n"), "dtype ?[2J?,"),

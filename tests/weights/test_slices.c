@@ -90,6 +90,67 @@ TEST(files_that_are_not_kept_open_are_found_again_and_checked) {
   rmdir(folder);
 }
 
+static void overwrite(const char *path, int32_t value) {
+  FILE *file = fopen(path, "r+");
+  assert_non_null(file);
+  assert_int_equal(fseek(file, -(long)sizeof value, SEEK_END), 0);
+  fwrite(&value, sizeof value, 1, file);
+  fclose(file);
+}
+
+static void save_scalar(const char *path, int32_t value) {
+  assert_ok(galop_npy_write(path, &(DLTensor){&value, CPU, 0, GALOP_INT32, NULL, NULL, 0}));
+}
+
+/* The size stays, and the writes come closer together than the file system's clock ticks. */
+TEST(a_file_overwritten_while_it_is_open_is_an_error) {
+  char path[] = "/tmp/galop-slices-XXXXXX";
+  close(mkstemp(path));
+  save_scalar(path, 0);
+  for (int i = 0; i < 20; i++) {
+    galop_weights_t *weights;
+    galop_tensor_t *tensor;
+    assert_ok(galop_weights_open(path, &weights));
+    until_the_end(weights);
+    overwrite(path, i + 1);
+    assert_fails(galop_weights_read(weights, NULL, NULL, NULL, NULL, &tensor), GALOP_ERR_STATE,
+                 "has changed");
+  }
+  unlink(path);
+}
+
+TEST(an_open_file_that_is_replaced_gives_its_old_data) {
+  char path[] = "/tmp/galop-slices-XXXXXX";
+  galop_weights_t *weights;
+  galop_tensor_t *tensor;
+  close(mkstemp(path));
+  save_scalar(path, 1);
+  assert_ok(galop_weights_open(path, &weights));
+  save_scalar(path, 2);
+  assert_ok(galop_weights_read(until_the_end(weights), NULL, NULL, NULL, NULL, &tensor));
+  assert_int_equal(*(int32_t *)tensor->dl.data, 1);
+  galop_release(tensor);
+  unlink(path);
+}
+
+TEST_ON(a_relative_path_is_the_controllers_at_the_call, MODES) {
+  char path[] = "/tmp/galop-slices-XXXXXX";
+  int32_t value = 0;
+  close(mkstemp(path));
+  save_scalar(path, 7);
+  assert_int_equal(chdir("/"), 0);
+  galop_session_t *session = open_session(2, 1, 0);
+  probe(session, "sleep_on", ARGS(galop_int(1), galop_float(0.1)));
+  assert_int_equal(chdir("/tmp"), 0);
+  galop_ref_t *file = builtin(session, "open_weights", ARGS(galop_string(path + strlen("/tmp/"))));
+  assert_int_equal(chdir("/"), 0);
+  galop_ref_t *tensor = builtin(session, "read_weight", ARGS(galop_object(file)));
+  assert_ok(galop_session_read(session, tensor, 1,
+                               &(DLTensor){&value, CPU, 0, GALOP_INT32, NULL, NULL, 0}));
+  assert_int_equal(value, 7);
+  unlink(path);
+}
+
 TEST(only_the_slice_is_read) {
   enum { ROWS = 64, COLUMNS = 16384 };
   static int32_t data[ROWS][COLUMNS];
