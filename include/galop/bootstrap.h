@@ -16,7 +16,7 @@ typedef galop_status_t galop_all_gather_t(void *context, const void *send, size_
                                           void *recv);
 
 /* Fills `out` with `size` handles, one for each thread to take and release. `timeout` bounds every
- * wait for another rank, in seconds; 0 is GALOP_DEFAULT_TIMEOUT. */
+ * wait for another rank, in seconds; 0 is the default of status.h. */
 GALOP_API galop_status_t galop_bootstrap_create_threads(int size, double timeout,
                                                         galop_bootstrap_t **out);
 

@@ -6,7 +6,7 @@
  *
  * A call that fails on a worker fails its reference and every call that takes it. Earlier calls
  * still finish; collectives from that call on are abandoned. Every function here that waits then
- * returns the first cause, until galop_session_recover. A worker's death is final. */
+ * returns the same first cause, until galop_session_recover. A worker's death is final. */
 #ifndef GALOP_SESSION_H
 #define GALOP_SESSION_H
 
@@ -48,7 +48,8 @@ GALOP_API galop_status_t galop_session_create(const galop_session_options_t *opt
                                               galop_session_t **out);
 
 /* Lets the queued calls finish, stops the workers, and returns any failure not yet recovered from.
- * After a failure, a process that does not stop is killed and a thread is left to end alone.
+ * After a cancel, a timeout or a death the queue is dropped: a process that does not stop is
+ * killed, and a thread is left to end alone.
  * The handle must still be released, and closing again does nothing. Releasing a session and all
  * its references closes it too, so the last of those releases may wait. */
 GALOP_API galop_status_t galop_session_close(galop_session_t *session);
@@ -105,8 +106,9 @@ GALOP_API galop_status_t galop_session_set(galop_session_t *session, galop_ref_t
  * begun. Safe from any thread and from a signal handler. */
 GALOP_API void galop_session_cancel(galop_session_t *session);
 
-/* Waits for the workers to drain, then forgets the failure and resets their communicators. Values
- * stay as they are, and failed references stay failed. */
+/* Waits for the workers to drain, then forgets the failure and resets every communicator and
+ * symmetric heap that they have made. Values stay as they are, and failed references stay failed.
+ */
 GALOP_API galop_status_t galop_session_recover(galop_session_t *session);
 
 /* The worker that the present failure is about, or -1 if there is none, as after a cancel. */

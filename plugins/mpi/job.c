@@ -6,6 +6,7 @@
 #include "link.h"
 
 #include "base/error.h"
+#include "base/wait.h"
 
 #include <galop/module.h>
 
@@ -24,14 +25,9 @@ static galop_status_t fail_ended(void) {
   return GALOP_FAIL(GALOP_ERR_STATE, "MPI has been finalized");
 }
 
-static int64_t now_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-static void nap(int64_t waited_ns) {
-  nanosleep(&(struct timespec){.tv_nsec = MIN(waited_ns / 32, 10000000)}, NULL);
+static void nap(stopwatch_t *waited) {
+  nanosleep(&(struct timespec){.tv_nsec = MIN(stopwatch_read(waited) / 32, 10 * MILLISECOND)},
+            NULL);
 }
 
 static galop_status_t send_parcel(carrier_t *carrier, int to, parcel_t *parcel) {
@@ -78,14 +74,14 @@ static bool end_links(bool failing) {
       atomic_store(&link->carrier.doubtful, true);
     link_close(link);
   }
-  for (int64_t start = now_ns();; nap(now_ns() - start)) {
+  for (stopwatch_t waited = {0};; nap(&waited)) {
     bool drained = true, doubtful = false;
     for (link_t *link = links; link; link = link->next)
       if (!link_drain(link)) {
         drained = false;
         doubtful |= atomic_load(&link->carrier.doubtful);
       }
-    if (drained || (doubtful && now_ns() - start > 1000000000))
+    if (drained || (doubtful && waited.elapsed_ns > SECOND))
       return drained && !abandoned_copy;
   }
 }
@@ -142,16 +138,16 @@ static galop_status_t duplicate(MPI_Comm comm, int64_t timeout_ns, MPI_Comm *out
   if (!copy)
     return FAIL_MEMORY();
   galop_status_t status = mpi_status(MPI_Comm_idup(comm, copy, &request), "MPI_Comm_idup");
-  for (int64_t start = now_ns(); status == GALOP_OK && !done;) {
+  for (stopwatch_t waited = {0}; status == GALOP_OK && !done;) {
     free_drained_links();
     status = mpi_status(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    if (!done && now_ns() - start > timeout_ns) {
+    if (!done && waited.elapsed_ns > timeout_ns) {
       abandoned_copy = copy;
       return GALOP_FAIL(GALOP_ERR_TIMEOUT, "not every MPI rank has come to Galop after %.3g s",
-                        (double)timeout_ns / 1e9);
+                        to_seconds(timeout_ns));
     }
     pthread_mutex_unlock(&lock);
-    nap(now_ns() - start);
+    nap(&waited);
     pthread_mutex_lock(&lock);
   }
   *out = *copy;

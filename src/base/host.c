@@ -68,16 +68,28 @@ uint64_t host_identity(void) {
   return hash;
 }
 
+/* In a new PID namespace, /proc may still be the old one's, with other numbers. */
+static bool proc_is_ours(void) {
+  char text[32];
+  read_start("/proc/self/stat", text, sizeof text);
+  return strtol(text, NULL, 10) == getpid();
+}
+
 process_state_t process_state(pid_t pid) {
   if (kill(pid, 0) != 0 && errno == ESRCH)
     return PROCESS_GONE;
-  char path[32], text[128];
+  char path[32], text[512];
   snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
   read_start(path, text, sizeof text);
-  const char *name_end = strrchr(text, ')'); /* "pid (name) state ..." */
-  if (!name_end || !name_end[1])
+  const char *field = strrchr(text, ')'); /* "pid (name) state ..." */
+  if (!field || !field[1] || !proc_is_ours())
     return PROCESS_RUNNING;
-  if (name_end[2] == 'Z' || name_end[2] == 'X')
-    return PROCESS_GONE;
-  return name_end[2] == 'T' || name_end[2] == 't' ? PROCESS_STOPPED : PROCESS_RUNNING;
+  char state = field[2];
+  if (state != 'Z' && state != 'X')
+    return state == 'T' || state == 't' ? PROCESS_STOPPED : PROCESS_RUNNING;
+  /* That is the state of the main thread, which may have ended before the others. */
+  enum { NAME_FIELD = 2, THREADS_FIELD = 20 };
+  for (int number = NAME_FIELD; field && number < THREADS_FIELD; number++)
+    field = strchr(field + 1, ' ');
+  return field && strtol(field, NULL, 10) <= 1 ? PROCESS_GONE : PROCESS_RUNNING;
 }

@@ -29,6 +29,12 @@ void region_keep(region_t *region, void *object) {
     continue;
 }
 
+void region_close_descriptor(region_t *region) {
+  int fd = atomic_exchange(&region->fd, -1);
+  if (fd >= 0)
+    close(fd);
+}
+
 static void destroy_region(void *self) {
   region_t *region = self;
   pthread_mutex_lock(&lock);
@@ -43,7 +49,7 @@ static void destroy_region(void *self) {
     free(keepsake);
   }
   munmap(region->base, region->bytes);
-  close(region->fd);
+  region_close_descriptor(region);
 }
 
 static region_t *find_locked(uint64_t inode) {

@@ -6,24 +6,7 @@
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
-
-int64_t clock_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-#define LONGEST_NAP_NS (50 * MILLISECOND)
-
-int64_t stopwatch_read(stopwatch_t *stopwatch) {
-  int64_t now = clock_ns();
-  if (stopwatch->read_at_ns)
-    stopwatch->elapsed_ns += MIN(now - stopwatch->read_at_ns, LONGEST_NAP_NS + 10 * MILLISECOND);
-  stopwatch->read_at_ns = now;
-  return stopwatch->elapsed_ns;
-}
 
 static _Thread_local struct {
   const wait_policy_t *policy;

@@ -3,12 +3,13 @@
  *   waiter_t waiter = waiter_start(bell, crowded);
  *   while (!ready())
  *     if (waiter_pause(&waiter))
- *       ...fail if wait_check_cancelled() does, or if waiter_elapsed(&waiter) is past the
- * timeout...
+ *       ...fail if wait_check_cancelled() does, or once waiter_elapsed(&waiter) is too long...
  *
  * Whoever makes ready() true then calls bell_ring. */
 #ifndef GALOP_BASE_WAIT_H
 #define GALOP_BASE_WAIT_H
+
+#include "base/common.h"
 
 #include <galop/status.h>
 
@@ -16,6 +17,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #define CACHE_LINE 64
 /* Keeps a field clear of its neighbours' lines, which processors fetch in pairs. */
@@ -50,11 +52,22 @@ typedef struct waiter {
   stopwatch_t stopwatch;
 } waiter_t;
 
-int64_t clock_ns(void);
+#define LONGEST_NAP_NS (50 * MILLISECOND)
 
-/* The time since the first reading. Read it at least every 50 ms: a longer gap is taken for a stop.
- */
-int64_t stopwatch_read(stopwatch_t *stopwatch);
+static inline int64_t clock_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+/* The time since the first reading. Read it after every nap: a longer gap is taken for a stop. */
+static inline int64_t stopwatch_read(stopwatch_t *stopwatch) {
+  int64_t now = clock_ns();
+  if (stopwatch->read_at_ns)
+    stopwatch->elapsed_ns += MIN(now - stopwatch->read_at_ns, LONGEST_NAP_NS + 10 * MILLISECOND);
+  stopwatch->read_at_ns = now;
+  return stopwatch->elapsed_ns;
+}
 
 /* What ends the waits of one thread, in whichever layer they are. A session's worker has one. */
 typedef struct wait_policy {

@@ -1,12 +1,16 @@
 #include "bootstrap/board.h"
 
+#include "base/hash.h"
 #include "base/host.h"
 #include "base/log.h"
 
 #include <string.h>
+#include <unistd.h>
 
 void board_init(board_t *board, int size, bool supervised) {
   atomic_init(&board->failed_at, NO_FAILURE);
+  board->identity =
+      hash_mix(hash_mix((uint64_t)clock_ns(), (uint64_t)getpid()), (uintptr_t)board) | 1;
   board->size = size;
   board->supervised = supervised;
 }
@@ -38,14 +42,17 @@ static void lower_failed_at(board_t *board, uint64_t position) {
     bell_wake(&board->members[rank].bell);
 }
 
+/* With a NULL `activity`, takes the rank's present one. */
 static void record(board_t *board, failure_t *failure, int rank, uint64_t position,
-                   galop_status_t status, const char *message) {
+                   galop_status_t status, const char *message, const label_t *activity) {
   if (atomic_exchange(&failure->claimed, 1))
     return;
   failure->position = position;
   failure->status = status;
   failure->rank = rank;
-  failure->activity = rank >= 0 ? board_activity(board, rank) : (label_t){""};
+  failure->activity = activity    ? *activity
+                      : rank >= 0 ? board_activity(board, rank)
+                                  : (label_t){""};
   size_t length = strnlen(message, sizeof failure->message - 1);
   memcpy(failure->message, message, length);
   failure->message[length] = 0;
@@ -58,17 +65,23 @@ void board_raise(board_t *board, int rank, uint64_t position, galop_status_t sta
   if (board_failed_by(board, position))
     return;
   log_line(LOG_ERROR, "rank %d: %s", rank, message);
-  record(board, &board->members[rank].failure, rank, position, status, message);
+  record(board, &board->members[rank].failure, rank, position, status, message, NULL);
+}
+
+void board_raise_because(board_t *board, int rank, uint64_t position, const failure_t *cause) {
+  if (!board_failed_by(board, position))
+    record(board, &board->members[rank].failure, cause->rank, position, cause->status,
+           cause->message, &cause->activity);
 }
 
 void board_raise_outside(board_t *board, int rank, galop_status_t status, const char *message) {
-  record(board, &board->outside, rank, 0, status, message);
+  record(board, &board->outside, rank, 0, status, message, NULL);
 }
 
 void board_raise_death(board_t *board, int rank, const char *message) {
   if (!board_has_death(board))
     log_line(LOG_ERROR, "%s", message);
-  record(board, &board->death, rank, 0, GALOP_ERR_PEER_LOST, message);
+  record(board, &board->death, rank, 0, GALOP_ERR_PEER_LOST, message, NULL);
 }
 
 const failure_t *board_cause(const board_t *board) {

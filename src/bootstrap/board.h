@@ -26,7 +26,9 @@ typedef struct failure {
 
 typedef struct member {
   OWN_LINE bell_t bell; /* rung by whoever gives this rank something that it may be waiting for */
+  OWN_LINE _Atomic uint64_t position; /* in a session: of its next command; 0 until it is ready */
   OWN_LINE _Atomic uint64_t activity[8]; /* a label: the function that it is in, if any */
+  _Atomic uint64_t calls;                /* that it has begun, the steps of programs included */
   _Atomic int64_t waited_at_ns;          /* when it was last seen waiting long for a peer */
   _Atomic pid_t pid;                     /* 0 if it is on another host */
   _Atomic int64_t asked_at_ns;           /* these three are for a rank across a network */
@@ -36,6 +38,7 @@ typedef struct member {
 
 typedef struct board {
   OWN_LINE _Atomic uint64_t failed_at; /* the lowest position of any failure */
+  uint64_t identity; /* not 0; tells boards apart, and is the same on all ranks of one */
   int size;
   bool supervised; /* something else watches the processes and reports their deaths */
   failure_t outside, death;
@@ -74,6 +77,9 @@ const char *board_ailment(const board_t *board, int rank);
 /* Notes a rank's failure, unless one at or before `position` already explains it. */
 void board_raise(board_t *board, int rank, uint64_t position, galop_status_t status,
                  const char *message);
+
+/* Notes that `rank` has failed at `position` because of `cause`, which is what gets reported. */
+void board_raise_because(board_t *board, int rank, uint64_t position, const failure_t *cause);
 
 /* Stops everything, from any thread or a signal handler. `rank` is the one at fault, or -1. */
 void board_raise_outside(board_t *board, int rank, galop_status_t status, const char *message);

@@ -7,8 +7,41 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static _Thread_local galop_bootstrap_t *worker_root;
+
+void bootstrap_set_worker_root(galop_bootstrap_t *root) {
+  worker_root = root;
+}
+
+galop_bootstrap_t *bootstrap_worker_root(void) {
+  return worker_root;
+}
+
+void bootstrap_join_family(galop_bootstrap_t *bootstrap, galop_bootstrap_t *root) {
+  bootstrap->root = galop_retain(root);
+  bootstrap->network = galop_retain(root->network);
+  bootstrap->board = root->board;
+  pthread_mutex_lock(&root->family_lock);
+  bootstrap->next_in_family = root->next_in_family;
+  root->next_in_family = bootstrap;
+  pthread_mutex_unlock(&root->family_lock);
+}
+
+static void leave_family(galop_bootstrap_t *bootstrap) {
+  galop_bootstrap_t *root = bootstrap->root;
+  pthread_mutex_lock(&root->family_lock);
+  FOR_EACH_IN_FAMILY(root, member)
+    if (member->next_in_family == bootstrap) {
+      member->next_in_family = bootstrap->next_in_family;
+      break;
+    }
+  pthread_mutex_unlock(&root->family_lock);
+}
+
 static void destroy_bootstrap(void *self) {
   galop_bootstrap_t *bootstrap = self;
+  leave_family(bootstrap);
+  pthread_mutex_destroy(&bootstrap->family_lock);
   if (bootstrap->seats)
     atomic_store(&bootstrap->seats[bootstrap->rank].left, true);
   galop_release(bootstrap->region);
@@ -31,6 +64,7 @@ galop_status_t bootstrap_new(int rank, int size, int64_t timeout_ns, galop_boots
   bootstrap->timeout_ns = timeout_ns;
   bootstrap->crowded = size > host_cores();
   bootstrap->position = 1;
+  pthread_mutex_init(&bootstrap->family_lock, NULL);
   bootstrap->board_ranks = (int *)(bootstrap + 1);
   for (int i = 0; i < size; i++)
     bootstrap->board_ranks[i] = i;
@@ -49,8 +83,11 @@ galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64
   (*out)->region = galop_retain(region);
   (*out)->board = board;
   (*out)->seats = (seat_t *)((char *)board + board_bytes(board->size));
-  atomic_store(&board->members[rank].pid, getpid());
   return GALOP_OK;
+}
+
+void bootstrap_note_process(const galop_bootstrap_t *bootstrap) {
+  atomic_store(&bootstrap->board->members[bootstrap->root->rank].pid, getpid());
 }
 
 galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id) {
@@ -105,6 +142,7 @@ galop_status_t galop_bootstrap_create_threads(int size, double timeout, galop_bo
   GALOP_TRY(bootstrap_check_size(size, GALOP_MAX_HOST_RANKS));
   GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
   GALOP_TRY(create_root_region(size, &region));
+  region_close_descriptor(region);
   galop_bootstrap_t *made[GALOP_MAX_HOST_RANKS] = {0};
   galop_status_t status = GALOP_OK;
   for (int rank = 0; rank < size && status == GALOP_OK; rank++)
@@ -164,7 +202,11 @@ static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, regio
                         ranks->size);
   if (status == GALOP_OK)
     status = bootstrap_attach(*region, 0, ranks->rank, timeout_ns, bootstrap);
-  return greet(ranks, status, NULL);
+  if (status == GALOP_OK)
+    bootstrap_note_process(*bootstrap);
+  GALOP_TRY(greet(ranks, status, NULL));
+  region_close_descriptor(*region);
+  return GALOP_OK;
 }
 
 galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *all_gather,

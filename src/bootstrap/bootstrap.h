@@ -2,8 +2,9 @@
  * that every wait for a peer follows.
  *
  * A bootstrap and all that are split from it form a family with one board, so a failure in any of
- * them frees the waiters of all. Ranks of one host exchange through seats in shared memory, and
- * ranks that a network has joined through a channel. */
+ * them frees the waiters of all. The root lists its family, which is how a session's recovery finds
+ * all that a worker has made. Ranks of one host exchange through seats in shared memory, and ranks
+ * that a network has joined through a channel. */
 #ifndef GALOP_BOOTSTRAP_BOOTSTRAP_H
 #define GALOP_BOOTSTRAP_BOOTSTRAP_H
 
@@ -32,7 +33,22 @@ struct galop_bootstrap {
   int64_t timeout_ns;
   bool crowded;      /* the family has more ranks than cores */
   uint64_t position; /* in a root: where this rank is, as failures count it; at least 1 */
+
+  pthread_mutex_t family_lock; /* in a root: over these two fields of the whole family */
+  galop_bootstrap_t *next_in_family;
+  struct galop_comm *comm; /* that it was made for, while that lives; not retained */
 };
+
+/* The root's `family_lock` must be held. The newest comes first, after the root itself. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here */
+#define FOR_EACH_IN_FAMILY(root, member)                                                           \
+  for (galop_bootstrap_t *member = (root); member; member = member->next_in_family)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Says that the calling thread is the session's worker that has `root`, or with NULL that it no
+ * longer is. Whatever the workers then split among themselves joins that family, even from a
+ * bootstrap of another. */
+void bootstrap_set_worker_root(galop_bootstrap_t *root);
 
 /* The size of a root's board and seats, which start with board_init. */
 size_t bootstrap_root_bytes(int size);
@@ -104,7 +120,8 @@ static inline bell_t *bootstrap_bell(const galop_bootstrap_t *bootstrap, int ran
 }
 
 /* Waits until `peer` has raised `*counter` to `target`. Fails if the family is aborted, the peer is
- * gone, the deadline passes, or the optional `check`, which runs now and then, fails. */
+ * gone or has been stopped by a later failure, the deadline passes, or the optional `check`, which
+ * runs now and then, fails. A session's worker leaves the deadline to its controller. */
 galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
                               const _Atomic uint64_t *counter, uint64_t target,
                               galop_status_t (*check)(void *context), void *context);

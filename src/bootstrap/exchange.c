@@ -35,6 +35,7 @@ static galop_status_t exchange(galop_bootstrap_t *bootstrap, const void *send, s
   GALOP_TRY(bootstrap_check(bootstrap));
   if (bootstrap->channel)
     return exchange_by_channel(bootstrap, send, bytes, recv);
+  bootstrap_note_process(bootstrap);
   uint64_t round = ++bootstrap->round;
   seat_t *mine = &bootstrap->seats[bootstrap->rank];
   mine->bytes[round % 2] = bytes;
@@ -135,7 +136,10 @@ static galop_status_t share_from(galop_bootstrap_t *bootstrap, int maker, size_t
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d shares %zu bytes, and rank %d expects %zu",
                         maker, (*region)->bytes, bootstrap->rank, bytes);
   }
-  return bootstrap_all_gather(bootstrap, NULL, 0, NULL);
+  GALOP_TRY(bootstrap_all_gather(bootstrap, NULL, 0, NULL));
+  if (*region) /* every rank has mapped it */
+    region_close_descriptor(*region);
+  return GALOP_OK;
 }
 
 static galop_status_t share(galop_bootstrap_t *bootstrap, int maker, size_t bytes, region_t **out) {
@@ -151,11 +155,32 @@ galop_status_t bootstrap_share_region(galop_bootstrap_t *bootstrap, size_t bytes
           : share(bootstrap, 0, bytes, out));
 }
 
+/* A rank's place in a family. */
+typedef struct membership {
+  uint64_t board; /* its identity, or 0 for none */
+  int64_t place;
+  uint64_t id; /* for the channels, if this rank comes first */
+} membership_t;
+
 typedef struct choice {
   int color, key;
   int64_t rank;
-  uint64_t id; /* for the channels, if this rank comes first */
+  membership_t in_parent, in_session;
 } choice_t;
+
+static membership_t membership_in(const galop_bootstrap_t *root) {
+  if (!root)
+    return (membership_t){0};
+  return (membership_t){root->board->identity, root->rank,
+                        root->network ? channel_new_id(root->network) : 0};
+}
+
+static bool are_of_one_session(const choice_t *members, int count) {
+  for (int i = 0; i < count; i++)
+    if (!members[i].in_session.board || members[i].in_session.board != members[0].in_session.board)
+      return false;
+  return true;
+}
 
 static int compare_choices(const void *left, const void *right) {
   const choice_t *a = left, *b = right;
@@ -169,13 +194,13 @@ static galop_status_t connect_child(galop_bootstrap_t *parent, galop_bootstrap_t
                                     const choice_t *members) {
   if (!child)
     return share_from(parent, -1, 0, &(region_t *){NULL});
-  child->root = galop_retain(parent->root);
-  child->network = galop_retain(parent->network);
-  child->board = parent->board;
+  bool in_session = are_of_one_session(members, child->size);
+  bootstrap_join_family(child, in_session ? bootstrap_worker_root() : parent->root);
   for (int i = 0; i < child->size; i++)
-    child->board_ranks[i] = parent->board_ranks[members[i].rank];
+    child->board_ranks[i] = (int)(in_session ? members[i].in_session : members[i].in_parent).place;
   if (bootstrap_spans_hosts(child)) {
-    GALOP_TRY(bootstrap_open_channel(child, members[0].id));
+    GALOP_TRY(
+        bootstrap_open_channel(child, (in_session ? members->in_session : members->in_parent).id));
     return share_from(parent, -1, 0, &child->region);
   }
   GALOP_TRY(bootstrap_check_size(child->size, GALOP_MAX_HOST_RANKS));
@@ -188,7 +213,8 @@ static galop_status_t connect_child(galop_bootstrap_t *parent, galop_bootstrap_t
 static galop_status_t split(galop_bootstrap_t *parent, int color, int key,
                             galop_bootstrap_t **out) {
   choice_t members[GALOP_MAX_RANKS];
-  choice_t mine = {color, key, parent->rank, parent->network ? channel_new_id(parent->network) : 0};
+  choice_t mine = {color, key, parent->rank, membership_in(parent->root),
+                   membership_in(bootstrap_worker_root())};
   GALOP_TRY(exchange(parent, &mine, sizeof mine, NULL));
   int size = 0, rank = 0;
   for (int peer = 0; peer < parent->size && color >= 0; peer++) {

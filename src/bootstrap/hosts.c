@@ -11,16 +11,18 @@ typedef struct address {
   char version[16];
   uint64_t processes; /* as host_identity */
   int64_t pid;
+  uint64_t board; /* its identity */
   char host[128];
 } address_t;
 
 static galop_status_t learn_hosts(galop_bootstrap_t *bootstrap) {
-  address_t mine = {GALOP_VERSION, host_identity(), getpid(), ""};
+  address_t mine = {GALOP_VERSION, host_identity(), getpid(), bootstrap->board->identity, ""};
   const char *given = getenv("GALOP_HOST");
   gethostname(mine.host, sizeof mine.host / 2);
   text_append(mine.host, sizeof mine.host, "/%s", given ? given : "");
   GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, NULL));
   const address_t *all = (const address_t *)bootstrap->gathered;
+  bootstrap->board->identity = all[0].board;
   for (int rank = 0; rank < bootstrap->size; rank++) {
     if (strncmp(all[rank].version, mine.version, sizeof mine.version) != 0)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s",
@@ -60,6 +62,7 @@ static galop_status_t open_network(const void *comm, int64_t timeout_ns, network
     carrier->close(carrier);
     return status;
   }
+  region_close_descriptor(region);
   board_init(region->base, carrier->size, false);
   status = network_create(carrier, region, region->base, NULL, out);
   galop_release(region);

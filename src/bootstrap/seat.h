@@ -12,6 +12,16 @@ typedef struct seat {
   char data[2][BOOTSTRAP_MAX_BYTES];
 } seat_t;
 
+/* What bootstrap_set_worker_root gave this thread, or NULL. */
+galop_bootstrap_t *bootstrap_worker_root(void);
+
+/* Gives a new bootstrap its root, and the root's board and network. */
+void bootstrap_join_family(galop_bootstrap_t *bootstrap, galop_bootstrap_t *root);
+
+/* Tells the peers which process to watch for this rank. A handle may be passed to a forked child,
+ * so every exchange says it again. */
+void bootstrap_note_process(const galop_bootstrap_t *bootstrap);
+
 galop_status_t bootstrap_check_size(int size, int most);
 
 /* Gives a bootstrap that has a network its channel, in place of seats. */

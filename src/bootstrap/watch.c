@@ -51,33 +51,74 @@ galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer)
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "rank %d%s", bootstrap_name(bootstrap, peer), detail);
 }
 
-static int64_t grace_for(const galop_bootstrap_t *bootstrap, const member_t *member) {
-  /* A peer that is itself waiting is not to blame: give it time to name the one that is. */
-  if (member_is_waiting(member))
-    return 500 * MILLISECOND;
-  /* Across a network the controller knows most, so its deadline should pass first. */
-  return bootstrap->network && bootstrap->board->supervised ? 250 * MILLISECOND : 0;
+/* A session's controller sees every worker's progress, so it alone can tell a stall from a peer
+ * that is working through a long queue. */
+static bool controller_keeps_deadline(const galop_bootstrap_t *bootstrap) {
+  return bootstrap->root == bootstrap_worker_root() &&
+         bootstrap->timeout_ns == bootstrap->root->timeout_ns;
 }
 
-static galop_status_t look_for_trouble(galop_bootstrap_t *bootstrap, int peer, int64_t waited_ns,
-                                       int64_t *last_present_ns) {
-  const member_t *member = &bootstrap->board->members[bootstrap->board_ranks[peer]];
+static galop_status_t check_deadline(galop_bootstrap_t *bootstrap, int peer, int64_t waited_ns) {
+  int place = bootstrap->board_ranks[peer];
+  if (controller_keeps_deadline(bootstrap))
+    return GALOP_OK;
+  if (bootstrap->network && waited_ns > bootstrap->timeout_ns - ASK_AHEAD_NS)
+    network_ask(bootstrap->network, place);
+  /* A peer that is itself waiting is not to blame: give it time to name the one that is. */
+  int64_t grace_ns = member_is_waiting(&bootstrap->board->members[place]) ? 500 * MILLISECOND : 0;
+  return waited_ns > bootstrap->timeout_ns + grace_ns ? bootstrap_fail_late(bootstrap, peer)
+                                                      : GALOP_OK;
+}
+
+/* Whether the peer has reached a failure that lies ahead of this rank, and so communicates no more.
+ * That strands a send whose receive is in a later command, or the reverse. */
+static bool is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
+  const board_t *board = bootstrap->board;
+  int place = bootstrap->board_ranks[peer];
+  if (!board_failed_by(board, NO_FAILURE - 1))
+    return false;
+  if (bootstrap->network)
+    network_ask(bootstrap->network, place);
+  return board_failed_by(board, atomic_load(&board->members[place].position));
+}
+
+/* Moves the failure back to this rank's position, so that those who wait for it give up too. */
+static galop_status_t fail_stranded(galop_bootstrap_t *bootstrap) {
+  const failure_t *cause = board_cause(bootstrap->board);
+  if (cause)
+    board_raise_because(bootstrap->board, bootstrap->root->rank, bootstrap->root->position, cause);
+  return bootstrap_fail_aborted(bootstrap);
+}
+
+typedef struct watch {
+  galop_bootstrap_t *bootstrap;
+  int peer;
+  const _Atomic uint64_t *counter;
+  uint64_t target;
+  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
+} watch_t;
+
+static bool has_come(const watch_t *watch) {
+  return atomic_load_explicit(watch->counter, memory_order_acquire) >= watch->target;
+}
+
+static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
+  galop_bootstrap_t *bootstrap = watch->bootstrap;
+  int peer = watch->peer;
   bool left = has_left(bootstrap, peer); /* first: a failure explains it */
+  bool stranded = is_past_failure(bootstrap, peer);
   GALOP_TRY(bootstrap_check(bootstrap));
   atomic_store(&bootstrap->board->members[bootstrap->root->rank].waited_at_ns, clock_ns());
   GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
-  if (!left)
-    *last_present_ns = waited_ns;
-  /* Over a network, the failure that made it leave may still be on its way. */
-  if (left && (!bootstrap->network || waited_ns > *last_present_ns + 100 * MILLISECOND))
-    return fail_left(bootstrap, peer);
+  if (!left && !stranded)
+    watch->hopeful_at_ns = waited_ns;
+  /* Over a network, what it did last may still be on its way. */
+  else if (!has_come(watch) &&
+           (!bootstrap->network || waited_ns > watch->hopeful_at_ns + 100 * MILLISECOND))
+    return stranded ? fail_stranded(bootstrap) : fail_left(bootstrap, peer);
   if (waited_ns > 10 * MILLISECOND)
     GALOP_TRY(check_alive(bootstrap, peer));
-  if (bootstrap->network && waited_ns > bootstrap->timeout_ns - ASK_AHEAD_NS)
-    network_ask(bootstrap->network, bootstrap->board_ranks[peer]);
-  return waited_ns > bootstrap->timeout_ns + grace_for(bootstrap, member)
-             ? bootstrap_fail_late(bootstrap, peer)
-             : GALOP_OK;
+  return check_deadline(bootstrap, peer, waited_ns);
 }
 
 static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
@@ -86,16 +127,15 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
   waiter_t waiter =
       waiter_start_pumping(bootstrap_pump(bootstrap), bootstrap_bell(bootstrap, bootstrap->rank),
                            bootstrap->root->crowded);
-  int64_t last_present_ns = 0;
-  while (atomic_load_explicit(counter, memory_order_acquire) < target) {
+  watch_t watch = {bootstrap, peer, counter, target, 0};
+  while (!has_come(&watch)) {
     if (!waiter_pause(&waiter))
       continue;
-    galop_status_t status =
-        look_for_trouble(bootstrap, peer, waiter_elapsed(&waiter), &last_present_ns);
+    galop_status_t status = look_for_trouble(&watch, waiter_elapsed(&waiter));
     if (status == GALOP_OK && check)
       status = check(context);
     /* The peer may have done its part just before it left or failed. */
-    if (status != GALOP_OK && atomic_load(counter) < target)
+    if (status != GALOP_OK && !has_come(&watch))
       return status;
   }
   return GALOP_OK;

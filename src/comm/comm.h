@@ -24,9 +24,7 @@ struct galop_comm {
   engine_t engines[ENGINES];
   char refusals[512]; /* why the back ends that `auto` passed over cannot serve */
   uint64_t restarts;  /* how often a back end has begun anew, which spoils its graphs */
-  struct family *family;
-  galop_comm_t *next_in_family;
-  span_t spans[]; /* scratch: two for each rank */
+  span_t spans[];     /* scratch: two for each rank */
 };
 
 extern const galop_class_t comm_class;

@@ -25,7 +25,6 @@ typedef struct origin {
   DLDevice device;
   const backend_t *wanted;
   bool strict;
-  family_t *family;
   const galop_comm_t *parent; /* these two only in a split */
   void *seed;
 } origin_t;
@@ -37,7 +36,7 @@ static galop_status_t connect_comm(galop_comm_t *comm, const origin_t *origin) {
   GALOP_TRY(comm_open_engines(comm, origin->parent, origin->seed));
   GALOP_TRY(bootstrap_spans_hosts(comm->bootstrap) ? cluster_create(comm->bootstrap, &comm->cluster)
                                                    : shm_create(comm->bootstrap, &comm->shm));
-  family_join(origin->family, comm);
+  family_join(comm);
   return GALOP_OK;
 }
 
@@ -61,8 +60,8 @@ static galop_status_t create_member(galop_bootstrap_t *parent, int color, int ke
   RETURN_OBJECT(bootstrap_abort_on(parent, connect_comm(comm, origin)), comm, out);
 }
 
-static galop_status_t create_family(galop_bootstrap_t *bootstrap,
-                                    const galop_comm_options_t *options, galop_comm_t **out) {
+static galop_status_t create(galop_bootstrap_t *bootstrap, const galop_comm_options_t *options,
+                             galop_comm_t **out) {
   galop_comm_options_t chosen;
   origin_t origin = {0};
   const device_ops_t *exists;
@@ -74,20 +73,17 @@ static galop_status_t create_family(galop_bootstrap_t *bootstrap,
   GALOP_TRY(bootstrap_count_cores(bootstrap));
   if (bootstrap->crowded && galop_bootstrap_local_rank(bootstrap) == 0)
     log_line(LOG_WARNING, "this host's ranks outnumber the cores that they may use");
-  GALOP_TRY(family_create(&origin.family));
-  galop_status_t status = create_member(bootstrap, 0, 0, &origin, out);
-  galop_release(origin.family);
-  return status;
+  return create_member(bootstrap, 0, 0, &origin, out);
 }
 
 galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap, const galop_comm_options_t *options,
                                  galop_comm_t **out) {
   REQUIRE(bootstrap && out);
-  return bootstrap_abort_on(bootstrap, create_family(bootstrap, options, out));
+  return bootstrap_abort_on(bootstrap, create(bootstrap, options, out));
 }
 
 static galop_status_t split(galop_comm_t *comm, int color, int key, galop_comm_t **out) {
-  origin_t origin = {comm->device, comm->wanted, comm->strict, comm->family, comm, NULL};
+  origin_t origin = {comm->device, comm->wanted, comm->strict, comm, NULL};
   FOR_EACH_ENGINE(comm, split)
     GALOP_TRY(engine->backend->split(comm, engine->state, color, key, &origin.seed));
   galop_status_t status = create_member(comm->bootstrap, color, key, &origin, out);

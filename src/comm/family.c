@@ -1,73 +1,58 @@
 #include "comm/family.h"
 
-#include "base/object.h"
 #include "device/device.h"
 
-#include <pthread.h>
-
-struct family {
-  galop_object_t header;
-  pthread_mutex_t lock;
-  galop_comm_t *members;
-};
-
-static void destroy_family(void *self) {
-  pthread_mutex_destroy(&((family_t *)self)->lock);
+/* Returns the communicator that the bootstrap had before. */
+static galop_comm_t *set_comm(galop_bootstrap_t *bootstrap, galop_comm_t *comm) {
+  pthread_mutex_lock(&bootstrap->root->family_lock);
+  galop_comm_t *before = bootstrap->comm;
+  bootstrap->comm = comm;
+  pthread_mutex_unlock(&bootstrap->root->family_lock);
+  return before;
 }
 
-galop_status_t family_create(family_t **out) {
-  static const galop_class_t family_class = {"family", destroy_family};
-  family_t *family = object_new(&family_class, sizeof *family);
-  if (!family)
-    return FAIL_MEMORY();
-  pthread_mutex_init(&family->lock, NULL);
-  *out = family;
-  return GALOP_OK;
+void family_join(galop_comm_t *comm) {
+  set_comm(comm->bootstrap, comm);
 }
 
-void family_join(family_t *family, galop_comm_t *comm) {
-  comm->family = galop_retain(family);
-  pthread_mutex_lock(&family->lock);
-  comm->next_in_family = family->members;
-  family->members = comm;
-  pthread_mutex_unlock(&family->lock);
+static galop_status_t poll_engines(galop_comm_t *comm) {
+  galop_status_t status = GALOP_OK;
+  FOR_EACH_ENGINE(comm, poll) {
+    galop_status_t found = engine->backend->poll(comm, engine->state);
+    if (found != GALOP_OK)
+      status = bootstrap_abort_on(comm->bootstrap, found);
+  }
+  return status;
 }
 
 void family_leave(galop_comm_t *comm) {
-  if (!comm->family)
-    return;
-  pthread_mutex_lock(&comm->family->lock);
-  galop_comm_t **link = &comm->family->members;
-  while (*link != comm)
-    link = &(*link)->next_in_family;
-  *link = comm->next_in_family;
-  pthread_mutex_unlock(&comm->family->lock);
-  FOR_EACH_ENGINE(comm, poll)
-    engine->backend->poll(comm, engine->state);
-  galop_release(comm->family);
+  if (set_comm(comm->bootstrap, NULL))
+    poll_engines(comm);
+}
+
+static galop_status_t poll_family_locked(galop_bootstrap_t *root) {
+  galop_status_t status = GALOP_OK;
+  FOR_EACH_IN_FAMILY(root, member) {
+    galop_status_t found = member->comm ? poll_engines(member->comm) : GALOP_OK;
+    if (found != GALOP_OK)
+      status = found;
+  }
+  return status;
 }
 
 static galop_status_t poll_family(void *context) {
-  galop_comm_t *comm = context;
-  galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, poll) {
-      galop_status_t found = engine->backend->poll(member, engine->state);
-      if (found != GALOP_OK)
-        status = bootstrap_abort_on(comm->bootstrap, found);
-    }
-  pthread_mutex_unlock(&comm->family->lock);
-  return status == GALOP_OK ? bootstrap_check(comm->bootstrap) : status;
+  galop_bootstrap_t *root = ((galop_comm_t *)context)->bootstrap->root;
+  pthread_mutex_lock(&root->family_lock);
+  galop_status_t status = poll_family_locked(root);
+  pthread_mutex_unlock(&root->family_lock);
+  return status == GALOP_OK ? bootstrap_check(root) : status;
 }
 
-void comm_stop_stuck_work(galop_comm_t *comm) {
-  if (pthread_mutex_trylock(&comm->family->lock) != 0) /* a wait inside a reset has led here */
+void family_stop_stuck_work(galop_bootstrap_t *root) {
+  if (pthread_mutex_trylock(&root->family_lock) != 0) /* a wait inside a reset has led here */
     return;
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, poll)
-      engine->backend->poll(member, engine->state);
-  pthread_mutex_unlock(&comm->family->lock);
+  poll_family_locked(root);
+  pthread_mutex_unlock(&root->family_lock);
 }
 
 galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
@@ -86,28 +71,46 @@ galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
   return GALOP_FAIL(status, "%s", cause);
 }
 
-galop_status_t comm_reset_family(galop_comm_t *comm) {
+static galop_status_t reset_member(galop_bootstrap_t *member) {
+  galop_comm_t *comm = member->comm;
+  bootstrap_reset(member);
+  if (!comm)
+    return GALOP_OK;
+  if (comm->shm)
+    shm_reset(comm->shm);
+  else
+    cluster_reset(comm->cluster);
+  FOR_EACH_ENGINE(comm, reset)
+    GALOP_TRY(engine->backend->reset(comm, engine->state));
+  return GALOP_OK;
+}
+
+static galop_status_t resume_member(galop_bootstrap_t *member) {
+  galop_comm_t *comm = member->comm;
+  if (!comm)
+    return GALOP_OK;
+  for (int peer = 0; peer < member->size; peer++)
+    if (bootstrap_check_present(member, peer) != GALOP_OK) /* nobody can use it any more */
+      return GALOP_OK;
+  FOR_EACH_ENGINE(comm, resume)
+    GALOP_TRY(engine->backend->resume(comm, engine->state));
+  return GALOP_OK;
+}
+
+static galop_status_t for_each_member(galop_bootstrap_t *root,
+                                      galop_status_t (*step)(galop_bootstrap_t *member)) {
   galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family) {
-    bootstrap_reset(member->bootstrap);
-    if (member->shm)
-      shm_reset(member->shm);
-    else
-      cluster_reset(member->cluster);
-    FOR_EACH_ENGINE(member, reset)
-      status = status == GALOP_OK ? engine->backend->reset(member, engine->state) : status;
-  }
-  pthread_mutex_unlock(&comm->family->lock);
+  pthread_mutex_lock(&root->family_lock);
+  FOR_EACH_IN_FAMILY(root, member)
+    status = status == GALOP_OK ? step(member) : status;
+  pthread_mutex_unlock(&root->family_lock);
   return status;
 }
 
-galop_status_t comm_resume_family(galop_comm_t *comm) {
-  galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&comm->family->lock);
-  for (galop_comm_t *member = comm->family->members; member; member = member->next_in_family)
-    FOR_EACH_ENGINE(member, resume)
-      status = status == GALOP_OK ? engine->backend->resume(member, engine->state) : status;
-  pthread_mutex_unlock(&comm->family->lock);
-  return status;
+galop_status_t family_reset(galop_bootstrap_t *root) {
+  return for_each_member(root, reset_member);
+}
+
+galop_status_t family_resume(galop_bootstrap_t *root) {
+  return for_each_member(root, resume_member);
 }

@@ -4,9 +4,32 @@
 
 #include <string.h>
 
-galop_status_t session_status(const galop_session_t *session) {
+/* Whether the workers go on to the end of the queue after `cause`. */
+static bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
+  return cause && cause->position >= RING_START && cause->status != GALOP_ERR_TIMEOUT &&
+         !board_failed_by(session->board, 0);
+}
+
+/* A slower worker may yet fail in an earlier call. So the first cause is known only once all have
+ * reached the failed one, and from then on it is kept. */
+static const failure_t *settle_cause(galop_session_t *session) {
+  const failure_t *cause = board_cause(session->board);
+  if (!session->cause && workers_go_on(session, cause))
+    session_await(session, GALOP_ALL_WORKERS, cause->position, UNTIL_STOPPED);
+  if (!session->cause || board_has_death(session->board))
+    session->cause = board_cause(session->board);
+  return session->cause;
+}
+
+bool session_finish_queue(galop_session_t *session) {
+  return workers_go_on(session, session->cause) &&
+         session_issue(session, &(order_t){.kind = COMMAND_DRAIN}, NULL) == GALOP_OK &&
+         session_await(session, GALOP_ALL_WORKERS, session->position, UNTIL_STOPPED) == GALOP_OK;
+}
+
+galop_status_t session_status(galop_session_t *session) {
   const failure_t *cause =
-      board_failed_by(session->board, NO_FAILURE - 1) ? board_cause(session->board) : NULL;
+      board_failed_by(session->board, NO_FAILURE - 1) ? settle_cause(session) : NULL;
   if (!cause)
     return GALOP_OK;
   if (cause->position == 0)
@@ -30,7 +53,7 @@ void galop_session_cancel(galop_session_t *session) {
 }
 
 static uint64_t position_of(const galop_session_t *session, int worker) {
-  return atomic_load_explicit(&session->control->progress[worker].position, memory_order_acquire);
+  return atomic_load_explicit(&session->board->members[worker].position, memory_order_acquire);
 }
 
 static bool waits_for_peers(const galop_session_t *session, int worker) {
@@ -74,8 +97,8 @@ static galop_status_t time_out(galop_session_t *session, int awaited) {
 typedef struct vigil {
   patience_t patience;
   unsigned cancels;
-  uint64_t progress; /* the sum of the workers' positions */
-  int64_t progress_at_ns;
+  uint64_t progress; /* the sum of the workers' positions and calls */
+  stopwatch_t since_progress;
 } vigil_t;
 
 static galop_status_t look_for_trouble(galop_session_t *session, int worker, vigil_t *vigil) {
@@ -89,15 +112,13 @@ static galop_status_t look_for_trouble(galop_session_t *session, int worker, vig
     return GALOP_FAIL(GALOP_ERR_CANCELLED, "the session was cancelled");
   uint64_t progress = 0;
   for (int other = 0; other < settings->workers; other++)
-    progress += position_of(session, other);
-  int64_t now = clock_ns();
-  if (progress != vigil->progress || !vigil->progress_at_ns) {
-    vigil->progress = progress;
-    vigil->progress_at_ns = now;
-  }
+    progress += position_of(session, other) + atomic_load(&session->board->members[other].calls);
+  if (progress != vigil->progress)
+    vigil->since_progress = (stopwatch_t){0};
+  vigil->progress = progress;
   /* A GPU worker's own deadline gives the better message, so it gets time to pass. */
   int64_t grace_ns = settings->device_type == kDLCUDA ? 3 * SECOND / 2 : 0;
-  int64_t left_ns = vigil->progress_at_ns + settings->timeout_ns + grace_ns - now;
+  int64_t left_ns = settings->timeout_ns + grace_ns - stopwatch_read(&vigil->since_progress);
   const relay_t *relay = session->crew->relay;
   for (int other = 0; relay && left_ns < ASK_AHEAD_NS && other < settings->workers; other++)
     network_ask(relay->network, other);
@@ -120,7 +141,7 @@ static galop_status_t await_counter(galop_session_t *session, int worker,
 
 galop_status_t session_await_counter(galop_session_t *session, int worker,
                                      const _Atomic uint64_t *counter, uint64_t target) {
-  return await_counter(session, worker, counter, target, &(vigil_t){UNTIL_ANY_FAILURE, 0, 0, 0});
+  return await_counter(session, worker, counter, target, &(vigil_t){.patience = UNTIL_ANY_FAILURE});
 }
 
 galop_status_t session_await(galop_session_t *session, int worker, uint64_t position,
@@ -130,7 +151,7 @@ galop_status_t session_await(galop_session_t *session, int worker, uint64_t posi
   bool all = worker == GALOP_ALL_WORKERS;
   atomic_store_explicit(&control->wake_controller_at, position, memory_order_relaxed);
   for (int id = all ? 0 : worker; id < (all ? control->settings.workers : worker + 1); id++)
-    GALOP_TRY(await_counter(session, id, &control->progress[id].position, position, &vigil));
+    GALOP_TRY(await_counter(session, id, &session->board->members[id].position, position, &vigil));
   if (all)
     session->read_position = position;
   return patience == UNTIL_ANY_FAILURE ? session_status(session) : GALOP_OK;

@@ -29,9 +29,6 @@ typedef struct control {
   OWN_LINE _Atomic uint64_t
       wake_controller_at; /* a position: workers do not ring before reaching it */
   galop_value_t handoff;  /* an owned value on its way to or from a thread worker */
-  struct {
-    OWN_LINE _Atomic uint64_t position; /* of the next command; 0 until the worker is ready */
-  } progress[GALOP_MAX_RANKS];
   pipe_t pipe;
   ring_t ring;
 } control_t;

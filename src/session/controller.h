@@ -21,7 +21,8 @@ struct galop_session {
   region_t *region;
   control_t *control;
   board_t *board;
-  crew_t *crew; /* NULL once closed */
+  crew_t *crew;           /* NULL once closed */
+  const failure_t *cause; /* on the board, once a wait has reported it */
 
   uint64_t position;      /* of the next command */
   uint64_t read_position; /* that all workers are known to have reached */
@@ -78,8 +79,12 @@ galop_status_t session_await(galop_session_t *session, int worker, uint64_t posi
 galop_status_t session_await_counter(galop_session_t *session, int worker,
                                      const _Atomic uint64_t *counter, uint64_t target);
 
-/* The session's failure, if it has one. */
-galop_status_t session_status(const galop_session_t *session);
+/* The session's failure, if it has one. It first waits for the calls before a failed one. */
+galop_status_t session_status(galop_session_t *session);
+
+/* After session_status has failed: waits for the rest of the queue and the streams, if the workers
+ * go on after that failure. True if they are then idle. */
+bool session_finish_queue(galop_session_t *session);
 
 /* Fails unless the session may wait for `worker`, or all, now. */
 galop_status_t session_check_can_wait(const galop_session_t *session, int worker);

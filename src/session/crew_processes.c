@@ -20,7 +20,7 @@ typedef struct process_crew {
   control_t *control;
   pthread_t watcher;
   bell_t bell;
-  _Atomic int64_t kill_at_ns; /* 0 until the crew is dismissed */
+  _Atomic int64_t patience_ns; /* 0 until the crew is dismissed */
   char program[PATH_MAX];
   char first_bad_exit[MESSAGE_BYTES];
   int alive;
@@ -83,7 +83,7 @@ static void report_exit(process_crew_t *crew, int id, const int *how) {
   else
     text_append(text, sizeof text, "exited with status %d", WEXITSTATUS(*how));
   label_t activity = board_activity(board, id);
-  if (!atomic_load(&crew->control->progress[id].position))
+  if (!atomic_load(&board->members[id].position))
     text_append(text, sizeof text, " while starting");
   else if (*activity.text)
     text_append(text, sizeof text, "; its latest call was '%s'", activity.text);
@@ -117,19 +117,20 @@ static void *watch(void *argument) {
     bell_wake(&crew->control->controller_bell);
   }
   waiter_t waiter = {.bell = &crew->bell};
-  for (; !atomic_load(&crew->kill_at_ns); waiter_pause(&waiter))
+  for (; !atomic_load(&crew->patience_ns); waiter_pause(&waiter))
     if (status == GALOP_OK) /* else a later death would take the place of that cause */
       reap(crew, false);
   /* A process stuck in the kernel may not die even when killed. */
-  int64_t kill_at_ns = atomic_load(&crew->kill_at_ns), give_up_at_ns = kill_at_ns + 10 * SECOND;
-  for (waiter = (waiter_t){0}; crew->alive && clock_ns() < give_up_at_ns; waiter_pause(&waiter))
-    reap(crew, clock_ns() >= kill_at_ns);
+  int64_t patience_ns = atomic_load(&crew->patience_ns), give_up_ns = patience_ns + 10 * SECOND;
+  for (waiter = (waiter_t){0}; crew->alive && waiter_elapsed(&waiter) < give_up_ns;
+       waiter_pause(&waiter))
+    reap(crew, waiter_elapsed(&waiter) >= patience_ns);
   return NULL;
 }
 
 static galop_status_t dismiss(crew_t *base, int64_t patience_ns) {
   process_crew_t *crew = (process_crew_t *)base;
-  atomic_store(&crew->kill_at_ns, clock_ns() + patience_ns);
+  atomic_store(&crew->patience_ns, patience_ns);
   bell_wake(&crew->bell);
   pthread_join(crew->watcher, NULL);
   galop_status_t status = GALOP_OK;

@@ -27,11 +27,11 @@ static void *run_courier(void *argument) {
   return NULL;
 }
 
-static galop_status_t await_stops(relay_t *relay, int64_t deadline_ns) {
+static galop_status_t await_stops(relay_t *relay, int64_t patience_ns) {
   waiter_t waiter = waiter_start_pumping(relay_pump(relay), &relay->control->controller_bell, true);
   for (int rank = 1; rank < relay->size; rank++)
     while (!atomic_load(&relay->stopped[rank]))
-      if (waiter_pause(&waiter) && clock_ns() > deadline_ns)
+      if (waiter_pause(&waiter) && waiter_elapsed(&waiter) > patience_ns)
         return GALOP_FAIL(GALOP_ERR_TIMEOUT, "worker %d did not stop", rank);
   return GALOP_OK;
 }
@@ -45,11 +45,10 @@ static galop_status_t doubt_unless(relay_t *relay, galop_status_t status) {
 static galop_status_t dismiss(crew_t *base, int64_t patience_ns) {
   rank_crew_t *crew = (rank_crew_t *)base;
   relay_t *relay = base->relay;
-  int64_t deadline_ns = clock_ns() + patience_ns;
   relay_say_close(relay, patience_ns);
   galop_status_t status = crew->own ? crew->own->dismiss(crew->own, patience_ns) : GALOP_OK;
   if (status == GALOP_OK)
-    status = await_stops(relay, deadline_ns);
+    status = await_stops(relay, patience_ns);
   atomic_store(&crew->dismissed, true);
   bell_wake(&crew->bell);
   if (crew->has_courier)

@@ -45,15 +45,24 @@ static void *work(void *argument) {
   return NULL;
 }
 
+static bool join_within(pthread_t thread, stopwatch_t *waited, int64_t patience_ns) {
+  do {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t ns = now.tv_nsec + LONGEST_NAP_NS;
+    struct timespec soon = {now.tv_sec + ns / SECOND, ns % SECOND};
+    if (pthread_timedjoin_np(thread, NULL, &soon) == 0)
+      return true;
+  } while (stopwatch_read(waited) < patience_ns);
+  return false;
+}
+
 static galop_status_t dismiss(crew_t *base, int64_t patience_ns) {
   thread_crew_t *crew = (thread_crew_t *)base;
-  struct timespec deadline;
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  int64_t ns = deadline.tv_nsec + patience_ns;
-  deadline = (struct timespec){deadline.tv_sec + ns / SECOND, ns % SECOND};
+  stopwatch_t waited = {0};
   galop_status_t status = GALOP_OK;
   for (int id = 0; id < crew->started; id++) {
-    if (pthread_timedjoin_np(crew->threads[id], NULL, &deadline) == 0)
+    if (join_within(crew->threads[id], &waited, patience_ns))
       continue;
     pthread_detach(crew->threads[id]);
     status = GALOP_FAIL(GALOP_ERR_TIMEOUT, "worker %d did not stop, and was left running",

@@ -32,7 +32,8 @@ static void publish_commands(relay_t *relay, const char *commands, size_t bytes)
     return;
   relay->is_garbled =
       intake_publish(&relay->intake, commands, bytes, &control->ring,
-                     atomic_load(&control->progress[relay->rank].position), &position) != GALOP_OK;
+                     atomic_load(&control_board(control)->members[relay->rank].position),
+                     &position) != GALOP_OK;
   atomic_store(&relay->position, position);
   if (relay->is_garbled) {
     galop_error_set("worker %d: %s", relay->rank, galop_error_message());
@@ -42,7 +43,8 @@ static void publish_commands(relay_t *relay, const char *commands, size_t bytes)
 
 /* At once when the worker has run out of commands, and otherwise now and then. */
 static bool report_progress(relay_t *relay) {
-  struct report now = {atomic_load(&relay->control->progress[relay->rank].position),
+  const member_t *self = &relay->network->board->members[relay->rank];
+  struct report now = {atomic_load(&self->position), atomic_load(&self->calls),
                        board_activity(relay->network->board, relay->rank)};
   if (memcmp(&now, &relay->reported, sizeof now) == 0)
     return false;
@@ -64,7 +66,8 @@ static bool speak(listener_t *listener) {
 
 static void note_progress(relay_t *relay, int worker, const struct report *report) {
   board_set_activity(relay->network->board, worker, &report->activity);
-  atomic_store(&relay->control->progress[worker].position, report->position);
+  atomic_store(&relay->network->board->members[worker].calls, report->calls);
+  atomic_store(&relay->network->board->members[worker].position, report->position);
 }
 
 static void start_closing(relay_t *relay, int64_t patience_ns) {
@@ -143,6 +146,7 @@ static galop_status_t make_control(relay_t *relay, const carrier_t *carrier) {
     return GALOP_FAIL(GALOP_ERR_STATE,
                       "a session needs MPI initialized with MPI_THREAD_SERIALIZED or more");
   GALOP_TRY(region_create(sizeof(control_t) + board_bytes(carrier->size), &relay->region));
+  region_close_descriptor(relay->region);
   relay->control = relay->region->base;
   board_init(control_board(relay->control), carrier->size, true);
   relay->rank = carrier->rank;

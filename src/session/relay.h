@@ -29,7 +29,7 @@ typedef struct relay {
   bool is_garbled; /* a command was refused, so no later one may run */
 
   struct report {
-    uint64_t position;
+    uint64_t position, calls;
     label_t activity;
   } reported;
   int64_t reported_at_ns;

@@ -36,6 +36,7 @@ galop_status_t galop_worker_serve(int argc, char **argv) {
     return GALOP_FAIL(GALOP_ERR_STATE, "this program is started by a session, not by hand");
   region_t *region;
   GALOP_TRY(region_adopt(WORKER_REGION_FD, &region));
+  region_close_descriptor(region);
   galop_status_t status = serve(region, strtol(argv[2], NULL, 10));
   galop_release(region);
   return status;

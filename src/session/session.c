@@ -11,11 +11,12 @@ static galop_status_t stop_workers(galop_session_t *session, galop_status_t stat
   control_t *control = session->control;
   char cause[MESSAGE_BYTES];
   snprintf(cause, sizeof cause, "%s", galop_error_message());
-  if (status != GALOP_OK)
+  bool idle = status == GALOP_OK || session_finish_queue(session);
+  if (!idle)
     galop_session_cancel(session);
   atomic_store(&control->closing, true);
   bell_wake(&control->ring.bell);
-  int64_t patience_ns = status == GALOP_OK ? MAX(control->settings.timeout_ns, 10 * SECOND)
+  int64_t patience_ns = idle ? MAX(control->settings.timeout_ns, 10 * SECOND)
                         : control->settings.device_type == kDLCUDA ? 2 * SECOND
                                                                    : SECOND / 2;
   galop_status_t stopped = session->crew->dismiss(session->crew, patience_ns);
@@ -66,6 +67,8 @@ static galop_status_t start(region_t *region, const char *worker_path, relay_t *
   galop_status_t status = start_crew(session, worker_path, relay);
   if (status == GALOP_OK)
     status = session_await(session, GALOP_ALL_WORKERS, RING_START, UNTIL_ANY_FAILURE);
+  if (status == GALOP_OK) /* every worker has been spawned */
+    region_close_descriptor(region);
   RETURN_OBJECT(status != GALOP_OK && session->crew ? stop_workers(session, status) : status,
                 session, out);
 }
@@ -123,6 +126,7 @@ galop_status_t galop_session_recover(galop_session_t *session) {
   galop_value_clear(&control->handoff);
   atomic_store(&control->pipe.written, 0);
   atomic_store(&control->pipe.read, 0);
+  session->cause = NULL;
   if (session->crew->relay)
     network_start_epoch(session->crew->relay->network);
   else
@@ -132,6 +136,6 @@ galop_status_t galop_session_recover(galop_session_t *session) {
 }
 
 int galop_session_failed_worker(galop_session_t *session) {
-  const failure_t *cause = board_cause(session->board);
+  const failure_t *cause = session->cause ? session->cause : board_cause(session->board);
   return cause ? cause->rank : -1;
 }

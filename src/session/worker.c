@@ -63,6 +63,8 @@ galop_status_t worker_call(worker_t *worker, const galop_value_t *function,
                               GALOP_FAIL(GALOP_ERR_ARGUMENT, "cannot call a value of type %s",
                                          value_type_name(function)));
   announce(worker, function_label(function->as.pointer));
+  atomic_store_explicit(&worker->board->members[worker->public.id].calls, ++worker->calls,
+                        memory_order_relaxed);
   GALOP_TRY(trace_is_on() ? call_traced(worker, function->as.pointer, args, count, result)
                           : galop_function_call(function->as.pointer, args, count, result));
   if (result->type < GALOP_TYPE_BORROWED_TENSOR || result->type > GALOP_TYPE_BORROWED_BYTES)

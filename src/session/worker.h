@@ -32,6 +32,7 @@ typedef struct worker {
   program_t *recording;
   void **kept; /* from galop_worker_keep */
   size_t kept_count, kept_capacity;
+  uint64_t calls;
 } worker_t;
 
 /* Serves the session whose control block is in `region`, until it closes. */

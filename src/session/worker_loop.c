@@ -55,7 +55,7 @@ static galop_status_t drain(worker_t *worker) {
 
 static galop_status_t reset(worker_t *worker) {
   GALOP_TRY(stream_drain(worker->public.stream, 0, NULL, NULL));
-  return comm_reset_family(worker->public.world);
+  return family_reset(worker->bootstrap);
 }
 
 static galop_status_t run_other(worker_t *worker, const command_t *command) {
@@ -67,7 +67,7 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_TRACE: return trace_step(worker, command);
   case COMMAND_DRAIN: return drain(worker);
   case COMMAND_RESET: return reset(worker);
-  case COMMAND_RESUME: return comm_resume_family(worker->public.world);
+  case COMMAND_RESUME: return family_resume(worker->bootstrap);
   case COMMAND_SYNC: return is_ours ? worker_settle(worker) : GALOP_OK;
   default: return is_ours ? worker_transfer(worker, command) : GALOP_OK;
   }
@@ -82,7 +82,7 @@ static galop_status_t run_command(worker_t *worker, const command_t *command) {
                                        : fail_outside_calls(worker, run_other(worker, command));
 }
 
-/* NULL when the session closes. This is the one wait with no deadline: idling is no fault. */
+/* NULL when the session closes. There is no deadline, since idling is no fault. */
 static const command_t *next_command(const worker_t *worker, uint64_t position) {
   control_t *control = worker->control;
   waiter_t waiter = waiter_start_pumping(relay_pump(worker->relay), &control->ring.bell,
@@ -106,7 +106,7 @@ static void report_failure(const worker_t *worker, uint64_t position, galop_stat
 static void serve(worker_t *worker) {
   control_t *control = worker->control;
   for (uint64_t position = RING_START;;) {
-    atomic_store_explicit(&control->progress[worker->public.id].position, position,
+    atomic_store_explicit(&worker->board->members[worker->public.id].position, position,
                           memory_order_release);
     if (bell_is_armed(&control->controller_bell) &&
         position >= atomic_load_explicit(&control->wake_controller_at, memory_order_relaxed))
@@ -144,6 +144,7 @@ static galop_status_t join_peers(worker_t *worker, region_t *region) {
   else
     GALOP_TRY(bootstrap_attach(region, sizeof(control_t), self->id, settings->timeout_ns,
                                &worker->bootstrap));
+  bootstrap_set_worker_root(worker->bootstrap);
   GALOP_TRY(galop_comm_create(worker->bootstrap, &options, &self->world));
   if (self->groups > 1)
     return galop_comm_split(self->world, self->group_id, 0, &self->group);
@@ -180,8 +181,7 @@ static galop_status_t check_not_stopped(void *context) {
   worker_t *worker = context;
   if (!worker->bootstrap || !board_failed_by(worker->board, 0))
     return GALOP_OK;
-  if (worker->public.world)
-    comm_stop_stuck_work(worker->public.world);
+  family_stop_stuck_work(worker->bootstrap);
   return bootstrap_fail_aborted(worker->bootstrap);
 }
 
@@ -211,6 +211,7 @@ void worker_run(region_t *region, relay_t *relay, int id) {
     next_command(&worker, RING_START); /* leaving now would be taken for a death */
   }
   trace_stop();
+  bootstrap_set_worker_root(NULL); /* the controller no longer keeps the deadline */
   wait_set_cancellable(false);
   galop_release(worker.recording);
   free_registers(&worker);
@@ -218,9 +219,7 @@ void worker_run(region_t *region, relay_t *relay, int id) {
     galop_release(worker.kept[--worker.kept_count]);
   free(worker.kept);
   galop_release(worker.public.group);
-  galop_comm_t *world = worker.public.world;
-  worker.public.world = NULL; /* its last waits must not poll it */
-  galop_release(world);
+  galop_release(worker.public.world);
   galop_release(worker.public.resource);
   kernel_functions_use_stream(NULL);
   galop_release(worker.public.stream);

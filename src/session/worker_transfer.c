@@ -4,6 +4,7 @@
 #include "session/worker.h"
 #include "tensor/tensor.h"
 
+/* As in the wait for a command, there is no deadline: the controller may be stopped for long. */
 static galop_status_t wait_for_controller(void *context, const _Atomic uint64_t *counter,
                                           uint64_t target) {
   const worker_t *worker = context;
@@ -14,8 +15,7 @@ static galop_status_t wait_for_controller(void *context, const _Atomic uint64_t 
     if (!waiter_pause(&waiter))
       continue;
     GALOP_TRY(bootstrap_check(worker->bootstrap));
-    if (waiter_elapsed(&waiter) > control->settings.timeout_ns)
-      return GALOP_FAIL(GALOP_ERR_TIMEOUT, "the controller stalled in the middle of a copy");
+    GALOP_TRY(wait_check_cancelled());
   }
   return GALOP_OK;
 }

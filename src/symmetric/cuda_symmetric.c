@@ -62,7 +62,7 @@ static bool free_orphans_once(void) {
 
 void symmetric_free_orphans(int64_t patience_ns) {
   waiter_t waiter = waiter_start(NULL, true);
-  for (int64_t until = clock_ns() + patience_ns; !free_orphans_once() && clock_ns() < until;)
+  while (!free_orphans_once() && waiter_elapsed(&waiter) < patience_ns)
     waiter_pause(&waiter);
 }
 

@@ -1,6 +1,7 @@
 /* Communicators with no session: threads, and processes joined by a callback. */
 #include "ranks.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,6 +84,24 @@ TEST(processes_join_by_a_callback_and_notice_a_death) {
   double start = seconds_now();
   assert_fails(galop_comm_barrier(comm), GALOP_ERR_PEER_LOST, "the process of rank 1 has ended");
   assert_true(seconds_now() - start < 1);
+  waitpid(child, NULL, 0);
+}
+
+static void *sum_late_and_exit(void *comm) {
+  sleep_seconds(0.3);
+  _exit(expect_sum(comm, 2, 3));
+}
+
+TEST(a_process_whose_main_thread_has_ended_is_alive) {
+  galop_bootstrap_t *bootstrap;
+  galop_comm_t *comm;
+  pid_t child = fork_second_rank(200, &bootstrap);
+  assert_ok(galop_comm_create(until_the_end(bootstrap), NULL, &comm));
+  if (child == 0) {
+    pthread_create(&(pthread_t){0}, NULL, sum_late_and_exit, comm);
+    pthread_exit(NULL);
+  }
+  assert_ok(expect_sum(until_the_end(comm), 1, 3));
   waitpid(child, NULL, 0);
 }
 

@@ -33,6 +33,11 @@ static void provide(const char *name, galop_callback_t *callback) {
   galop_release(function);
 }
 
+/* There is no controller, so a wait for more of the pipe would never end. */
+static bool give_up(void *context) {
+  return true;
+}
+
 /* Well-formed commands may use any amount of memory, any file and any core. These may not. */
 static void prepare(void) {
   galop_resource_t *plain;
@@ -45,6 +50,7 @@ static void prepare(void) {
   for (size_t i = 0; i < LENGTH(barred); i++)
     provide(barred[i], refuse);
   provide("stop", stop);
+  galop_interrupt_set(give_up, NULL);
   FUZZ_CHECK(region_create(sizeof *control + bootstrap_root_bytes(1), &region) == GALOP_OK);
   control = region->base;
 }

@@ -197,6 +197,18 @@ TEST_ON(workers_know_their_place, MODES_AND_DEVICES MPIS) {
   }
 }
 
+TEST_ON(live_communicators_and_heaps_hold_no_descriptor, MODES " openmpi-together") {
+  galop_session_t *s = open_session(2, 1, 0);
+  int64_t before = int_on(s, probe(s, "descriptors", NO_ARGS), 1);
+  for (int i = 0; i < 4; i++) {
+    galop_ref_t *heap = builtin(s, "symmetric_heap",
+                                ARGS(galop_object(probe(s, "make_comm", ARGS(galop_bool(i % 2))))));
+    builtin(s, "symmetric_empty", ARGS(galop_object(heap), SHAPE(8), galop_dtype(GALOP_INT32)));
+  }
+  assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
+  assert_int_equal(int_on(s, probe(s, "descriptors", NO_ARGS), 1), before);
+}
+
 TEST_ON(syncing_one_worker_does_not_wait_for_another, MODES MPIS) {
   galop_session_t *s = open_session(2, 1, 200);
   call_on(s, 1, "barrier", NO_ARGS);

@@ -165,11 +165,60 @@ TEST_ON(a_slow_worker_is_named_with_its_call, MODES MPIS) {
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(a_long_queue_that_makes_progress_does_not_time_out, "thread") {
-  galop_session_t *s = open_session(1, 1, 1);
-  for (int i = 0; i < 15; i++)
-    probe(s, "sleep_on", ARGS(galop_int(0), galop_float(0.1)));
+/* They take twice the timeout, on worker 1 alone. */
+static void queue_short_calls(galop_session_t *s) {
+  for (int i = 0; i < 40; i++)
+    probe(s, "sleep_on", ARGS(galop_int(1), galop_float(0.05)));
+}
+
+TEST_ON(waiting_behind_a_long_queue_does_not_time_out, MODES " mpich") {
+  galop_session_t *s = open_session(2, 1, 1);
+  queue_short_calls(s);
+  builtin(s, "barrier", NO_ARGS);
   assert_ok(galop_session_close(s));
+}
+
+TEST_ON(a_long_program_of_short_calls_does_not_time_out, "thread openmpi") {
+  galop_session_t *s = open_session(2, 1, 1);
+  galop_ref_t *program;
+  assert_ok(galop_program_begin(s, 0, NULL));
+  queue_short_calls(s);
+  builtin(s, "barrier", NO_ARGS);
+  assert_ok(galop_program_end(s, NULL, 0, &program));
+  assert_ok(galop_session_call(s, until_the_end(program), NO_ARGS, NULL));
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(time_that_the_whole_job_spends_stopped_does_not_count, MODES) {
+  pid_t job = fork();
+  if (job == 0) {
+    setpgid(0, 0);
+    galop_session_t *s = open_session(2, 1, 1);
+    probe(s, "stop_job_on", ARGS(galop_int(1)));
+    assert_ok(galop_session_close(s));
+    _exit(0);
+  }
+  int how;
+  assert_true(waitpid(job, &how, WUNTRACED) == job && WIFSTOPPED(how));
+  sleep_seconds(1.5);
+  kill(-job, SIGCONT);
+  assert_true(waitpid(job, &how, 0) == job && how == 0);
+}
+
+TEST_ON(a_wait_for_a_stream_has_the_sessions_timeout_and_ends_on_a_cancel,
+        "gpu-thread gpu-process") {
+  galop_session_t *s = open_session(1, 1, 3);
+  probe(s, "hold_stream_on", ARGS(galop_int(0), galop_float(4)));
+  probe(s, "wait_for_stream", NO_ARGS);
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_TIMEOUT, "has not finished after 3 s");
+  assert_ok(galop_session_recover(s));
+  probe(s, "hold_stream_on", ARGS(galop_int(0), galop_float(2)));
+  galop_ref_t *waited = probe(s, "wait_for_stream", NO_ARGS);
+  sleep_seconds(0.5);
+  galop_session_cancel(s);
+  assert_ok(galop_session_recover(s));
+  assert_fails(galop_session_get(s, waited, 0, &(galop_value_t){0}), GALOP_ERR_CANCELLED,
+               "cancelled");
 }
 
 static void *cancel_soon(void *session) {

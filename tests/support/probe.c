@@ -2,6 +2,7 @@
 #include "functions.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -83,6 +84,23 @@ FUNCTION(signal_on) {
     raise((int)number);
   }
   return galop_comm_barrier(w->world);
+}
+
+/* As Ctrl-Z does, while the others wait for this worker in a barrier. */
+FUNCTION(stop_job_on) {
+  int64_t worker;
+  START("i", &worker);
+  if (w->id == worker) {
+    pause_for(0.05);
+    kill(0, SIGSTOP);
+    pause_for(0.1);
+  }
+  return galop_comm_barrier(w->world);
+}
+
+FUNCTION(wait_for_stream) {
+  START("");
+  return galop_stream_sync(w->stream, 0);
 }
 
 /* The last worker ends or stops while the others wait for it in a barrier. */
@@ -204,7 +222,52 @@ FUNCTION(load_and_free_on) {
   return status;
 }
 
-GALOP_MODULE({"ramp", ramp}, {"fail_on", fail_on}, {"fail_silently", fail_silently},
+static galop_status_t gather_by_world(void *context, const void *send, size_t bytes, void *recv) {
+  const galop_worker_t *w = context;
+  int64_t part = (int64_t)bytes, whole = part * w->workers;
+  DLTensor from = {(void *)send, {kDLCPU, 0}, 1, GALOP_UINT8, &part, NULL, 0};
+  DLTensor to = {recv, {kDLCPU, 0}, 1, GALOP_UINT8, &whole, NULL, 0};
+  return galop_comm_allgather(w->world, &from, &to, NULL, NULL);
+}
+
+/* A communicator of all workers, from the session's bootstrap or from a new one. */
+FUNCTION(make_comm) {
+  bool anew;
+  START("b", &anew);
+  galop_bootstrap_t *bootstrap = NULL;
+  galop_comm_t *comm = NULL;
+  if (anew)
+    GALOP_TRY(galop_bootstrap_create(w->id, w->workers, gather_by_world, (void *)w, 0, &bootstrap));
+  galop_comm_options_t options = {sizeof options, w->device, galop_comm_backend(w->world)};
+  galop_status_t status =
+      galop_comm_create(anew ? bootstrap : galop_comm_bootstrap(w->world), &options, &comm);
+  galop_release(bootstrap);
+  *result = galop_object(comm);
+  return status;
+}
+
+/* Adds one byte to a file, by default "mark". */
+FUNCTION(append_to) {
+  const char *path = "mark";
+  START("|s", &path);
+  FILE *file = fopen(path, "a");
+  if (!file)
+    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s", path);
+  fputc('.', file);
+  return fclose(file);
+}
+
+FUNCTION(descriptors) {
+  int64_t open = 0;
+  for (int fd = 0; fd < 1024; fd++)
+    open += fcntl(fd, F_GETFD) >= 0;
+  *result = galop_int(open);
+  return GALOP_OK;
+}
+
+GALOP_MODULE({"stop_job_on", stop_job_on}, {"wait_for_stream", wait_for_stream},
+             {"make_comm", make_comm}, {"append_to", append_to}, {"descriptors", descriptors},
+             {"ramp", ramp}, {"fail_on", fail_on}, {"fail_silently", fail_silently},
              {"sleep_on", sleep_on}, {"hold_stream_on", hold_stream_on}, {"signal_on", signal_on},
              {"hang", hang}, {"crash", crash}, {"last_exits", last_exits},
              {"last_is_killed", last_is_killed}, {"last_stops", last_stops},

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-static void hear_failure(network_t *network, const failure_news_t *news) {
+static void hear_failure(network_t *network, int from, const failure_news_t *news) {
   if (news->is_death) {
     network->told_death = true; /* every rank hears of this one */
     board_raise_death(network->board, news->rank, news->message);
@@ -12,8 +12,10 @@ static void hear_failure(network_t *network, const failure_news_t *news) {
     network->told_outside_failure = true;
     board_raise_outside(network->board, news->rank, news->status, news->message);
   } else {
-    board_set_activity(network->board, news->rank, &news->activity);
-    board_raise(network->board, news->rank, news->position, news->status, news->message);
+    failure_t cause = {.status = news->status, .rank = news->rank, .activity = news->activity};
+    cause.activity.text[sizeof cause.activity.text - 1] = 0;
+    text_append(cause.message, sizeof cause.message, "%s", news->message);
+    board_raise_because(network->board, from, news->position, &cause);
   }
 }
 
@@ -22,6 +24,7 @@ static void answer(network_t *network, int to) {
   answer_t answer;
   memset(&answer, 0, sizeof answer);
   answer.activity = board_activity(network->board, rank);
+  answer.position = atomic_load(&network->board->members[rank].position);
   answer.waiting = member_is_waiting(&network->board->members[rank]);
   network_post(network, to, PARCEL_ANSWER, &answer, sizeof answer);
 }
@@ -30,6 +33,7 @@ static void hear_answer(network_t *network, int rank, const answer_t *answer) {
   member_t *member = &network->board->members[rank];
   board_set_activity(network->board, rank, &answer->activity);
   atomic_store(&member->waited_at_ns, answer->waiting ? clock_ns() : 0);
+  atomic_store(&member->position, answer->position);
   atomic_store(&member->answered, true);
 }
 
@@ -97,7 +101,7 @@ static bool open_parcel(network_t *network, parcel_t *parcel) {
   else if (envelope->kind == PARCEL_ANSWER)
     hear_answer(network, parcel->from, (const answer_t *)parcel_contents(parcel));
   else if (envelope->kind == PARCEL_FAILURE && !stale)
-    hear_failure(network, (const failure_news_t *)parcel_contents(parcel));
+    hear_failure(network, parcel->from, (const failure_news_t *)parcel_contents(parcel));
   else if (envelope->kind >= PARCEL_LISTENER && network->listener &&
            !network->listener->receive(network->listener, parcel))
     refuse(network, parcel);

@@ -57,7 +57,6 @@ galop_status_t cluster_create(galop_bootstrap_t *bootstrap, cluster_t **out) {
 
 /* The network's new epoch has emptied the channels. */
 void cluster_reset(cluster_t *k) {
-  bootstrap_reset(k->near);
   shm_reset(k->shm);
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* The library has a function of this name too, which must not meet this one. */
-int clock_ns(void) {
+int host_cores(void) {
   return 0;
 }
 
@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
   if (failed)
     fprintf(stderr, "%s\n", galop_error_message());
   else
-    printf("%d\n", (int)value.as.integer + clock_ns());
+    printf("%d\n", (int)value.as.integer + host_cores());
   galop_release(sum);
   galop_release(function);
   galop_release(library);
