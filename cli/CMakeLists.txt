@@ -9,4 +9,4 @@ add_executable(galop-cli bench.c bench_alloc.c bench_collective.c bench_dispatch
                bench_timing.c info.c inspect.c launch_rig.c main.c options.c output.c run.c
                run_outputs.c)
 set_target_properties(galop-cli PROPERTIES OUTPUT_NAME galop)
-target_link_libraries(galop-cli PRIVATE galop json-c progress)
+target_link_libraries(galop-cli PRIVATE galop json-c progress Threads::Threads)

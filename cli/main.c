@@ -1,6 +1,8 @@
 /* The galop program. */
 #include "cli.h"
 
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -43,7 +45,27 @@ static int dispatch(int argc, char **argv) {
   return usage_error("", "unknown command '%s'", argv[1]);
 }
 
+static pthread_t main_thread;
+
+static void end_on_main_thread(int number) {
+  if (pthread_self() == main_thread)
+    signal(number, SIG_DFL);
+  pthread_kill(main_thread, number);
+}
+
+/* The main thread puts off signals while an output is half written. The threads of a vendor's
+ * library would take them at once, and leave that file behind. */
+static void route_signals(void) {
+  static const int requests[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+  main_thread = pthread_self();
+  struct sigaction inherited; /* nohup has the program ignore one */
+  for (size_t i = 0; i < sizeof requests / sizeof *requests; i++)
+    if (sigaction(requests[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+      signal(requests[i], end_on_main_thread);
+}
+
 int main(int argc, char **argv) {
+  route_signals();
   int status = dispatch(argc, argv);
   if (fflush(stdout) == 0 && !ferror(stdout))
     return status;

@@ -117,15 +117,17 @@ static void print_result(const galop_value_t *value) {
 static galop_status_t write_outputs(const galop_value_t *results, int workers,
                                     const place_t *outputs, int count) {
   galop_tensor_t **tensors = calloc((size_t)count, sizeof(galop_tensor_t *));
-  if (!tensors)
-    return FAIL_MEMORY();
-  galop_status_t status = GALOP_OK;
+  galop_file_t *files = calloc((size_t)count, sizeof *files);
+  galop_status_t status = tensors && files ? GALOP_OK : FAIL_MEMORY();
   for (int i = 0; i < count && status == GALOP_OK; i++)
     status = assemble(results, workers, outputs, i, count, &tensors[i]);
   for (int i = 0; i < count && status == GALOP_OK; i++)
-    status = galop_npy_write(outputs[i].path, &tensors[i]->dl);
-  for (int i = 0; i < count; i++)
+    files[i] = (galop_file_t){.path = outputs[i].path, .tensor = &tensors[i]->dl};
+  if (status == GALOP_OK)
+    status = galop_files_write(files, (size_t)count);
+  for (int i = 0; tensors && i < count; i++)
     galop_release(tensors[i]);
+  free(files);
   free(tensors);
   return status;
 }

@@ -136,19 +136,14 @@ static galop_status_t write_reports(const run_t *run) {
   const request_t *request = run->request;
   int64_t shape[] = {(int64_t)run->logit_rows, run->config.vocabulary};
   DLTensor logits = {run->logits, {kDLCPU, 0}, 2, GALOP_FLOAT32, shape, NULL, 0};
+  galop_file_t files[2];
+  size_t count = 0;
   if (request->logits_path)
-    GALOP_TRY(galop_npy_write(request->logits_path, &logits));
-  if (request->trace_path)
-    GALOP_TRY(galop_trace_end(run->session, request->trace_path));
-  if (!request->stats_path || !*run->stats)
-    return GALOP_OK;
-  FILE *file = fopen(request->stats_path, "w");
-  if (file)
-    fputs(run->stats, file);
-  if (!file || fclose(file) != 0)
-    return GALOP_FAIL(GALOP_ERR_SYSTEM, "cannot write %s: %s", request->stats_path,
-                      strerror(errno));
-  return GALOP_OK;
+    files[count++] = (galop_file_t){.path = request->logits_path, .tensor = &logits};
+  if (request->stats_path && *run->stats)
+    files[count++] = (galop_file_t){request->stats_path, NULL, {run->stats, strlen(run->stats)}};
+  GALOP_TRY(galop_files_write(files, count));
+  return request->trace_path ? galop_trace_end(run->session, request->trace_path) : GALOP_OK;
 }
 
 static galop_status_t run_all(run_t *run) {

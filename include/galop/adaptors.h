@@ -25,8 +25,8 @@ GALOP_API galop_status_t galop_tracker_create(galop_resource_t *upstream,
 GALOP_API galop_status_t galop_tracker_report(galop_resource_t *tracker,
                                               galop_leak_callback_t *callback, void *context);
 
-/* Writes every allocation and release to a file that `galop bench alloc --replay` takes. Trimming
- * flushes it, and reports any failure to write. */
+/* Writes every allocation and release to a file that `galop bench alloc --replay` takes. Each line
+ * is written at once. Once one could not be, allocations and trims fail with the cause. */
 GALOP_API galop_status_t galop_memory_log_create(galop_resource_t *upstream, const char *path,
                                                  galop_resource_t **out);
 

@@ -20,6 +20,8 @@
  * Waiting    A call waits for a GPU, a worker or a rank only if it says so or is collective, or if
  *            it allocates or frees memory and the resource says so. Galop's own waits have a
  *            deadline.
+ * Stdio      If standard input, output or error is closed, Galop keeps its number from being
+ *            reused, with a descriptor that fails reads and writes as a closed one does.
  * Ranks      A call is local unless it is called collective. All ranks make a collective call, and
  *            they make them in the same order.
  *

@@ -50,7 +50,17 @@ GALOP_API galop_status_t galop_weights_read(const galop_weights_t *weights, cons
 GALOP_API galop_status_t galop_slice_split(int axis, int64_t extent, int64_t unit, int parts,
                                            int index, galop_slice_t *out);
 
-/* Writes a CPU tensor as .npy. The file appears whole or not at all. */
+typedef struct galop_file {
+  const char *path;
+  const DLTensor *tensor; /* a CPU tensor, which is written as .npy */
+  galop_bytes_t bytes;    /* the contents, if there is no tensor */
+} galop_file_t;
+
+/* Each file appears whole, and none appears until all have been written. Links are followed. A
+ * device, a pipe or an open descriptor, such as /dev/stdout, is written where it stands. */
+GALOP_API galop_status_t galop_files_write(const galop_file_t *files, size_t count);
+
+/* The same for one tensor. */
 GALOP_API galop_status_t galop_npy_write(const char *path, const DLTensor *tensor);
 
 #endif

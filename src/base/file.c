@@ -1,7 +1,7 @@
 #include "base/file.h"
 
 #include "base/object.h"
-#include "base/wait.h"
+#include "base/standard_streams.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -28,6 +28,7 @@ static int64_t nanoseconds(struct timespec time) {
 
 static galop_status_t open_regular(file_t *file) {
   struct stat info;
+  standard_streams_reserve();
   file->fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file->fd < 0 && errno == ENOENT && lstat(file->path, &info) == 0)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "%s is a link to a file that is not there", file->path);
@@ -155,47 +156,4 @@ const char *file_mistaken_text(const char *start) {
   if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0)
     return "UTF-16 text: save it as UTF-8";
   return NULL;
-}
-
-/* Closes `fd`. On failure errno says why. */
-static bool write_and_close(int fd, const galop_bytes_t *parts, size_t count) {
-  bool good = true;
-  for (size_t i = 0; i < count; i++)
-    for (size_t done = 0; good && done < parts[i].size;) {
-      ssize_t wrote = write(fd, parts[i].data + done, parts[i].size - done);
-      good = wrote >= 0 || errno == EINTR;
-      done += wrote > 0 ? (size_t)wrote : 0;
-    }
-  good = good && (fsync(fd) == 0 || errno == EINVAL); /* pipes have nothing to sync */
-  int cause = errno;
-  if (close(fd) != 0)
-    return false;
-  errno = cause;
-  return good;
-}
-
-galop_status_t file_write_whole(const char *path, const galop_bytes_t *parts, size_t count) {
-  struct stat old;
-  bool exists = stat(path, &old) == 0;
-  if (!exists && errno != ENOENT)
-    return FAIL_ERRNO("cannot write %s", path);
-  if (exists && !S_ISREG(old.st_mode)) {
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && write_and_close(fd, parts, count) ? GALOP_OK
-                                                        : FAIL_ERRNO("cannot write %s", path);
-  }
-  char real[PATH_MAX], draft[PATH_MAX + 64];
-  if (exists && !realpath(path, real))
-    return FAIL_ERRNO("cannot write %s", path);
-  const char *target = exists ? real : path, *slash = strrchr(target, '/');
-  snprintf(draft, sizeof draft, "%.*s.galop-%d-%" PRId64, slash ? (int)(slash + 1 - target) : 0,
-           target, (int)gettid(), clock_ns());
-  int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? old.st_mode & 0777 : 0666);
-  if (fd < 0)
-    return FAIL_ERRNO("cannot write %s", path);
-  if (write_and_close(fd, parts, count) && rename(draft, target) == 0)
-    return GALOP_OK;
-  galop_status_t status = FAIL_ERRNO("cannot write %s", path);
-  unlink(draft);
-  return status;
 }

@@ -1,4 +1,4 @@
-/* Reading and writing files, with errors that name them. */
+/* Reading files, with errors that name them. */
 #ifndef GALOP_BASE_FILE_H
 #define GALOP_BASE_FILE_H
 
@@ -49,9 +49,5 @@ galop_status_t file_read_start(const file_t *file, file_start_t *out);
 /* If the string `start` begins a Git LFS pointer or UTF-16 text, says so and what to do, in words
  * that follow "the file is". Else NULL. */
 const char *file_mistaken_text(const char *start);
-
-/* Writes the parts one after another. The file appears whole or not at all; a link is followed,
- * and a device or pipe is written to directly. */
-galop_status_t file_write_whole(const char *path, const galop_bytes_t *parts, size_t count);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/region.h"
 
 #include "base/object.h"
+#include "base/standard_streams.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -108,6 +109,7 @@ galop_status_t region_create(size_t bytes, region_t **out) {
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
     return GALOP_FAIL(GALOP_ERR_MEMORY,
                       "%zu bytes of shared memory are needed, more than `ulimit -f` allows", bytes);
+  standard_streams_reserve();
   int fd = memfd_create("galop", MFD_CLOEXEC);
   if (fd < 0)
     return FAIL_ERRNO("cannot create shared memory");

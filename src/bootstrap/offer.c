@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/standard_streams.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -26,6 +27,7 @@ galop_status_t region_accept(const region_offer_t *offer, region_t **out) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)offer->pid, offer->fd);
   struct stat file;
+  standard_streams_reserve();
   int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
   galop_status_t status = fd >= 0 && fstat(fd, &file) == 0
                               ? GALOP_OK

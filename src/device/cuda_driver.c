@@ -1,6 +1,7 @@
 #include "device/cuda_driver.h"
 
 #include "base/error.h"
+#include "base/standard_streams.h"
 #include "base/symbols.h"
 
 #include <dlfcn.h>
@@ -25,6 +26,7 @@ static galop_status_t load_driver(void) {
 #define DRIVER_SYMBOL(name) SYMBOL(cuda, name)
   static const symbol_t required[] = {CUDA_REQUIRED_SYMBOLS(DRIVER_SYMBOL)};
   static const symbol_t optional[] = {CUDA_OPTIONAL_SYMBOLS(DRIVER_SYMBOL)};
+  standard_streams_reserve();
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "no NVIDIA driver was found (%s); install one",

@@ -1,6 +1,7 @@
 /* The CUDA driver's memory pools. */
 #include "base/object.h"
 #include "base/sized.h"
+#include "base/standard_streams.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "memory/driver_frees.h"
@@ -207,6 +208,7 @@ static galop_status_t explain_export(galop_status_t status) {
 
 galop_status_t galop_driver_pool_export(galop_resource_t *pool, int *fd) {
   REQUIRE(galop_driver_pool_handle(pool) && fd);
+  standard_streams_reserve();
   return explain_export(CUDA_CALL(pool->device.device_id, cuMemPoolExportToShareableHandle, fd,
                                   galop_driver_pool_handle(pool),
                                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));

@@ -1,5 +1,6 @@
 /* A CUDA module on disk: a file of code, and its table in a .tvm_meta.json beside it. */
 #include "base/object.h"
+#include "base/output.h"
 #include "module/cuda_module.h"
 #include "module/metadata.h"
 
@@ -89,9 +90,7 @@ galop_status_t galop_cuda_module_save(galop_module_t *base, const char *path) {
   galop_status_t status = metadata_format(&module->table, &text);
   pthread_mutex_unlock(&module->lock);
   if (status == GALOP_OK)
-    status = file_write_whole(path, &code, 1);
-  if (status == GALOP_OK)
-    status = file_write_whole(table_path, (galop_bytes_t[]){bytes_of(text)}, 1);
+    status = outputs_write((output_t[]){{path, {code}}, {table_path, {bytes_of(text)}}}, 2);
   free(text);
   return status;
 }

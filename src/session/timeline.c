@@ -1,7 +1,7 @@
 #include "session/timeline.h"
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/output.h"
 #include "base/trace.h"
 #include "base/value.h"
 #include "comm/signature.h"
@@ -138,7 +138,7 @@ galop_status_t timeline_write(const char *path, const char *role, const galop_va
   bool whole = !ferror(file) && errno != ENOMEM;
   iconv_close(utf8);
   galop_status_t status = fclose(file) == 0 && whole && text
-                              ? file_write_whole(path, &(galop_bytes_t){text, bytes}, 1)
+                              ? outputs_write(&(output_t){path, {{text, bytes}}}, 1)
                               : FAIL_MEMORY();
   free(text);
   return status;

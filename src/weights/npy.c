@@ -1,5 +1,6 @@
 /* NumPy's .npy format: a magic string, a version, a length, a Python dict, then the data. */
 #include "base/error.h"
+#include "base/output.h"
 #include "device/device.h"
 #include "tensor/tensor.h"
 #include "weights/catalog.h"
@@ -137,15 +138,39 @@ static galop_status_t make_header(const DLTensor *tensor, header_t *header) {
   return GALOP_OK;
 }
 
-galop_status_t galop_npy_write(const char *path, const DLTensor *tensor) {
-  REQUIRE(path && tensor && device_is_host(tensor->device));
+static galop_status_t encode(const galop_file_t *file, header_t *header, output_t *out) {
+  const DLTensor *tensor = file->tensor;
+  *out = (output_t){file->path, {file->bytes}};
+  if (!tensor)
+    return GALOP_OK;
   size_t bytes;
-  header_t header;
   GALOP_TRY(shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &bytes));
-  REQUIRE(galop_tensor_is_dense(tensor));
-  galop_status_t status = make_header(tensor, &header);
-  if (status != GALOP_OK)
-    return GALOP_FAIL(status, "cannot write %s: %s", path, galop_error_message());
-  galop_bytes_t parts[] = {{header.bytes, header.size}, {galop_tensor_data(tensor), bytes}};
-  return file_write_whole(path, parts, LENGTH(parts));
+  if (!device_is_host(tensor->device) || !galop_tensor_is_dense(tensor))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensor must be dense and on the CPU");
+  GALOP_TRY(make_header(tensor, header));
+  *out =
+      (output_t){file->path, {{header->bytes, header->size}, {galop_tensor_data(tensor), bytes}}};
+  return GALOP_OK;
+}
+
+galop_status_t galop_files_write(const galop_file_t *files, size_t count) {
+  REQUIRE(files || !count);
+  for (size_t i = 0; i < count; i++)
+    REQUIRE(files[i].path && (files[i].bytes.data || !files[i].bytes.size));
+  header_t *headers = calloc(count + 1, sizeof *headers);
+  output_t *outputs = calloc(count + 1, sizeof *outputs);
+  galop_status_t status = headers && outputs ? GALOP_OK : FAIL_MEMORY();
+  for (size_t i = 0; i < count && status == GALOP_OK; i++)
+    if ((status = encode(&files[i], &headers[i], &outputs[i])) != GALOP_OK)
+      galop_error_set("cannot write %s: %s", files[i].path, galop_error_message());
+  if (status == GALOP_OK)
+    status = outputs_write(outputs, count);
+  free(outputs);
+  free(headers);
+  return status;
+}
+
+galop_status_t galop_npy_write(const char *path, const DLTensor *tensor) {
+  REQUIRE(path && tensor);
+  return galop_files_write(&(galop_file_t){.path = path, .tensor = tensor}, 1);
 }

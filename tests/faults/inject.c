@@ -189,7 +189,7 @@ VISIBLE int munmap(void *address, size_t size) {
 VISIBLE int open(const char *path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
-  mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+  mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   va_end(rest);
   return FAILS(EMFILE) ? -1 : NEXT(open)(path, flags, mode);
 }
@@ -264,6 +264,8 @@ WRAP(FILE *, fopen, EMFILE, NULL, (const char *path, const char *mode), path, mo
 WRAP(int, fstat, EIO, -1, (int fd, struct stat *out), fd, out)
 WRAP(int, fsync, EIO, -1, (int fd), fd)
 WRAP(int, getrlimit, EPERM, -1, (__rlimit_resource_t kind, struct rlimit *out), kind, out)
+WRAP(int, linkat, EIO, -1, (int from, const char *old, int to, const char *path, int flags), from,
+     old, to, path, flags)
 WRAP(int, lstat, EIO, -1, (const char *path, struct stat *out), path, out)
 WRAP(int, madvise, EINVAL, -1, (void *at, size_t size, int advice), at, size, advice)
 WRAP(int, memfd_create, EMFILE, -1, (const char *name, unsigned flags), name, flags)

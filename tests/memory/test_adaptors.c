@@ -76,13 +76,14 @@ TEST(a_log_holds_every_call_and_reports_a_full_disk) {
   snprintf(expected, sizeof expected,
            "action,pointer,bytes,stream\nallocate,%p,1000,0x0\nfree,%p,1000,0x0\n", memory, memory);
   assert_ok(galop_free(log, memory, 1000, NULL));
+  assert_true(read(fd, got, sizeof got - 1) > 0); /* as after a crash */
   galop_release(log);
-  assert_true(read(fd, got, sizeof got - 1) > 0);
   close(fd);
   assert_string_equal(got, expected);
   assert_ok(galop_memory_log_create(open_plain_resource(), "/dev/full", &log));
   assert_fails(galop_resource_trim(until_the_end(log), 0), GALOP_ERR_SYSTEM,
                "could not be written");
+  assert_fails(galop_alloc(log, 1, NULL, &memory), GALOP_ERR_SYSTEM, "No space left");
 }
 
 TEST(tensors_and_workers_use_the_default_resource) {
