@@ -69,7 +69,7 @@ def test_a_descriptor_that_was_not_opened_for_it_is_refused(rest):
     with nothing_changes():
         result = run(*shell(f'"$@" {rest}'))
     assert result.returncode == 1
-    assert "Bad file descriptor" in result.stderr
+    assert f"cannot write {rest.split()[0]}: " in result.stderr
 
 
 def test_stats_follow_the_tokens_in_a_log(tmp_path):
