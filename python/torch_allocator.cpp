@@ -11,6 +11,9 @@
 
 namespace {
 
+/* The stream on which this thread is capturing one of Galop's graphs, if any. */
+thread_local galop_stream_t *captured;
+
 /* The memory of one GPU. */
 class Server {
 public:
@@ -21,6 +24,10 @@ public:
 
   /* Pools tell streams apart by their wrappers, so each handle keeps one. */
   galop_status_t borrow(void *handle, galop_stream_t **out) {
+    if (captured && galop_stream_handle(captured) == handle) {
+      *out = captured;
+      return GALOP_OK;
+    }
     std::lock_guard<std::mutex> guard(lock);
     galop_stream_t *&stream = streams[handle];
     if (!stream)
@@ -52,10 +59,17 @@ GALOP_API void galop_torch_serve(galop_resource_t *resource) {
   servers().try_emplace(galop_resource_device(resource).device_id, resource);
 }
 
+/* Gives the previous setting. */
+GALOP_API galop_stream_t *galop_torch_set_captured(galop_stream_t *stream) {
+  return std::exchange(captured, stream);
+}
+
 GALOP_API void *galop_torch_alloc(size_t bytes, int gpu, void *handle) {
   auto found = servers().find(gpu);
   if (found == servers().end())
     require(GALOP_FAIL(GALOP_ERR_STATE, "use_allocator was given no resource for cuda:%d", gpu));
+  if (captured && galop_stream_handle(captured) != handle)
+    require(GALOP_FAIL(GALOP_ERR_STATE, "a graph can allocate only on its worker's stream"));
   galop_stream_t *stream = nullptr;
   void *memory = nullptr;
   require(found->second.borrow(handle, &stream));

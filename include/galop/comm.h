@@ -2,8 +2,8 @@
  *
  * All ranks call the same collectives in the same order, each from one thread at a time. On CPU
  * tensors a call returns when this rank's part is done. On CUDA tensors it waits on the host for
- * the other ranks' calls, and is queued on `stream`; use one stream at a time for a communicator,
- * and wait with galop_comm_sync.
+ * the other ranks' calls, and is queued on `stream`, behind the communicator's earlier work on any
+ * stream whose wrapper is still held. Only galop_graph_begin may be capturing that stream.
  *
  * Tensors are dense, and only their dtype and element count matter. Where a tensor has a part for
  * each rank, the parts lie in rank order and are equal, unless `counts` gives the elements of each.
@@ -15,7 +15,9 @@
  * its own way; the "strict" back end keeps its arithmetic out.
  *
  * Any failure, a wrong argument included, aborts the communicator and all that share its bootstrap:
- * every rank's present and later calls fail with the first cause. */
+ * every rank's present and later calls fail with the first cause. A GPU collective that was
+ * already queued and cannot finish fills its output with poison: NaN, the lowest signed integer, or
+ * else all bits set. The rank's next call then fails, as galop_comm_sync does. */
 #ifndef GALOP_COMM_H
 #define GALOP_COMM_H
 
@@ -50,7 +52,7 @@ GALOP_API galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap,
                                            const galop_comm_options_t *options, galop_comm_t **out);
 
 /* Collective. Ranks of one colour form a communicator, ordered by key and then by rank.
- * A negative colour gives NULL. With NCCL, `comm` may have no work queued. */
+ * A negative colour gives NULL. With NCCL, it waits for the work that `comm` has queued. */
 GALOP_API galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key,
                                           galop_comm_t **out);
 
@@ -81,7 +83,8 @@ GALOP_API galop_status_t galop_comm_explain(const galop_comm_t *comm, const char
 /* Makes every rank's waits fail as cancelled, with `reason`. Any thread may call it. */
 GALOP_API void galop_comm_abort(galop_comm_t *comm, const char *reason);
 
-/* Waits for `stream`, and reports any failure of the collectives queued on it. Not collective. */
+/* Waits for `stream`, or with NULL for the stream of the latest GPU collective, and reports any
+ * failure of the queued collectives. Not collective. */
 GALOP_API galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream);
 
 /* Returns once every rank's thread has called it. It does not wait for streams. */

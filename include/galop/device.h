@@ -74,6 +74,14 @@ GALOP_API galop_status_t galop_event_sync(galop_event_t *event, double timeout);
 GALOP_API galop_status_t galop_graph_begin(galop_stream_t *stream);
 GALOP_API galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out);
 
+/* Lends the graph that the calling thread is capturing on `stream`, or gives NULL. Until the
+ * capture has ended, it is good only for galop_graph_keep. */
+GALOP_API galop_graph_t *galop_stream_capture(const galop_stream_t *stream);
+
+/* Retains `object`, such as a tensor that the graph uses, until the graph's last launch is done and
+ * the graph is released. */
+GALOP_API galop_status_t galop_graph_keep(galop_graph_t *graph, void *object);
+
 /* Queues the recorded work on any stream of the graph's device, from one thread at a time. If it
  * holds collectives, this call is collective and counts as a use of their communicators. Releasing
  * a graph waits for its last launch. */

@@ -102,9 +102,9 @@ FUNCTION(comm_abort) {
 }
 
 FUNCTION(comm_sync) {
-  handle_t comm = {.kind = KIND_COMMUNICATOR}, stream = {.kind = KIND_STREAM, .optional = true};
-  PARSE("O&O&", to_handle, &comm, to_handle, &stream);
-  return none_if(WAIT(comm.object, galop_comm_sync(comm.it, stream.it)));
+  handle_t comm = {.kind = KIND_COMMUNICATOR};
+  PARSE("O&", to_handle, &comm);
+  return none_if(WAIT(comm.object, galop_comm_sync(comm.it, NULL)));
 }
 
 FUNCTION(comm_barrier) {

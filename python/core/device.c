@@ -60,6 +60,20 @@ FUNCTION(stream_wait) {
   return none_if(RUN(follow(stream.it, leader.it)));
 }
 
-PyMethodDef device_functions[] = {
-    ENTRY(device_count),  ENTRY(stream_create), ENTRY(stream_borrow), ENTRY(stream_device),
-    ENTRY(stream_handle), ENTRY(stream_sync),   ENTRY(stream_wait),   {0}};
+FUNCTION(stream_capture) {
+  handle_t stream = {.kind = KIND_STREAM};
+  PARSE("O&", to_handle, &stream);
+  return PyLong_FromVoidPtr(galop_stream_capture(stream.it));
+}
+
+FUNCTION(stream_capture_keep) {
+  handle_t stream = {.kind = KIND_STREAM}, object = {.kind = KIND_OBJECT};
+  PARSE("O&O&", to_handle, &stream, to_handle, &object);
+  return none_if(check(galop_graph_keep(galop_stream_capture(stream.it), object.it)));
+}
+
+PyMethodDef device_functions[] = {ENTRY(stream_capture), ENTRY(stream_capture_keep),
+                                  ENTRY(device_count),   ENTRY(stream_create),
+                                  ENTRY(stream_borrow),  ENTRY(stream_device),
+                                  ENTRY(stream_handle),  ENTRY(stream_sync),
+                                  ENTRY(stream_wait),    {0}};

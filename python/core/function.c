@@ -39,6 +39,14 @@ static PyObject *from_arguments(const galop_value_t *args, int32_t count,
   return tuple;
 }
 
+static PyObject *call_in_capture(PyObject *callable, PyObject *arguments) {
+  PyObject *package = PyImport_ImportModule("galop._capture");
+  PyObject *returned =
+      package ? PyObject_CallMethod(package, "call_in_capture", "OO", callable, arguments) : NULL;
+  Py_XDECREF(package);
+  return returned;
+}
+
 static galop_status_t call_python(void *callable, const galop_value_t *args, int32_t count,
                                   galop_value_t *result) {
   if (!Py_IsInitialized())
@@ -47,7 +55,10 @@ static galop_status_t call_python(void *callable, const galop_value_t *args, int
   galop_worker_current(&worker);
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *arguments = from_arguments(args, count, worker);
-  PyObject *returned = arguments ? PyObject_CallObject(callable, arguments) : NULL;
+  bool is_captured = worker && galop_stream_capture(worker->stream);
+  PyObject *returned = !arguments    ? NULL
+                       : is_captured ? call_in_capture(callable, arguments)
+                                     : PyObject_CallObject(callable, arguments);
   bool succeeded = returned && to_value(returned, result);
   Py_XDECREF(returned);
   Py_XDECREF(arguments);

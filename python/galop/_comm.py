@@ -86,7 +86,8 @@ class Communicator(_core.Object):
     queued on their library's current stream. Any failure aborts every rank.
     """
 
-    __slots__ = ("_last_stream",)
+    __slots__ = ("_last_stream",)  # the library follows a borrowed stream only while it is held
+    _last_stream: Stream | None
 
     def __new__(
         cls, bootstrap: Bootstrap, device: object = "cpu", backend: str = "auto"
@@ -105,6 +106,7 @@ class Communicator(_core.Object):
     def close(self) -> None:
         """Leaves. It is local: a rank that still waits for this one gets an error."""
         self._release()
+        self._last_stream = None
 
     @property
     def rank(self) -> int:
@@ -137,7 +139,8 @@ class Communicator(_core.Object):
 
     def sync(self) -> None:
         """Waits for this rank's queued GPU collectives, and reports any failure."""
-        _core.comm_sync(self, getattr(self, "_last_stream", None))
+        _core.comm_sync(self)
+        self._last_stream = None
 
     def barrier(self) -> None:
         _core.comm_barrier(self)
@@ -156,7 +159,7 @@ class Communicator(_core.Object):
                 first, second, third, last = arrays
                 _core.comm_allreduce_rms_norm(self, first, second, third, epsilon, last, stream)
                 if stream:
-                    self._last_stream: Stream = stream
+                    self._last_stream = stream
         except BaseException as error:
             self._abort_for(error)
             raise

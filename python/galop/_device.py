@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
+import threading
+from collections.abc import Iterator
 from typing import Protocol, final
 
 from galop import _core
@@ -56,7 +59,8 @@ class ForeignStream(Protocol):
 class Stream(_core.Object):
     """A queue of work on a device. On the CPU, work is done at once."""
 
-    __slots__ = ()
+    __slots__ = ("_lender",)
+    _lender: object  # another library's stream, kept alive
 
     def __new__(cls, device: object = "cuda") -> Stream:
         return _core.stream_create(Device(device))
@@ -65,6 +69,8 @@ class Stream(_core.Object):
     def borrow(stream: ForeignStream | int, device: object = "cuda") -> Stream:
         """Wraps a stream of `device`, or its handle. It must outlive what is allocated on it."""
         handle = stream if isinstance(stream, int) else stream.__cuda_stream__()[1]
+        if _thread.captured and _thread.captured.handle == handle:
+            return _thread.captured
         return _borrow(Device(device)._dlpack[1], handle or LEGACY_STREAM)
 
     @property
@@ -87,6 +93,24 @@ class Stream(_core.Object):
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
+
+
+class _Thread(threading.local):
+    captured: Stream | None = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def standing_in(stream: Stream) -> Iterator[None]:
+    """Makes this thread's borrowings of the stream's handle give the stream itself, since only that
+    wrapper knows of its capture."""
+    outer, _thread.captured = _thread.captured, stream
+    try:
+        yield
+    finally:
+        _thread.captured = outer
 
 
 @functools.lru_cache(maxsize=256)  # pools tell streams apart by their wrappers

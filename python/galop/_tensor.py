@@ -154,7 +154,12 @@ def current_stream(array: Array) -> Stream | None:
     if torch and isinstance(array, torch.Tensor):
         return Stream.borrow(torch.cuda.current_stream(device._dlpack[1]).cuda_stream, device)
     if cupy and isinstance(array, cupy.ndarray):
-        return Stream.borrow(cupy.cuda.get_current_stream(device._dlpack[1]).ptr, device)
+        theirs = cupy.cuda.get_current_stream(device._dlpack[1])
+        stream = Stream.borrow(theirs.ptr, device)
+        stream._lender = (
+            theirs  # CuPy destroys its streams, and a later collective follows this one
+        )
+        return stream
     return default_stream(device)
 
 

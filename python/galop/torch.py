@@ -1,14 +1,16 @@
 """Galop under PyTorch. `import galop` alone does not import PyTorch."""
 
+import contextlib
 import ctypes
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed
 
-from galop import Bootstrap, Code, Communicator, Error, Resource, _core
+from galop import Bootstrap, Code, Communicator, Error, Resource, Stream, _core
 
 __all__ = ["communicator", "use_allocator"]
 
@@ -53,6 +55,22 @@ def _allocator() -> tuple[ctypes.CDLL, Any]:
     return library, allocator
 
 
+def _serves_pytorch() -> bool:
+    return bool(_allocator.cache_info().currsize)
+
+
+@contextlib.contextmanager
+def _allocating_for_graph(stream: Stream) -> Iterator[None]:
+    """Has this thread allocate on `stream`, which Galop is capturing."""
+    switch = _allocator()[0].galop_torch_set_captured
+    switch.argtypes, switch.restype = [ctypes.c_void_p], ctypes.c_void_p
+    outer = switch(stream._address)
+    try:
+        yield
+    finally:
+        switch(outer)
+
+
 def use_allocator(resource: Resource, *others: Resource) -> None:
     """Makes PyTorch take all its GPU memory from these resources, one for each GPU that it will
     use. Call it once, before PyTorch first uses CUDA. `torch.cuda.graph` is refused afterwards."""
@@ -61,7 +79,7 @@ def use_allocator(resource: Resource, *others: Resource) -> None:
         raise Error("PyTorch's CUDA allocator needs resources of GPU memory", Code.ARGUMENT)
     if len({each.device._dlpack[1] for each in resources}) < len(resources):
         raise Error("two of the resources are of one GPU", Code.ARGUMENT)
-    if torch.cuda.is_initialized() or _allocator.cache_info().currsize:
+    if torch.cuda.is_initialized() or _serves_pytorch():
         raise Error("PyTorch already has its CUDA allocator", Code.STATE)
     library, allocator = _allocator()
     for each in resources:

@@ -1,7 +1,8 @@
 add_layer(comm capture.c choice.c create.c device_comm.c family.c meeting.c operations.c rows.c signature.c staged.c
           cluster/layout.c cluster/meeting.c cluster/pairwise.c cluster/rounds.c
           shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c shm/transport.c
-          WITH_CUDA topology.c cuda/backend.c cuda/kernels.c cuda/mailboxes.c cuda/overlap.c
+          WITH_CUDA streams.c topology.c watchdog.c
+                    cuda/backend.c cuda/kernels.c cuda/mailboxes.c cuda/overlap.c
           WITHOUT_CUDA cuda/absent.c)
 if(GALOP_WITH_CUDA)
   galop_embed_kernels(galop-comm cuda/kernels/entries.cu collectives_image)
@@ -10,7 +11,7 @@ if(GALOP_WITH_CUDA)
             PATH_SUFFIXES include)
 endif()
 if(GALOP_WITH_CUDA AND NCCL_INCLUDE_DIR)
-  target_sources(galop-comm PRIVATE nccl/backend.c nccl/library.c nccl/link.c)
+  target_sources(galop-comm PRIVATE nccl/backend.c nccl/guard.c nccl/library.c nccl/link.c)
   target_include_directories(galop-comm SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_compile_definitions(galop-comm PRIVATE NCCL_FOLDER="${NCCL_INCLUDE_DIR}/..")
 else()

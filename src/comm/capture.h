@@ -1,13 +1,12 @@
 /* Collectives in graphs. Ranks do not meet while they capture. They meet before each launch, so
- * that no kernel waits for a rank that has failed or is elsewhere, and after it, so that none goes
- * on to wait for the GPU while a peer has yet to launch. */
+ * that no kernel waits for a rank that has failed, is elsewhere or launches other collectives, and
+ * after it, so that none goes on to wait for the GPU while a peer has yet to launch. */
 #ifndef GALOP_COMM_CAPTURE_H
 #define GALOP_COMM_CAPTURE_H
 
 #include "comm/comm.h"
 
-/* Notes that `graph` holds this operation. If it is `foreign`, its kernels check no signature and
- * do not survive a restart, so the meetings see to both. */
+/* Notes that `graph` holds this operation. `foreign` kernels do not survive a restart. */
 galop_status_t comm_join_graph(galop_comm_t *comm, galop_graph_t *graph,
                                const signature_t *signature, bool foreign);
 

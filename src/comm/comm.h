@@ -22,9 +22,10 @@ struct galop_comm {
   bool strict;
   topology_t topology;
   engine_t engines[ENGINES];
-  char refusals[512]; /* why the back ends that `auto` passed over cannot serve */
-  uint64_t restarts;  /* how often a back end has begun anew, which spoils its graphs */
-  span_t spans[];     /* scratch: two for each rank */
+  char refusals[512];          /* why the back ends that `auto` passed over cannot serve */
+  galop_stream_t *last_stream; /* of its latest GPU work, until that is known to be done */
+  uint64_t restarts;           /* how often a back end has begun anew, which spoils its graphs */
+  span_t spans[];              /* scratch: two for each rank */
 };
 
 extern const galop_class_t comm_class;

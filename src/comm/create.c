@@ -13,6 +13,7 @@ static void destroy_comm(void *self) {
   family_leave(comm);
   for (int i = 0; i < ENGINES; i++)
     galop_release(comm->engines[i].state);
+  galop_release(comm->last_stream);
   galop_release(comm->shm);
   galop_release(comm->cluster);
   galop_release(comm->bootstrap);
@@ -93,7 +94,7 @@ static galop_status_t split(galop_comm_t *comm, int color, int key, galop_comm_t
 
 galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key, galop_comm_t **out) {
   REQUIRE(comm && out);
-  GALOP_TRY(comm_meet(comm, OP_SPLIT, 0));
+  GALOP_TRY(comm_meet(comm, OP_SPLIT));
   return bootstrap_abort_on(comm->bootstrap, split(comm, color, key, out));
 }
 

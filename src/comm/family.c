@@ -1,6 +1,7 @@
 #include "comm/family.h"
 
-#include "device/device.h"
+#include "comm/meeting.h"
+#include "comm/streams.h"
 
 /* Returns the communicator that the bootstrap had before. */
 static galop_comm_t *set_comm(galop_bootstrap_t *bootstrap, galop_comm_t *comm) {
@@ -58,10 +59,16 @@ void family_stop_stuck_work(galop_bootstrap_t *root) {
 galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
   REQUIRE(comm);
   if (galop_stream_device(stream).device_type == kDLCPU)
-    return bootstrap_check(comm->bootstrap);
+    stream = comm_last_stream(comm);
+  if (!stream)
+    return bootstrap_abort_on(comm->bootstrap, comm_check(comm));
   galop_status_t status = poll_family(comm);
   if (status == GALOP_OK) /* a little past the kernels' own deadline, whose error names the rank */
     status = stream_drain(stream, comm->bootstrap->timeout_ns + SECOND, poll_family, comm);
+  if (status == GALOP_OK && stream == comm->last_stream) {
+    comm->last_stream = NULL;
+    galop_release(stream);
+  }
   if (status == GALOP_OK && (status = poll_family(comm)) == GALOP_OK)
     return GALOP_OK;
   char cause[MESSAGE_BYTES] = "";

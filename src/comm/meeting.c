@@ -7,9 +7,9 @@ galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_sta
   return bootstrap_abort_on(comm->bootstrap, status);
 }
 
-galop_status_t comm_meet(galop_comm_t *comm, operation_t operation, uint64_t digest) {
-  galop_status_t status = bootstrap_check(comm->bootstrap);
-  signature_t signature = {.words = {operation, digest}};
+galop_status_t comm_meet(galop_comm_t *comm, operation_t operation) {
+  galop_status_t status = comm_check(comm);
+  signature_t signature = {.words = {operation}};
   int64_t began_ns = trace_is_on() ? trace_enter(operation_name(operation)) : 0;
   if (status == GALOP_OK)
     status = comm_agree(comm, &signature);

@@ -4,6 +4,14 @@
 
 #include "comm/comm.h"
 
+/* Begins every call. Fails if the communicator is aborted, or its queued GPU work has failed. */
+static inline galop_status_t comm_check(galop_comm_t *comm) {
+  GALOP_TRY(bootstrap_check(comm->bootstrap));
+  FOR_EACH_ENGINE(comm, poll)
+    GALOP_TRY(engine->backend->poll(comm, engine->state));
+  return GALOP_OK;
+}
+
 /* Runs a planned operation on host memory. */
 static inline galop_status_t comm_run_on_host(galop_comm_t *comm, const collective_t *c) {
   shm_t *shm = comm->shm;
@@ -20,7 +28,7 @@ static inline galop_status_t comm_agree(galop_comm_t *comm, const signature_t *s
 }
 
 /* The same as an operation of its own: it is traced, and its failure aborts the family. */
-galop_status_t comm_meet(galop_comm_t *comm, operation_t operation, uint64_t digest);
+galop_status_t comm_meet(galop_comm_t *comm, operation_t operation);
 
 /* Aborts the family for a failure in `operation`. Returns `status`. */
 galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_status_t status);

@@ -5,6 +5,7 @@
 #include "comm/meeting.h"
 #include "comm/plan.h"
 #include "comm/rows.h"
+#include "comm/streams.h"
 
 static galop_status_t run_on_gpu(galop_comm_t *comm, collective_t *c, norm_t *norm) {
   if (!device_equal(c->device, comm->device))
@@ -14,6 +15,7 @@ static galop_status_t run_on_gpu(galop_comm_t *comm, collective_t *c, norm_t *no
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors are on %s, and the stream on %s",
                       device_name(c->device).text,
                       device_name(galop_stream_device(c->stream)).text);
+  GALOP_TRY(comm_use_stream(comm, c->stream));
   if (norm && comm->bootstrap->size == 1) {
     norm->sum = c->send;
     return norm_on_gpu(norm, c->stream);
@@ -44,7 +46,7 @@ ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const request_t *re
 
 ALWAYS_INLINE galop_status_t run_checked(galop_comm_t *comm, const request_t *request) {
   const galop_bootstrap_t *bootstrap = comm->bootstrap;
-  GALOP_TRY(bootstrap_check(bootstrap));
+  GALOP_TRY(comm_check(comm));
   collective_t c;
   c.to = comm->spans;
   c.from = comm->spans + bootstrap->size;
@@ -67,7 +69,7 @@ ALWAYS_INLINE galop_status_t run(galop_comm_t *comm, const request_t *request) {
 
 galop_status_t galop_comm_barrier(galop_comm_t *comm) {
   REQUIRE(comm);
-  return comm_meet(comm, OP_BARRIER, 0);
+  return comm_meet(comm, OP_BARRIER);
 }
 
 galop_status_t galop_comm_allreduce(galop_comm_t *comm, const DLTensor *send, const DLTensor *recv,

@@ -11,9 +11,10 @@ _Static_assert(sizeof(signature_t) == 16 && GALOP_MAX_RANKS <= UINT16_MAX,
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "see signature_make");
 
 const char *operation_name(operation_t operation) {
-  static const char *const names[] = {
-      "barrier", "allreduce",  "reduce", "reduce_scatter", "allgather", "broadcast",   "scatter",
-      "gather",  "all_to_all", "send",   "recv",           "split",     "graph launch"};
+  static const char *const names[] = {"barrier",      "allreduce",   "reduce",  "reduce_scatter",
+                                      "allgather",    "broadcast",   "scatter", "gather",
+                                      "all_to_all",   "send",        "recv",    "split",
+                                      "graph launch", "nothing more"};
   return (size_t)operation < LENGTH(names) ? names[operation] : "an unknown operation";
 }
 
@@ -23,8 +24,6 @@ signature_text_t signature_text(const signature_t *signature) {
   signature_text_t out = {""};
 #define APPEND(...) text_append(out.text, sizeof out.text, __VA_ARGS__)
   APPEND("%s", operation_name(operation));
-  if (operation == OP_GRAPH && signature->count)
-    APPEND(" (its collectives hash to %" PRIx64 ")", signature->words[1]);
   if (operation == OP_BARRIER || operation > OP_RECV)
     return out;
   APPEND("(");

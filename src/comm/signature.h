@@ -18,6 +18,7 @@ typedef enum operation {
   OP_RECV,
   OP_SPLIT,
   OP_GRAPH,
+  OP_GRAPH_END,
 } operation_t;
 
 enum { SIGNATURE_UNEVEN = 1, SIGNATURE_ON_GPU = 2 };

@@ -57,6 +57,9 @@ enum { MAX_GPUS = 64 };
   X(cuMemGetAllocationGranularity)                                                                 \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemHostAlloc)                                                                                \
+  X(cuMemHostGetDevicePointer)                                                                     \
+  X(cuMemHostRegister)                                                                             \
+  X(cuMemHostUnregister)                                                                           \
   X(cuMemMap)                                                                                      \
   X(cuMemPoolCreate)                                                                               \
   X(cuMemPoolDestroy)                                                                              \
@@ -82,6 +85,7 @@ enum { MAX_GPUS = 64 };
   X(cuStreamDestroy)                                                                               \
   X(cuStreamEndCapture)                                                                            \
   X(cuStreamGetCaptureInfo)                                                                        \
+  X(cuStreamIsCapturing)                                                                           \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWaitEvent)

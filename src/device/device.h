@@ -133,8 +133,9 @@ galop_status_t stream_end_capture(galop_stream_t *stream, void **handle);
 
 /* What something that takes part in a graph needs to hear of it. */
 typedef struct graph_hooks {
-  galop_status_t (*around_launch)(void *context); /* optional; runs before and after each launch */
-  void (*release)(void *context);                 /* the graph is gone and its work is done */
+  /* Optional; runs before and after each launch. */
+  galop_status_t (*around_launch)(void *context, galop_stream_t *stream);
+  void (*release)(void *context); /* the graph is gone and its work is done */
 } graph_hooks_t;
 
 /* The context that was attached with `hooks` and matches `key`, or NULL. */

@@ -57,14 +57,23 @@ static bool is_same(const void *a, const void *b) {
   return a == b;
 }
 
-galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {
+galop_graph_t *galop_stream_capture(const galop_stream_t *stream) {
+  return stream_capture(stream);
+}
+
+galop_status_t galop_graph_keep(galop_graph_t *graph, void *object) {
   static const graph_hooks_t keep = {.release = galop_release};
-  galop_graph_t *graph = stream_capture(stream);
-  if (!graph || graph_find(graph, &keep, is_same, object))
+  REQUIRE(graph && object);
+  if (graph_find(graph, &keep, is_same, object))
     return GALOP_OK;
   GALOP_TRY(graph_attach(graph, &keep, object));
   galop_retain(object);
   return GALOP_OK;
+}
+
+galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {
+  galop_graph_t *graph = stream_capture(stream);
+  return graph ? galop_graph_keep(graph, object) : GALOP_OK;
 }
 
 galop_status_t galop_graph_begin(galop_stream_t *stream) {
@@ -90,10 +99,10 @@ galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out) {
   RETURN_OBJECT(stream_end_capture(stream, &graph->handle), graph, out);
 }
 
-static galop_status_t run_launch_hooks(const galop_graph_t *graph) {
+static galop_status_t run_launch_hooks(const galop_graph_t *graph, galop_stream_t *stream) {
   for (size_t i = 0; i < graph->attached; i++)
     if (graph->attachments[i].hooks->around_launch)
-      GALOP_TRY(graph->attachments[i].hooks->around_launch(graph->attachments[i].context));
+      GALOP_TRY(graph->attachments[i].hooks->around_launch(graph->attachments[i].context, stream));
   return GALOP_OK;
 }
 
@@ -105,8 +114,8 @@ galop_status_t galop_graph_launch(galop_graph_t *graph, galop_stream_t *stream) 
                       device_name(graph->device).text, device_name(stream->device).text);
   if (stream_capture(stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "a graph cannot be launched into another's capture");
-  GALOP_TRY(run_launch_hooks(graph));
+  GALOP_TRY(run_launch_hooks(graph, stream));
   GALOP_TRY(graph->ops->graph_launch(graph->device.device_id, graph->handle, stream->handle));
   GALOP_TRY(galop_event_record(graph->last_launch, stream));
-  return run_launch_hooks(graph);
+  return run_launch_hooks(graph, stream);
 }

@@ -2,9 +2,8 @@
 #ifndef GALOP_SESSION_CREW_H
 #define GALOP_SESSION_CREW_H
 
+#include "base/thread.h"
 #include "session/relay.h"
-
-#include <pthread.h>
 
 typedef struct crew crew_t;
 
@@ -24,9 +23,6 @@ galop_status_t crew_start_threads(region_t *region, relay_t *relay, crew_t **out
 
 /* On an MPI rank other than 0: runs its worker until the session closes. */
 galop_status_t crew_serve_rank(relay_t *relay);
-
-/* Starts a thread that leaves all signals to the application's own. */
-galop_status_t thread_start(pthread_t *thread, void *(*body)(void *), void *argument);
 
 /* A worker process is run as `program --galop-worker ID`, with the region at this descriptor. */
 #define WORKER_FLAG "--galop-worker"

@@ -2,7 +2,6 @@
 #include "session/crew.h"
 #include "session/worker.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -18,19 +17,6 @@ typedef struct orders {
   relay_t *relay;
   int id;
 } orders_t;
-
-galop_status_t thread_start(pthread_t *thread, void *(*body)(void *), void *argument) {
-  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGPROF};
-  sigset_t blocked, before;
-  sigfillset(&blocked);
-  for (size_t i = 0; i < LENGTH(faults); i++)
-    sigdelset(&blocked, faults[i]);
-  pthread_sigmask(SIG_BLOCK, &blocked, &before);
-  int cause = pthread_create(thread, NULL, body, argument);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  errno = cause;
-  return cause ? FAIL_ERRNO("cannot start a thread") : GALOP_OK;
-}
 
 static void free_orders(orders_t *orders) {
   galop_release(orders->relay);

@@ -1,6 +1,7 @@
 /* Ranks that are late, dead, busy or at odds while kernels wait for them. */
 #include "ranks.h"
 
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -62,6 +63,11 @@ TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
   galop_session_cancel(s);
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_CANCELLED, "");
   assert_ok(galop_session_recover(s));
+  float left[2];
+  for (int worker = 0; worker < 2; worker++) {
+    assert_ok(galop_session_read(s, x, worker, HOST(left, GALOP_FLOAT32, 2)));
+    assert_true(isnan(left[0]) && isnan(left[1]));
+  }
   bool spoiled = strstr(test_variant(), "nccl");
   assert_ok(galop_session_call(s, graph, NO_ARGS, NULL));
   assert_fails(galop_session_sync(s, ALL), spoiled ? GALOP_ERR_STATE : GALOP_OK,
@@ -78,9 +84,9 @@ TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS) {
   galop_ref_t *x = probe(s, "ramp", ARGS(REF(length)));
   assert_ok(galop_session_call(s, record_average(s, x), NO_ARGS, NULL));
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_MISMATCH,
-               strstr(test_variant(), "nccl") ? "rank 0 called graph launch (its collectives"
-                                              : "rank 0 called allreduce(avg, 8 of float32");
+               "rank 0 called allreduce(avg, 8 of float32");
   assert_ok(galop_session_recover(s));
+  assert_floats(s, x, 0, 0, 1, 2, 3, 4, 5, 6, 7);
   assert_works(s);
 }
 

@@ -1,12 +1,17 @@
 /* In a build without CUDA. No GPU communicator can be made, so only the reasons matter. */
 #include "comm/backend.h"
 #include "comm/cuda/kernels.h"
+#include "comm/streams.h"
 #include "comm/topology.h"
 #include "device/device.h"
 
 const backend_t cuda_backend = {.name = "cuda", .available = fail_without_cuda};
 
 galop_status_t kernels_load(DLDevice device) {
+  return fail_without_cuda();
+}
+
+galop_status_t comm_use_stream(galop_comm_t *comm, galop_stream_t *stream) {
   return fail_without_cuda();
 }
 

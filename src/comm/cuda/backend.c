@@ -10,6 +10,7 @@
 #include "comm/cuda/kernels.h"
 #include "comm/cuda/mailboxes.h"
 #include "comm/meeting.h"
+#include "comm/poison.h"
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
@@ -173,10 +174,10 @@ static galop_status_t transfer(galop_comm_t *comm, const team_t *team, const col
 static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
   if (!state) /* every collective of one rank is a copy */
     return c->send == c->recv ? GALOP_OK : galop_copy(c->recv, c->send, c->recv_bytes, c->stream);
-  GALOP_TRY(mailboxes_poll(comm, state));
   team_t team = ((const mailboxes_t *)state)->team;
   team.greeting[GREETING_CALL] = c->signature.words[0];
   team.greeting[GREETING_COUNT] = c->signature.words[1];
+  team.poison = poison_of(c->signature.dtype);
   galop_graph_t *graph = stream_capture(c->stream);
   if (graph)
     GALOP_TRY(comm_join_graph(comm, graph, &c->signature, false));

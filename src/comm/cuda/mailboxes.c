@@ -4,22 +4,47 @@
 #include "comm/cuda/kernels.h"
 #include "comm/meeting.h"
 #include "device/cuda_driver.h"
+#include "device/device.h"
 #include "symmetric/cuda_symmetric.h"
 
 #include <string.h>
+
+static galop_status_t finish_work(const mailboxes_t *self) {
+  return stream_drain(self->stream, self->comm->bootstrap->timeout_ns, NULL, NULL);
+}
 
 galop_status_t mailboxes_reset(galop_comm_t *comm, void *state) {
   const mailboxes_t *self = state;
   if (!self)
     return GALOP_OK;
+  watchdog_pause(self->watchdog);
   memset(self->team.report, 0, sizeof *self->team.report);
+  watchdog_resume(self->watchdog);
   GALOP_TRY(galop_fill(self->team.own, 0, offsetof(mailbox_t, stages), self->stream));
-  return galop_stream_sync(self->stream, 0);
+  return finish_work(self);
+}
+
+/* A rank may end once it has done its part, so it is lost only if a kernel awaits it afterwards. */
+static void stop_hopeless_waits(void *state) {
+  mailboxes_t *self = state;
+  report_t *report = self->team.report;
+  uint32_t awaited = __atomic_exchange_n(&report->awaited, 0, __ATOMIC_RELAXED);
+  if (!awaited)
+    return;
+  if (watchdog_sees_failure(self->comm))
+    __atomic_store_n(&report->stop, CAUSE(VERDICT_STOPPED, 0), __ATOMIC_RELAXED);
+  else if (self->found_gone >> awaited & 1)
+    __atomic_store_n(&report->stop, CAUSE(VERDICT_LOST, awaited - 1), __ATOMIC_RELAXED);
+  else if (bootstrap_check_present(self->comm->bootstrap, (int)awaited - 1) != GALOP_OK)
+    self->found_gone |= 1U << awaited;
+  if (self->found_gone) /* what was written before the rank was found gone does not count */
+    __atomic_store_n(&report->awaited, 0, __ATOMIC_RELAXED);
 }
 
 static void destroy_mailboxes(void *state) {
   mailboxes_t *self = state;
-  if (self->team.report) /* first, as this waits for our kernels */
+  galop_release(self->watchdog);
+  if (self->team.report) /* before the memory, as this waits for our kernels */
     CUDA_RESULT(galop_stream_device(self->stream).device_id, cuMemFreeHost, self->team.report);
   galop_release(self->memory);
   galop_release(self->stream);
@@ -43,16 +68,18 @@ static galop_status_t prepare(mailboxes_t *self, galop_comm_t *comm) {
   GALOP_TRY(galop_stream_borrow(comm->device, NULL, &self->stream));
   GALOP_TRY(CUDA_CALL(comm->device.device_id, cuMemHostAlloc, (void **)&team->report,
                       sizeof *team->report, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+  memset(team->report, 0, sizeof *team->report);
+  GALOP_TRY(watchdog_start(stop_hopeless_waits, self, &self->watchdog));
   return mailboxes_reset(comm, self);
 }
 
 static galop_status_t probe(const mailboxes_t *self, kernel_id_t step) {
   GALOP_TRY(kernels_launch(step, 1, self->team.size, &self->team, self->stream));
-  GALOP_TRY(galop_stream_sync(self->stream, 0));
-  if (self->team.report->verdict == VERDICT_NONE)
+  GALOP_TRY(finish_work(self));
+  if (!self->team.report->cause)
     return GALOP_OK;
   return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "a test transfer with the GPU of rank %d did not arrive",
-                    self->team.report->peer);
+                    CULPRIT_OF(self->team.report->cause));
 }
 
 /* Some hosts grant peer access and then lose the data, so only a real transfer counts. */
@@ -77,20 +104,28 @@ galop_status_t mailboxes_open(galop_comm_t *comm, void *seed, void **state) {
   mailboxes_t *self = object_new(&mailboxes_class, sizeof *self);
   if (!self)
     return bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
+  self->comm = comm;
   RETURN_OBJECT(connect_ranks(self, comm), self, state);
 }
 
-/* A rank may end once it has done its part, so it is lost only if a kernel awaits it afterwards. */
-static galop_status_t check_awaited(const galop_comm_t *comm, mailboxes_t *self) {
-  uint32_t *awaited = &self->team.report->awaited,
-           seen = __atomic_load_n(awaited, __ATOMIC_RELAXED);
-  if (!seen)
-    return GALOP_OK;
-  galop_status_t status = bootstrap_check_present(comm->bootstrap, (int)seen - 1);
-  bool was_gone = self->found_gone >> seen & 1;
-  self->found_gone |= (uint32_t)(status != GALOP_OK) << seen;
-  __atomic_store_n(awaited, 0, __ATOMIC_RELAXED);
-  return was_gone ? status : GALOP_OK;
+static galop_status_t fail_with_cause(galop_comm_t *comm, const report_t *report, uint32_t cause) {
+  galop_bootstrap_t *bootstrap = comm->bootstrap;
+  signature_t ours = {.words = {report->ours[0], report->ours[1]}};
+  signature_t theirs = {.words = {report->theirs[0], report->theirs[1]}};
+  int culprit = CULPRIT_OF(cause);
+  if (VERDICT_OF(cause) == VERDICT_MISMATCH) {
+    /* This rank's queued kernels now end at once, so its peers' must be stopped too. */
+    galop_status_t status = fail_disagreement(bootstrap->rank, &ours, culprit, &theirs);
+    board_raise_outside(bootstrap->board, bootstrap->root->rank, status, galop_error_message());
+    return status;
+  }
+  if (VERDICT_OF(cause) == VERDICT_STOPPED)
+    return bootstrap_fail_aborted(bootstrap);
+  galop_status_t status =
+      VERDICT_OF(cause) == VERDICT_LOST ? bootstrap_check_present(bootstrap, culprit) : GALOP_OK;
+  if (status == GALOP_OK)
+    status = bootstrap_fail_late(bootstrap, culprit);
+  return GALOP_FAIL(status, "%s: %s", signature_text(&ours).text, galop_error_message());
 }
 
 galop_status_t mailboxes_poll(galop_comm_t *comm, void *state) {
@@ -98,19 +133,7 @@ galop_status_t mailboxes_poll(galop_comm_t *comm, void *state) {
     return GALOP_OK;
   report_t *report = ((mailboxes_t *)state)->team.report;
   if (comm_work_may_be_stuck(comm))
-    __atomic_store_n(&report->stop, 1, __ATOMIC_RELAXED);
-  uint32_t verdict = __atomic_load_n(&report->verdict, __ATOMIC_ACQUIRE);
-  if (verdict == VERDICT_NONE || verdict == VERDICT_STOPPED)
-    return report->stop ? GALOP_OK : check_awaited(comm, state);
-  signature_t ours = {.words = {report->ours[0], report->ours[1]}};
-  signature_t theirs = {.words = {report->theirs[0], report->theirs[1]}};
-  if (verdict == VERDICT_LATE) {
-    galop_status_t status = bootstrap_fail_late(comm->bootstrap, report->peer);
-    return GALOP_FAIL(status, "%s: %s", signature_text(&ours).text, galop_error_message());
-  }
-  /* This rank's queued kernels now end at once, so its peers' must be stopped too. */
-  galop_status_t status = fail_disagreement(comm->bootstrap->rank, &ours, report->peer, &theirs);
-  board_raise_outside(comm->bootstrap->board, comm->bootstrap->root->rank, status,
-                      galop_error_message());
-  return status;
+    __atomic_store_n(&report->stop, CAUSE(VERDICT_STOPPED, 0), __ATOMIC_RELAXED);
+  uint32_t cause = __atomic_load_n(&report->cause, __ATOMIC_ACQUIRE);
+  return cause ? fail_with_cause(comm, report, cause) : GALOP_OK;
 }

@@ -4,9 +4,12 @@
 
 #include "comm/comm.h"
 #include "comm/cuda/overlap.h"
+#include "comm/watchdog.h"
 
 typedef struct mailboxes {
   galop_object_t header;
+  const galop_comm_t *comm; /* its owner */
+  watchdog_t *watchdog;
   struct symmetric *memory;
   galop_stream_t *stream; /* the default one: another would take a hardware queue from the ranks */
   team_t team;            /* with no greeting */

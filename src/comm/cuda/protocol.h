@@ -10,7 +10,10 @@
  *   block then has barriers with the same block of every peer, and touches only its own offsets.
  * - Sends have a queue for each pair of ranks and block, apart from the rounds.
  *
- * Graphs freeze arguments, so every counter lives in the mailbox. */
+ * Graphs freeze arguments, so every counter lives in the mailbox.
+ *
+ * A kernel that gives up waiting marks every rank's mailbox as broken. From then on, kernels fill
+ * their outputs with poison in place of a result, and tell the host why. */
 #ifndef GALOP_COMM_CUDA_PROTOCOL_H
 #define GALOP_COMM_CUDA_PROTOCOL_H
 
@@ -58,7 +61,8 @@ typedef struct queue_ends {
 
 typedef struct mailbox {
   uint32_t rounds[MAX_DATA_BLOCKS + 1]; /* the same for each block, which counts by itself */
-  uint32_t broken;
+  uint32_t broken;                      /* a cause, or 0 */
+  uint32_t reported;
   uint32_t probes[CUDA_MAX_RANKS];
   uint64_t barriers[MAX_DATA_BLOCKS];
   packet_t greetings[2][CUDA_MAX_RANKS][GREETING_WORDS] __attribute__((aligned(128)));
@@ -71,14 +75,18 @@ typedef struct mailbox {
   char slots[CUDA_MAX_RANKS][QUEUES][QUEUE_DEPTH][QUEUE_SLOT_BYTES]; /* only those of real ranks */
 } mailbox_t;
 
-enum { VERDICT_NONE, VERDICT_LATE, VERDICT_MISMATCH, VERDICT_STOPPED, VERDICT_UNREACHED };
+enum { VERDICT_LATE = 1, VERDICT_LOST, VERDICT_MISMATCH, VERDICT_STOPPED, VERDICT_UNREACHED };
+
+/* A cause is a verdict and the rank that it is about, in one word that is never 0. */
+#define CAUSE(verdict, rank) ((uint32_t)(verdict) * CUDA_MAX_RANKS + (uint32_t)(rank))
+#define VERDICT_OF(cause) ((cause) / CUDA_MAX_RANKS)
+#define CULPRIT_OF(cause) ((int)((cause) % CUDA_MAX_RANKS))
 
 /* In pinned host memory. */
 typedef struct report {
-  uint32_t stop;    /* from the host: give up waiting */
+  uint32_t stop;    /* from the host: a cause to give up waiting */
   uint32_t awaited; /* from a kernel, again and again while it waits long: 1 + the rank */
-  uint32_t verdict; /* from a kernel, written last */
-  int32_t peer;
+  uint32_t cause;   /* from a kernel, written last */
   uint64_t ours[2], theirs[2];
 } report_t;
 
@@ -93,6 +101,7 @@ typedef struct team {
   uint64_t greeting[GREETING_WORDS];
   uint64_t timeout_ns;
   report_t *report;
+  uint64_t poison; /* 8 bytes of it */
 } team_t;
 
 /* A number_t and a galop_reduction_t. NUMBER_NONE places data instead of reducing it. */
@@ -146,5 +155,14 @@ typedef struct local_reduce {
   int32_t count;
   arithmetic_t arithmetic;
 } local_reduce_t;
+
+/* Follows a call of NCCL, and poisons its output if NCCL has been aborted. */
+typedef struct guard {
+  const uint64_t *aborted; /* in pinned host memory */
+  uint64_t *finished;      /* likewise; gets `call`, unless that is 0 */
+  uint64_t call, poison;
+  char *outputs[2];
+  uint64_t bytes[2];
+} guard_t;
 
 #endif

@@ -173,17 +173,24 @@ static galop_status_t allocate_scratch(job_t *job) {
   return GALOP_OK;
 }
 
+static galop_status_t queue(const job_t *job) {
+  if (!job->link->handle)
+    return link_fail_aborted(job->comm, job->link);
+  GALOP_TRY(job->c->reduces ? reduce(job) : move(job));
+  return guard_launch(&job->link->guard, job->c);
+}
+
 static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
   job_t job = {
       comm, state, c, comm->bootstrap->rank, comm->bootstrap->size, galop_stream_handle(c->stream),
       NULL};
-  if (!job.link->handle)
-    return GALOP_FAIL(GALOP_ERR_STATE, "NCCL was aborted");
   GALOP_TRY(allocate_scratch(&job)); /* first, while a failure leaves no peer waiting */
   galop_status_t status = meet(comm, c);
   cuda_scope_t scope = cuda_enter(job.link->gpu);
+  watchdog_pause(job.link->watchdog);
   if (status == GALOP_OK && c->longest)
-    status = c->reduces ? reduce(&job) : move(&job);
+    status = queue(&job);
+  watchdog_resume(job.link->watchdog);
   if (job.scratch)
     cuda.cuMemFreeAsync(to_device_address(job.scratch), job.stream);
   cuda_leave(&scope, CUDA_SUCCESS);

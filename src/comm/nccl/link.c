@@ -1,6 +1,7 @@
 #include "comm/nccl/link.h"
 
 #include "base/object.h"
+#include "base/thread.h"
 #include "comm/meeting.h"
 #include "device/cuda_driver.h"
 
@@ -8,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { CLOSING_SECONDS = 4 };
+enum { CLOSING_SECONDS = 4, MOST_MISSES = 20 };
 
 typedef struct closing {
   ncclComm_t handle;
@@ -25,8 +26,8 @@ static ncclResult_t state_of(ncclComm_t handle) {
 static bool finalize(ncclComm_t handle) {
   ncclResult_t state = nccl.ncclCommFinalize(handle);
   waiter_t waiter = waiter_start(NULL, true);
-  for (int64_t until = clock_ns() + CLOSING_SECONDS * SECOND / 2;
-       state == ncclInProgress && clock_ns() < until; state = state_of(handle))
+  for (; state == ncclInProgress && waiter_elapsed(&waiter) < CLOSING_SECONDS * SECOND / 2;
+       state = state_of(handle))
     waiter_pause(&waiter);
   return state == ncclSuccess;
 }
@@ -59,22 +60,62 @@ static bool join_closer(nccl_link_t *link) {
 
 /* If no thread can be made, the next poll tries again. */
 static void start_closing(nccl_link_t *link, bool gently) {
+  if (!gently && link->guard.aborted)
+    *link->guard.aborted = 1;
   closing_t *closing = link->handle ? malloc(sizeof *closing) : NULL;
   if (!closing)
     return;
   *closing = (closing_t){link->handle, link->gpu, gently};
-  link->has_closer = pthread_create(&link->closer, NULL, close_handle, closing) == 0;
+  link->has_closer = thread_start(&link->closer, close_handle, closing) == GALOP_OK;
   if (link->has_closer)
     link->handle = NULL;
   else
     free(closing);
 }
 
+static bool is_any_rank_absent(const galop_comm_t *comm) {
+  for (int peer = 0; peer < comm->bootstrap->size; peer++)
+    if (bootstrap_check_present(comm->bootstrap, peer) != GALOP_OK)
+      return true;
+  return false;
+}
+
+/* NCCL notices a lost peer only over a network. One that ends having done its part leaves this
+ * rank's kernel a little still to do, so it must be missed for some time. */
+static void abort_if_hopeless(void *state) {
+  nccl_link_t *link = state;
+  if (!link->handle)
+    return;
+  ncclResult_t result = state_of(link->handle);
+  bool misses_a_rank =
+      *link->guard.finished < link->guard.latest_with_all && is_any_rank_absent(link->comm);
+  link->misses = misses_a_rank ? link->misses + 1 : 0;
+  if (result != ncclSuccess && result != ncclInProgress)
+    link->error = result;
+  if (link->error || link->misses > MOST_MISSES || *link->guard.aborted ||
+      watchdog_sees_failure(link->comm))
+    start_closing(link, false);
+}
+
+static bool has_work(const nccl_link_t *link) {
+  return link->guard.queued && *link->guard.finished < link->guard.queued;
+}
+
+/* Closing would cut short what is still queued, so that gets the communicator's timeout. */
 static void destroy_link(void *self) {
   nccl_link_t *link = self;
-  start_closing(link, true);
+  waiter_t waiter = waiter_start(NULL, true);
+  while (has_work(link) && !*link->guard.aborted &&
+         waiter_elapsed(&waiter) < link->comm->bootstrap->timeout_ns)
+    waiter_pause(&waiter);
+  galop_release(link->watchdog);
+  start_closing(link, !has_work(link));
   if (join_closer(link))
     galop_release(link->orphan);
+  for (waiter = waiter_start(NULL, true); has_work(link); waiter_pause(&waiter))
+    if (waiter_elapsed(&waiter) > CLOSING_SECONDS * SECOND)
+      return; /* a guard that is still queued will use the region */
+  galop_release(link->guard.region);
 }
 
 static nccl_link_t *new_link(const galop_comm_t *comm) {
@@ -94,7 +135,7 @@ static galop_status_t fail_slow(const galop_comm_t *comm, const char *call) {
 static galop_status_t finish_together(galop_comm_t *comm, const nccl_link_t *link,
                                       const nccl_link_t *child, ncclResult_t state,
                                       const char *call) {
-  int64_t until = clock_ns() + comm->bootstrap->timeout_ns;
+  stopwatch_t stopwatch = {0};
   for (;; nanosleep(&(struct timespec){0, 2 * MILLISECOND}, NULL)) {
     if (state == ncclSuccess || state == ncclInProgress)
       state = state_of(link->handle);
@@ -103,9 +144,10 @@ static galop_status_t finish_together(galop_comm_t *comm, const nccl_link_t *lin
       state = made ? state_of(made) : ncclInProgress;
     }
     bool pending = state == ncclInProgress, all[GALOP_MAX_RANKS];
-    GALOP_TRY(bootstrap_agree(comm->bootstrap, pending && clock_ns() > until
-                                                   ? fail_slow(comm, call)
-                                                   : nccl_status(state, call)));
+    GALOP_TRY(bootstrap_agree(comm->bootstrap,
+                              pending && stopwatch_read(&stopwatch) > comm->bootstrap->timeout_ns
+                                  ? fail_slow(comm, call)
+                                  : nccl_status(state, call)));
     GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &pending, sizeof pending, all));
     if (!memchr(all, true, (size_t)comm->bootstrap->size))
       return GALOP_OK;
@@ -135,13 +177,15 @@ static galop_status_t start(galop_comm_t *comm, nccl_link_t *link) {
   return status;
 }
 
+static galop_status_t watch_over(galop_comm_t *comm, nccl_link_t *link) {
+  link->comm = comm;
+  GALOP_TRY(guard_open(comm, &link->guard));
+  return bootstrap_agree(comm->bootstrap, watchdog_start(abort_if_hopeless, link, &link->watchdog));
+}
+
 galop_status_t link_open(galop_comm_t *comm, void *seed, void **state) {
   const int *twins = comm->topology.nccl_twins;
-  if (seed) {
-    *state = galop_retain(seed);
-    return GALOP_OK;
-  }
-  if (twins[0] != twins[1])
+  if (!seed && twins[0] != twins[1])
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                       "ranks %d and %d share a GPU, which NCCL allows only to processes with "
                       "different NCCL_HOSTID",
@@ -149,11 +193,19 @@ galop_status_t link_open(galop_comm_t *comm, void *seed, void **state) {
   nccl_link_t *link = new_link(comm);
   if (!link)
     return bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
-  RETURN_OBJECT(start(comm, link), link, state);
+  if (seed) { /* which may outlive `comm` */
+    link->handle = ((nccl_link_t *)seed)->handle;
+    ((nccl_link_t *)seed)->handle = NULL;
+  }
+  galop_status_t status = seed ? GALOP_OK : start(comm, link);
+  RETURN_OBJECT(status == GALOP_OK ? watch_over(comm, link) : status, link, state);
 }
 
-galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, void **seed) {
-  nccl_link_t *link = state, *child = new_link(comm);
+static galop_status_t split(galop_comm_t *comm, nccl_link_t *link, int color, int key,
+                            void **seed) {
+  if (!link->handle)
+    return link_fail_aborted(comm, link);
+  nccl_link_t *child = new_link(comm);
   if (!child)
     return FAIL_MEMORY();
   cuda_scope_t scope = cuda_enter(link->gpu);
@@ -172,13 +224,22 @@ galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, v
   return status;
 }
 
+galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, void **seed) {
+  nccl_link_t *link = state;
+  GALOP_TRY(galop_comm_sync(comm, NULL)); /* NCCL cannot split while it has work */
+  watchdog_pause(link->watchdog);
+  galop_status_t status = split(comm, link, color, key, seed);
+  watchdog_resume(link->watchdog);
+  return status;
+}
+
 /* NCCL knows a lost peer only by its address, and hears of it before the process has ended. */
 static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const char *call) {
   waiter_t waiter = waiter_start_pumping(bootstrap_pump(comm->bootstrap), NULL, true);
-  for (int64_t until = clock_ns() + 3 * SECOND; result == ncclRemoteError && clock_ns() < until;) {
+  while (result == ncclRemoteError && waiter_elapsed(&waiter) < 3 * SECOND) {
     if (!waiter_pause(&waiter))
       continue;
-    if (comm_work_may_be_stuck(comm))
+    if (board_cause(comm->bootstrap->board))
       return bootstrap_fail_aborted(comm->bootstrap);
     for (int peer = 0; peer < comm->bootstrap->size; peer++)
       GALOP_TRY(bootstrap_check_present(comm->bootstrap, peer));
@@ -186,15 +247,20 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
   return nccl_status(result, call);
 }
 
+galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link) {
+  if (board_cause(comm->bootstrap->board))
+    return bootstrap_fail_aborted(comm->bootstrap);
+  return blame(comm, link->error ? link->error : ncclRemoteError, "NCCL");
+}
+
 galop_status_t link_poll(galop_comm_t *comm, void *state) {
   nccl_link_t *link = state;
-  if (!link->handle)
+  if (!*link->guard.aborted && !comm_work_may_be_stuck(comm))
     return GALOP_OK;
-  bool stuck = comm_work_may_be_stuck(comm);
-  galop_status_t status = stuck ? GALOP_OK : blame(comm, state_of(link->handle), "NCCL");
-  if (stuck || status != GALOP_OK)
-    start_closing(link, false);
-  return status;
+  watchdog_pause(link->watchdog);
+  start_closing(link, false);
+  watchdog_resume(link->watchdog);
+  return link_fail_aborted(comm, link);
 }
 
 galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t result,
@@ -217,8 +283,7 @@ galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t r
 }
 
 /* An abort on any rank ends it for all. */
-galop_status_t link_resume(galop_comm_t *comm, void *state) {
-  nccl_link_t *link = state;
+static galop_status_t restart_if_aborted(galop_comm_t *comm, nccl_link_t *link) {
   bool aborted = !link->handle, all[GALOP_MAX_RANKS];
   GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &aborted, sizeof aborted, all));
   if (!memchr(all, true, (size_t)comm->bootstrap->size))
@@ -226,5 +291,15 @@ galop_status_t link_resume(galop_comm_t *comm, void *state) {
   start_closing(link, false);
   join_closer(link);
   comm->restarts++;
+  link->error = ncclSuccess;
+  *link->guard.aborted = 0;
   return start(comm, link);
+}
+
+galop_status_t link_resume(galop_comm_t *comm, void *state) {
+  nccl_link_t *link = state;
+  watchdog_pause(link->watchdog);
+  galop_status_t status = restart_if_aborted(comm, link);
+  watchdog_resume(link->watchdog);
+  return status;
 }

@@ -119,29 +119,20 @@ template <class Format> class Bulk {
     }
   }
 
-public:
-  /* Neighbouring warps' offsets go to different blocks, so that short slices still use them all. */
-  INLINE explicit Bulk(const bulk_t &call)
-      : call(call), team(call.team), round(call.team),
-        first(((threadIdx.x / warp_threads * gridDim.x + blockIdx.x) * warp_threads +
-               threadIdx.x % warp_threads) *
-              VECTOR_BYTES),
-        stride(settled(gridDim.x * blockDim.x * VECTOR_BYTES)) {}
-
-  INLINE void run() {
+  INLINE bool run_to_the_end() {
     Greeter greeter(team);
     await_previous_kernel();
     Barrier barrier(team);
     bool keeps_books = blockIdx.x == gridDim.x - 1 && threadIdx.x < warp_threads;
     bool is_marked = team.greeting[GREETING_SEND_MARK] || team.greeting[GREETING_RECV_MARK];
     if (!round.begin())
-      return;
+      return false;
     if (keeps_books)
       greeter.greet(round);
     if (keeps_books && is_marked)
       greeter.check_greetings(round);
     if (!round.compare_marks(reads_peers, writes_peers))
-      return;
+      return false;
     in_one_shot = call.in_one_shot && !reads_peers && !writes_peers;
     uint32_t limit =
         in_one_shot || (reads_peers && writes_peers) ? 1u << 30 : team.size * call.bay_bytes;
@@ -154,13 +145,30 @@ public:
       if (keeps_books && !is_marked && !chunk_start)
         greeter.check_greetings(round);
       if ((!reads_peers || (!writes_peers && chunk_start)) && !barrier.pass())
-        return;
+        return false;
       admit_next_kernel(); /* a barrier, or greetings from last blocks, showed that the peers run */
       reduce();
-      if (in_one_shot || !barrier.pass())
-        return;
+      if (in_one_shot)
+        return true;
+      if (!barrier.pass())
+        return false;
       if (!writes_peers)
         gather();
     }
+    return true;
+  }
+
+public:
+  /* Neighbouring warps' offsets go to different blocks, so that short slices still use them all. */
+  INLINE explicit Bulk(const bulk_t &call)
+      : call(call), team(call.team), round(call.team),
+        first(((threadIdx.x / warp_threads * gridDim.x + blockIdx.x) * warp_threads +
+               threadIdx.x % warp_threads) *
+              VECTOR_BYTES),
+        stride(settled(gridDim.x * blockDim.x * VECTOR_BYTES)) {}
+
+  INLINE void run() {
+    if (__builtin_expect(!run_to_the_end(), 0))
+      abandon_all(team, call.recvs[team.rank], call.bytes);
   }
 };

@@ -65,6 +65,10 @@ KERNEL(receive, transfer_t) {
   receive_piece(call);
 }
 
+KERNEL(guard, guard_t) {
+  run_guard(call);
+}
+
 KERNEL(local_reduce, local_reduce_t) {
   uint64_t stride = uint64_t(gridDim.x) * blockDim.x * sizeof(Word);
   for (uint64_t at = grid_thread() * sizeof(Word); at < call.bytes; at += stride)
@@ -82,7 +86,7 @@ KERNEL(probe_write, team_t) {
 KERNEL(probe_check, team_t) {
   if (call.own->probes[threadIdx.x] != ~threadIdx.x ||
       call.mailboxes[threadIdx.x]->probes[call.rank] != ~uint32_t(call.rank))
-    give_up(call, VERDICT_UNREACHED, threadIdx.x);
+    give_up(call, CAUSE(VERDICT_UNREACHED, threadIdx.x));
 }
 
 /* A newer GPU may run code that was compiled for an older one, which has no dependent launch. */

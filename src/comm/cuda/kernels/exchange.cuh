@@ -6,6 +6,17 @@
 
 constexpr int own_span = MAX_PEERS;
 
+/* As abandon_words, for every span. This rank's own part stays if it is already in its place. */
+static __device__ __noinline__ void abandon_spans(const exchange_t &e, uint32_t first,
+                                                  uint32_t stride) {
+  bool reduces = e.arithmetic.number != NUMBER_NONE;
+  report_break(e.team);
+#pragma unroll 1
+  for (int span = reduces ? own_span : 0; span <= own_span; span++)
+    if (reduces || span != own_span || e.from[span] != e.to[span])
+      poison_words(e.from[span], e.from_bytes[span], e.team.poison, first, stride);
+}
+
 INLINE bool receive_packets(const exchange_t &e, const Lanes<General> &lanes, uint32_t at) {
   uint32_t own_bytes = uint32_t(e.from_bytes[own_span]);
   Word words[MAX_PEERS];
@@ -32,16 +43,17 @@ INLINE void exchange_packets(const exchange_t &e) {
   uint32_t stride = (gridDim.x - 1) * blockDim.x * PACKET_DATA_BYTES;
   Lanes<General> lanes(e.team);
   await_previous_kernel();
-  if (!lanes.begin())
-    return;
+  if (__builtin_expect(!lanes.begin(), 0))
+    return abandon_spans(e, first, stride);
   for (uint32_t at = first; at < end; at += stride)
     lanes.send_each(at / PACKET_DATA_BYTES, [&](int peer, Word &word) {
       uint32_t bytes = uint32_t(e.to_bytes[peer]);
       word = at < bytes ? General::load<Word>(e.to[peer] + at, bytes - at) : 0;
       return at < bytes;
     });
-  for (uint32_t at = first; at < end && receive_packets(e, lanes, at); at += stride)
-    continue;
+  for (uint32_t at = first; at < end; at += stride)
+    if (__builtin_expect(!receive_packets(e, lanes, at), 0))
+      return abandon_spans(e, at, stride);
 }
 
 INLINE void empty_bays(const exchange_t &e, const char *stage, uint64_t done) {
@@ -72,7 +84,7 @@ INLINE void empty_bays(const exchange_t &e, const char *stage, uint64_t done) {
 }
 
 /* Each rank fills its bay in every peer's stage, a chunk at a time. */
-INLINE void exchange_chunks(const exchange_t &e) {
+INLINE bool exchange_all_chunks(const exchange_t &e) {
   const team_t &team = e.team;
   Round round(team);
   Greeter greeter(team);
@@ -80,7 +92,7 @@ INLINE void exchange_chunks(const exchange_t &e) {
   Barrier barrier(team);
   bool keeps_books = grid_thread() < warp_threads;
   if (!round.begin())
-    return;
+    return false;
   if (keeps_books)
     greeter.greet(round);
   for (uint64_t done = 0; done < e.longest; done += e.bay_bytes) {
@@ -94,9 +106,15 @@ INLINE void exchange_chunks(const exchange_t &e) {
     if (keeps_books && !done)
       greeter.check_greetings(round);
     if (!barrier.pass())
-      return;
+      return false;
     empty_bays(e, team.own->stages[round.number % 2], done);
     if (done + e.bay_bytes < e.longest && !barrier.pass())
-      return;
+      return false;
   }
+  return true;
+}
+
+INLINE void exchange_chunks(const exchange_t &e) {
+  if (__builtin_expect(!exchange_all_chunks(e), 0))
+    abandon_spans(e, threadIdx.x * sizeof(Word), blockDim.x * sizeof(Word));
 }

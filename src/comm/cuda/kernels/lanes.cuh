@@ -12,7 +12,9 @@ INLINE void keep_books(const team_t &team) {
   await_previous_kernel();
   if (team.admits_at_once)
     admit_next_kernel();
-  if (round.begin() && threadIdx.x < warp_threads) {
+  if (!round.begin()) {
+    report_break(team);
+  } else if (threadIdx.x < warp_threads) {
     greeter.greet(round);
     greeter.check_greetings(round);
   }

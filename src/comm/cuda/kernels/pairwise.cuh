@@ -1,7 +1,7 @@
 /* Send and receive. Each block has its own queue, whose slots lie in the receiver's mailbox. */
 #pragma once
 
-#include "waiting.cuh"
+#include "poison.cuh"
 
 INLINE void send_piece(const transfer_t &piece) {
   const team_t &team = piece.team;
@@ -15,7 +15,7 @@ INLINE void send_piece(const transfer_t &piece) {
       (!is_broken(team) && (number <= QUEUE_DEPTH ||
                             await_count(team, piece.peer, &ours->emptied, number - QUEUE_DEPTH)));
   if (!__syncthreads_and(has_room))
-    return;
+    return report_break(team);
   copy_share(receiver->slots[team.rank][blockIdx.x][slot], piece.data + start,
              piece_of(piece.bytes, start, QUEUE_SLOT_BYTES), threadIdx.x, BLOCK_THREADS);
   if (threadIdx.x <= GREETING_COUNT)
@@ -35,7 +35,7 @@ INLINE bool await_piece(const transfer_t &piece, const queue_ends_t *ours, uint6
   bool same_dtype = sent[GREETING_CALL] >> 32 == team.greeting[GREETING_CALL] >> 32;
   if (same_dtype && sent[GREETING_COUNT] == team.greeting[GREETING_COUNT])
     return true;
-  give_up(team, VERDICT_MISMATCH, piece.peer, sent[GREETING_CALL], sent[GREETING_COUNT]);
+  give_up(team, CAUSE(VERDICT_MISMATCH, piece.peer), sent[GREETING_CALL], sent[GREETING_COUNT]);
   return false;
 }
 
@@ -45,7 +45,7 @@ INLINE void receive_piece(const transfer_t &piece) {
   uint64_t number = ours->received + 1;
   uint32_t start = blockIdx.x * QUEUE_SLOT_BYTES;
   if (!__syncthreads_and(threadIdx.x || await_piece(piece, ours, number)))
-    return;
+    return abandon_all(team, piece.data + start, piece_of(piece.bytes, start, QUEUE_SLOT_BYTES));
   copy_share(piece.data + start, team.own->slots[piece.peer][blockIdx.x][number % QUEUE_DEPTH],
              piece_of(piece.bytes, start, QUEUE_SLOT_BYTES), threadIdx.x, BLOCK_THREADS);
   __syncthreads();

@@ -1,7 +1,7 @@
 /* Rounds, packets and greetings. protocol.h has the model. */
 #pragma once
 
-#include "waiting.cuh"
+#include "poison.cuh"
 
 constexpr int warp_threads = 32;
 static_assert(CUDA_MAX_RANKS * GREETING_WORDS == warp_threads, "one warp does the greetings");
@@ -153,6 +153,6 @@ public:
     Word call = __shfl_sync(~0u, theirs, GREETING_CALL, GREETING_WORDS);
     Word count = __shfl_sync(~0u, theirs, GREETING_COUNT, GREETING_WORDS);
     if (theirs != ours)
-      give_up(team, VERDICT_MISMATCH, rank, call, count);
+      give_up(team, CAUSE(VERDICT_MISMATCH, rank), call, count);
   }
 };

@@ -3,23 +3,38 @@
 
 #include "formats.cuh"
 
-/* The first to call it breaks the mailbox, which ends all present and later kernels. */
-static __device__ __noinline__ void give_up(const team_t &team, uint32_t verdict, int peer,
-                                            Word call = 0, Word count = 0) {
-  if (atomicExch(&team.own->broken, 1))
-    return;
-  volatile report_t *report = team.report;
-  report->peer = peer;
-  report->ours[0] = team.greeting[GREETING_CALL];
-  report->ours[1] = team.greeting[GREETING_COUNT];
-  report->theirs[0] = call;
-  report->theirs[1] = count;
-  __threadfence_system();
-  report->verdict = verdict;
+/* Breaks the mailbox, which ends all present and later kernels. The host hears the first cause. */
+static __device__ __noinline__ void give_up(const team_t &team, uint32_t cause, Word call = 0,
+                                            Word count = 0) {
+  if (!atomicExch(&team.own->reported, 1)) {
+    volatile report_t *report = team.report;
+    report->ours[0] = team.greeting[GREETING_CALL];
+    report->ours[1] = team.greeting[GREETING_COUNT];
+    report->theirs[0] = call;
+    report->theirs[1] = count;
+    __threadfence_system();
+    report->cause = cause;
+  }
+  atomicCAS(&team.own->broken, 0, cause);
 }
 
-INLINE bool is_broken(const team_t &team) {
+INLINE uint32_t is_broken(const team_t &team) {
   return *static_cast<volatile uint32_t *>(&team.own->broken);
+}
+
+/* A peer may have broken the mailbox, so whoever skips work for that reason calls this. */
+INLINE void report_break(const team_t &team) {
+  give_up(team, is_broken(team));
+}
+
+/* Peers may be reading this rank's tensors, so they are warned before any poison is written. */
+INLINE void break_all_mailboxes(const team_t &team, uint32_t cause) {
+#pragma unroll 1
+  for (int rank = 0; rank < team.size; rank++)
+    if (rank != team.rank)
+      *static_cast<volatile uint32_t *>(&team.mailboxes[rank]->broken) = cause;
+  __threadfence_system();
+  give_up(team, cause);
 }
 
 /* Gives when the wait was first checked, or 0 if it is over. */
@@ -28,11 +43,16 @@ static __device__ __noinline__ uint64_t check_wait(const team_t &team, int rank,
   uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   report->awaited = 1 + rank;
-  if (report->stop)
-    give_up(team, VERDICT_STOPPED, rank);
-  else if (since && now - since > team.timeout_ns)
-    give_up(team, VERDICT_LATE, rank);
-  return is_broken(team) ? 0 : since ? since : now;
+  uint32_t cause = report->stop;
+  if (!cause && since && now - since > team.timeout_ns)
+    cause = CAUSE(VERDICT_LATE, rank);
+  if (is_broken(team))
+    report_break(team);
+  else if (cause)
+    break_all_mailboxes(team, cause);
+  else
+    return since ? since : now;
+  return 0;
 }
 
 /* Polls until `ready`. Now and then it asks which rank is `missing`, and whether to go on. */
@@ -68,6 +88,14 @@ class Barrier {
   const team_t &team;
   uint64_t passed;
 
+  /* Fails in a broken mailbox even if the peer arrives, since poison may have been read as data. */
+  INLINE bool await_arrival(int peer) const {
+    const uint64_t *arrivals = &team.own->arrivals[blockIdx.x][peer];
+    uint32_t broken;
+    auto ready = [&] { return broken = is_broken(team), load_acquire(arrivals) >= passed; };
+    return await(team, ready, [&] { return peer; }) && !broken;
+  }
+
 public:
   INLINE explicit Barrier(const team_t &team)
       : team(team), passed(*static_cast<volatile uint64_t *>(&team.own->barriers[blockIdx.x])) {}
@@ -81,7 +109,7 @@ public:
       team.own->barriers[blockIdx.x] = passed;
     } else if (peer < team.size) {
       store_release(&team.mailboxes[peer]->arrivals[blockIdx.x][team.rank], passed);
-      arrived = await_count(team, peer, &team.own->arrivals[blockIdx.x][peer], passed);
+      arrived = await_arrival(peer);
     }
     return __syncthreads_and(arrived);
   }
