@@ -1,6 +1,7 @@
 /* Bootstraps and communicators. */
 #include "core.h"
 
+#include <fenv.h>
 #include <string.h>
 
 FUNCTION(bootstrap_threads) {
@@ -163,14 +164,26 @@ FUNCTION(comm_run) {
   return none_if(done);
 }
 
+/* Whatever this thread's floating-point mode. */
+static float nearest_float(double value) {
+  fenv_t callers;
+  volatile double from = value;
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
+  volatile float to = (float)from;
+  fesetenv(&callers);
+  return to;
+}
+
 FUNCTION(comm_allreduce_rms_norm) {
   handle_t comm = {.kind = KIND_COMMUNICATOR}, stream = {.kind = KIND_STREAM, .optional = true};
   const DLTensor *send, *residual, *weight, *out;
-  float epsilon;
-  PARSE("O&O&O&O&fO&O&", to_handle, &comm, to_input, &send, to_output, &residual, to_input, &weight,
+  double epsilon;
+  PARSE("O&O&O&O&dO&O&", to_handle, &comm, to_input, &send, to_output, &residual, to_input, &weight,
         &epsilon, to_output, &out, to_handle, &stream);
-  return none_if(WAIT(comm.object, galop_comm_allreduce_rms_norm(comm.it, send, residual, weight,
-                                                                 epsilon, out, stream.it)));
+  return none_if(
+      WAIT(comm.object, galop_comm_allreduce_rms_norm(comm.it, send, residual, weight,
+                                                      nearest_float(epsilon), out, stream.it)));
 }
 
 FUNCTION(comm_explain) {

@@ -1,5 +1,6 @@
 /* Checking a function's arguments against a format. */
 #include "base/error.h"
+#include "base/fp_mode.h"
 #include "base/value.h"
 
 #include <stdarg.h>
@@ -22,7 +23,7 @@ static const char *convert(const galop_value_t *value, char letter, void *out) {
   case 'f':
     if (!integral && value->type != GALOP_TYPE_FLOAT)
       return "a float";
-    *(double *)out = integral ? (double)value->as.integer : value->as.real;
+    *(double *)out = integral ? FP_CONVERT(double, value->as.integer) : value->as.real;
     return NULL;
   case 'p':
     if (value->type != GALOP_TYPE_POINTER)

@@ -2,6 +2,7 @@
 #ifndef GALOP_COMM_NORM_LOOP_H
 #define GALOP_COMM_NORM_LOOP_H
 
+#include "base/fp_mode.h"
 #include "comm/norm.h"
 #include "comm/vectors.h"
 
@@ -85,12 +86,14 @@ INLINE void norm_loop_as(const norm_t *norm, number_t number) {
 }
 
 static void norm_loop(const norm_t *norm) {
+  fp_mode_t mode = fp_mode_enter();
   if (norm->number == NUMBER_FLOAT32)
     norm_loop_as(norm, NUMBER_FLOAT32);
   else if (norm->number == NUMBER_FLOAT16)
     norm_loop_as(norm, NUMBER_FLOAT16);
   else
     norm_loop_as(norm, NUMBER_BFLOAT16);
+  fp_mode_leave(mode);
 }
 
 #endif

@@ -2,6 +2,7 @@
 #include "comm/reduce.h"
 
 #include "base/common.h"
+#include "base/fp_mode.h"
 #include "base/wait.h"
 #include "comm/norm_loop.h"
 #include "comm/vectors.h"
@@ -60,14 +61,17 @@ INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t byte
   }                                                                                                \
   static void name(char *out, const char *const *inputs, int count, size_t bytes,                  \
                    galop_reduction_t reduction) {                                                  \
+    fp_mode_t mode = fp_mode_enter();                                                              \
     if (reduction == GALOP_SUM && count == 2)                                                      \
       name##_loop(out, (const char *[]){inputs[0], inputs[1]}, 2, bytes, GALOP_SUM);               \
     else if (reduction == GALOP_SUM)                                                               \
       name##_loop(out, inputs, count, bytes, GALOP_SUM);                                           \
     else                                                                                           \
       name##_loop(out, inputs, count, bytes, reduction);                                           \
+    fp_mode_leave(mode);                                                                           \
   }                                                                                                \
   static void name##_in_slot(char *slot, char *to, const char *own, size_t bytes) {                \
+    fp_mode_t mode = fp_mode_enter();                                                              \
     const char *pair[] = {own, slot};                                                              \
     size_t at = 0;                                                                                 \
     for (; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                                   \
@@ -78,6 +82,7 @@ INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t byte
     }                                                                                              \
     name(slot + at, (const char *[]){own + at, slot + at}, 2, bytes - at, GALOP_SUM);              \
     memcpy(to + at, slot + at, bytes - at);                                                        \
+    fp_mode_leave(mode);                                                                           \
   }
 
 DEFINE_REDUCE(reduce_int8, i8_t, i8_t, u8_t, int8_t, SAME, SAME)

@@ -1,5 +1,5 @@
 /* The CPU's inner loops. reduce.c is compiled once for each instruction set, and all give the same
- * bits. No pointer need be aligned. */
+ * bits, in any floating-point mode. No pointer need be aligned. */
 #ifndef GALOP_COMM_REDUCE_H
 #define GALOP_COMM_REDUCE_H
 

@@ -1,6 +1,7 @@
 #include "module/launch.h"
 
 #include "base/error.h"
+#include "base/fp_mode.h"
 #include "base/value.h"
 #include "device/device.h"
 
@@ -100,9 +101,10 @@ ALWAYS_INLINE galop_status_t pack_parameter(const parameter_t *parameter,
   case PASS_FLOAT64:
     if (value->type != GALOP_TYPE_FLOAT && !is_integral(value))
       return fail_type("a float", value);
-    double real = value->type == GALOP_TYPE_FLOAT ? value->as.real : (double)value->as.integer;
+    double real =
+        value->type == GALOP_TYPE_FLOAT ? value->as.real : FP_CONVERT(double, value->as.integer);
     if (parameter->passing == PASS_FLOAT32)
-      out->converted[index].real32 = (float)real;
+      out->converted[index].real32 = FP_CONVERT(float, real);
     else
       out->converted[index].real64 = real;
     return GALOP_OK;

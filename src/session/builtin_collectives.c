@@ -1,6 +1,7 @@
 /* The communicator's operations as built-in functions. Arguments are in Disco's order. */
 #include "session/builtins.h"
 
+#include "base/fp_mode.h"
 #include "base/value.h"
 
 #include <inttypes.h>

@@ -6,6 +6,7 @@ get_target_property(layers galop SOURCES)
 list(FILTER layers INCLUDE REGEX "galop-loops-")
 target_sources(test_loops PRIVATE ${layers} ../src/base/host.c)
 target_link_libraries(test_loops PRIVATE galop-internals)
+target_link_libraries(test_fp_mode PRIVATE galop-internals)
 
 if(GALOP_WITH_CUDA)
   galop_nvcc(comm/device_comm.cu ${CMAKE_CURRENT_BINARY_DIR}/device_comm.ptx -ptx -arch=compute_75)
