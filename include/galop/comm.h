@@ -5,8 +5,9 @@
  * the other ranks' calls, and is queued on `stream`, behind the communicator's earlier work on any
  * stream whose wrapper is still held. Only galop_graph_begin may be capturing that stream.
  *
- * Tensors are dense, and only their dtype and element count matter. Where a tensor has a part for
- * each rank, the parts lie in rank order and are equal, unless `counts` gives the elements of each.
+ * Tensors are dense. Where one has a part for each rank, the parts lie one after another in rank
+ * order, and are equal unless `counts` gives the elements of each. Shapes that put the parts along
+ * any axis but the first are refused; otherwise only dtypes and element counts matter.
  * All ranks pass counts, or none. In place means that the smaller tensor is this rank's part of the
  * larger, or that the two are the same; any other overlap is refused.
  *
@@ -56,6 +57,7 @@ GALOP_API galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap,
 GALOP_API galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key,
                                           galop_comm_t **out);
 
+/* For NULL they are -1 and 0. */
 GALOP_API int galop_comm_rank(const galop_comm_t *comm);
 GALOP_API int galop_comm_size(const galop_comm_t *comm);
 
@@ -97,7 +99,8 @@ GALOP_API galop_status_t galop_comm_allreduce(galop_comm_t *comm, const DLTensor
 /* Adds the sum of all ranks' `send` to `residual`, and puts the RMSNorm of that in `out`, for rows
  * as long as `weight`: out = residual / sqrt(mean(residual^2) + epsilon) * weight. Small ones take
  * one kernel on a GPU, and the same bits come out anywhere. The tensors are float32, float16 or
- * bfloat16; only `weight` may differ from the rest. `out` may be `send`. */
+ * bfloat16; only `weight` may differ from the rest. Each of those has one dimension, or ends in the
+ * weight's. `out` may be `send`. */
 GALOP_API galop_status_t galop_comm_allreduce_rms_norm(galop_comm_t *comm, const DLTensor *send,
                                                        const DLTensor *residual,
                                                        const DLTensor *weight, float epsilon,

@@ -81,9 +81,9 @@ class Bootstrap(_core.Object):
 class Communicator(_core.Object):
     """All ranks call the same collectives in the same order, each from one thread at a time.
 
-    Arrays are dense, and only their dtype and element count matter. Where one has a part for each
-    rank, the parts are equal unless `counts` gives the elements of each. A call on GPU arrays is
-    queued on their library's current stream. Any failure aborts every rank.
+    Arrays are dense. Where one has a part for each rank, the parts lie along its first axis, and
+    are equal unless `counts` gives the elements of each. A call on GPU arrays is queued on their
+    library's current stream. Any failure aborts every rank.
     """
 
     __slots__ = ("_last_stream",)  # the library follows a borrowed stream only while it is held

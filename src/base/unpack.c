@@ -93,7 +93,8 @@ galop_status_t galop_unpack(const galop_value_t *args, int32_t count, const char
       *(*format == '|' ? &optional : &nullable) = true;
     char letter = *format++;
     void *out = va_arg(outputs, void *);
-    if ((optional || nullable) && args[i].type == GALOP_TYPE_NONE)
+    if ((optional || nullable) && args[i].type == GALOP_TYPE_NONE &&
+        !value_is_no_communicator(&args[i]))
       continue;
     const char *wanted = convert(&args[i], letter, out);
     if (wanted)

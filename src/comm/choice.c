@@ -142,7 +142,7 @@ const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *c, con
 }
 
 const char *galop_comm_backend(const galop_comm_t *comm) {
-  return comm->engines[MAIN_ENGINE].backend->name;
+  return comm ? comm->engines[MAIN_ENGINE].backend->name : NULL;
 }
 
 static galop_status_t find_operation(const char *name, operation_t *out) {

@@ -99,15 +99,15 @@ galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key, galop_co
 }
 
 int galop_comm_rank(const galop_comm_t *comm) {
-  return comm->bootstrap->rank;
+  return comm ? comm->bootstrap->rank : -1;
 }
 
 int galop_comm_size(const galop_comm_t *comm) {
-  return comm->bootstrap->size;
+  return comm ? comm->bootstrap->size : 0;
 }
 
 galop_bootstrap_t *galop_comm_bootstrap(const galop_comm_t *comm) {
-  return comm->bootstrap;
+  return comm ? comm->bootstrap : NULL;
 }
 
 void galop_comm_abort(galop_comm_t *comm, const char *reason) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "comm/reduce.h"
+#include "comm/shapes.h"
 #include "device/device.h"
 #include "tensor/tensor.h"
 
@@ -190,6 +191,9 @@ ALWAYS_INLINE galop_status_t collective_plan(const request_t *request, int rank,
     GALOP_TRY(lay_out(&layout, "recv", c->recv_bytes, pattern->recv.parted,
                       request->recv_counts ? request->recv_counts : request->counts,
                       pattern->send.root_only, c->from));
+  const DLTensor *whole = model_is_recv ? request->send : request->recv;
+  if (sends && recvs && (pattern->send.parted || pattern->recv.parted) && whole->ndim > 1)
+    GALOP_TRY(check_parts_are_rows(whole, model, size));
   c->longest = layout.part;
   for (int peer = 0; request->counts && peer < size; peer++)
     c->longest = MAX(c->longest, (size_t)request->counts[peer] * layout.element);

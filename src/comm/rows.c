@@ -40,6 +40,9 @@ galop_status_t norm_plan(const DLTensor *send, const DLTensor *residual, const D
   if (count % width)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "%" PRId64 " elements are not rows of %" PRId64 " weights", count, width);
+  GALOP_TRY(check_rows_fit("send", send, weight));
+  GALOP_TRY(check_rows_fit("residual", residual, weight));
+  GALOP_TRY(check_rows_fit("out", out, weight));
   if (overlap(residual, send) || overlap(residual, out) || overlap(weight, residual) ||
       overlap(weight, out))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the residual or the weight overlaps another tensor");

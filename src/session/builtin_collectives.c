@@ -58,10 +58,14 @@ static galop_status_t resolve(call_t *call) {
 BUILTIN(split) {
   call_t c = {0};
   UNPACK(c, "h|hv", &c.lists[0], &c.lists[1], &c.in_group);
+  int64_t color = c.lists[0]->dims[c.scope.rank], key = c.counts[1] ? c.counts[1][c.scope.rank] : 0;
+  if (color != narrow(color) || key != narrow(key))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "colour %" PRId64 " and key %" PRId64 " must each fit in 32 bits", color,
+                      key);
   galop_comm_t *comm;
-  GALOP_TRY(galop_comm_split(c.scope.comm, narrow(c.lists[0]->dims[c.scope.rank]),
-                             c.counts[1] ? narrow(c.counts[1][c.scope.rank]) : 0, &comm));
-  *result = galop_object(comm);
+  GALOP_TRY(galop_comm_split(c.scope.comm, (int)color, (int)key, &comm));
+  *result = comm ? galop_object(comm) : NO_COMMUNICATOR;
   return GALOP_OK;
 }
 

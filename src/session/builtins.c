@@ -16,6 +16,12 @@
 galop_status_t scope_of(const galop_value_t *in_group, scope_t *out) {
   GALOP_TRY(galop_worker_current(&out->worker));
   out->stream = out->worker->stream;
+  if (in_group && value_is_no_communicator(in_group))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "this worker is in no communicator: its colour in that split was negative");
+  if (in_group && in_group->type == GALOP_TYPE_INT && (uint64_t)in_group->as.integer > 1)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "in_group must be a bool or a communicator, got %" PRId64,
+                      in_group->as.integer);
   if (!in_group || in_group->type == GALOP_TYPE_BOOL || in_group->type == GALOP_TYPE_INT)
     out->comm = in_group && in_group->as.integer ? out->worker->group : out->worker->world;
   else if (galop_object_cast(in_group, &comm_class, (void **)&out->comm) != GALOP_OK)
