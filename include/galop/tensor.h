@@ -4,6 +4,7 @@
 #ifndef GALOP_TENSOR_H
 #define GALOP_TENSOR_H
 
+#include <galop/function.h>
 #include <galop/memory.h>
 
 #define GALOP_MAX_DIMS 64
@@ -82,6 +83,17 @@ GALOP_API galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_off
  * the stream must be too. */
 GALOP_API galop_status_t galop_tensor_copy(const DLTensor *to, const DLTensor *from,
                                            galop_stream_t *stream);
+
+/* For memory whose owner tracks changes, as PyTorch's autograd does. `observer` is retained, and is
+ * called with no arguments for each announced write to the tensor or a view of it. The tensor must
+ * be new: with one reference, and no observer yet. */
+GALOP_API galop_status_t galop_tensor_observe_writes(galop_tensor_t *tensor,
+                                                     galop_function_t *observer);
+
+/* Says that work on `stream` will write to the tensor; during a capture, at each launch. Sessions
+ * and built-in functions announce their writes. What takes a plain DLTensor cannot. */
+GALOP_API galop_status_t galop_tensor_announce_write(galop_tensor_t *tensor,
+                                                     galop_stream_t *stream);
 
 /* DLPack exchange, with no copy and no ordering of streams. An import takes over `managed` on
  * success only, and refuses a read-only tensor. An export retains the tensor until its deleter is

@@ -67,6 +67,11 @@ static inline PyObject *none_if(bool succeeded) {
   return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
+/* function.c */
+
+/* A new function that calls `callable`, or NULL with an exception. */
+galop_function_t *function_of(const char *name, PyObject *callable);
+
 /* object.c */
 
 typedef struct object {

@@ -79,14 +79,18 @@ static void drop_python(void *callable) {
   PyGILState_Release(gil);
 }
 
+galop_function_t *function_of(const char *name, PyObject *callable) {
+  galop_function_t *function = NULL;
+  if (check(galop_function_create(name, call_python, callable, drop_python, &function)))
+    Py_INCREF(callable);
+  return function;
+}
+
 FUNCTION(function_create) {
   const char *name;
   PyObject *callable;
   PARSE("sO", &name, &callable);
-  galop_function_t *function = NULL;
-  if (check(galop_function_create(name, call_python, callable, drop_python, &function)))
-    Py_INCREF(callable);
-  return adopt(KIND_FUNCTION, function, NULL);
+  return adopt(KIND_FUNCTION, function_of(name, callable), NULL);
 }
 
 FUNCTION(function_call) {

@@ -46,6 +46,23 @@ FUNCTION(tensor_import) {
   return adopt(KIND_TENSOR, tensor, (PyObject *)stream.object);
 }
 
+FUNCTION(tensor_observe_writes) {
+  handle_t tensor = {.kind = KIND_TENSOR};
+  PyObject *callable;
+  PARSE("O&O", to_handle, &tensor, &callable);
+  galop_function_t *observer = function_of("observer", callable);
+  bool observes = observer && check(galop_tensor_observe_writes(tensor.it, observer));
+  galop_release(observer);
+  return none_if(observes);
+}
+
+FUNCTION(tensor_announce_write) {
+  handle_t tensor = {.kind = KIND_TENSOR};
+  PARSE("O&", to_handle, &tensor);
+  galop_status_t status = galop_tensor_announce_write(tensor.it, NULL);
+  return none_if(!PyErr_Occurred() && check(status));
+}
+
 static void delete_managed(void *managed, bool is_versioned) {
   if (is_versioned)
     ((DLManagedTensorVersioned *)managed)->deleter(managed);
@@ -117,10 +134,7 @@ FUNCTION(dtype_parse) {
   return from_dtype(dtype);
 }
 
-PyMethodDef tensor_functions[] = {ENTRY(tensor_import),
-                                  ENTRY(tensor_export),
-                                  ENTRY(tensor_create),
-                                  ENTRY(tensor_describe),
-                                  ENTRY(tensor_copy),
-                                  ENTRY(dtype_parse),
-                                  {0}};
+PyMethodDef tensor_functions[] = {
+    ENTRY(tensor_import), ENTRY(tensor_observe_writes), ENTRY(tensor_announce_write),
+    ENTRY(tensor_export), ENTRY(tensor_create),         ENTRY(tensor_describe),
+    ENTRY(tensor_copy),   ENTRY(dtype_parse),           {0}};

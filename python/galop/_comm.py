@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, final
 from galop import _core
 from galop._device import Device, Stream
 from galop._error import Error, choose
-from galop._tensor import Array, capsule_of, lent
+from galop._tensor import Array, announce_write, capsule_of, lent
 
 Reduction = Literal["sum", "prod", "min", "max", "avg"]
 Counts = Sequence[int] | None
@@ -155,8 +155,11 @@ class Communicator(_core.Object):
         """Adds the sum of all ranks' `send` to `residual`, and gives the RMSNorm of its rows in
         `out`, or else in `send`."""
         try:
-            with lent(send, residual, weight, send if out is None else out) as (stream, arrays):
+            out = send if out is None else out
+            with lent(send, residual, weight, out) as (stream, arrays):
                 first, second, third, last = arrays
+                announce_write(residual)
+                announce_write(out)
                 _core.comm_allreduce_rms_norm(self, first, second, third, epsilon, last, stream)
                 if stream:
                     self._last_stream = stream
@@ -166,7 +169,7 @@ class Communicator(_core.Object):
 
     def reduce(self, send: Array, recv: Array | None, op: Reduction = "sum", root: int = 0) -> None:
         """Only the root's `recv` is used."""
-        self._run("reduce", send, recv, op, root)
+        self._run("reduce", send, recv, op, root, writes=self.rank == root)
 
     def reduce_scatter(
         self, send: Array, recv: Array, op: Reduction = "sum", counts: Counts = None
@@ -178,7 +181,7 @@ class Communicator(_core.Object):
 
     def broadcast(self, array: Array, root: int = 0) -> None:
         """In place."""
-        self._run("broadcast", array, array, root=root)
+        self._run("broadcast", array, array, root=root, writes=self.rank != root)
 
     def scatter(
         self, send: Array | None, recv: Array, root: int = 0, counts: Counts = None
@@ -188,7 +191,7 @@ class Communicator(_core.Object):
 
     def gather(self, send: Array, recv: Array | None, root: int = 0, counts: Counts = None) -> None:
         """Only the root's `recv` is used."""
-        self._run("gather", send, recv, root=root, counts=counts)
+        self._run("gather", send, recv, root=root, counts=counts, writes=self.rank == root)
 
     def all_to_all(
         self, send: Array, recv: Array, send_counts: Counts = None, recv_counts: Counts = None
@@ -211,8 +214,11 @@ class Communicator(_core.Object):
         root: int = 0,
         counts: Counts = None,
         recv_counts: Counts = None,
+        writes: bool = True,
     ) -> None:
         try:
+            if writes:
+                announce_write(recv)
             options = (choose("reduction", op, _REDUCTIONS), root, counts, recv_counts)
             if self._owner == "cpu":  # spares asking where the arrays are, which is slow
                 first = capsule_of(send)

@@ -14,7 +14,7 @@ from galop import _core
 from galop._comm import mpi_address
 from galop._device import Device
 from galop._error import Code, Error, choose
-from galop._tensor import Array, DType, Shape, as_shape, capsule_of
+from galop._tensor import Array, DType, Shape, announce_write, as_shape, capsule_of
 
 Mode = Literal["thread", "process"]
 _MODES = {"thread": 0, "process": 1}
@@ -217,6 +217,7 @@ class Ref(_core.Object):
 
     def read(self, into: Array, worker: int = 0) -> None:
         """Waits, and copies one worker's tensor into a CPU array of the same dtype and size."""
+        announce_write(into)
         _core.ref_read(self, _one_or_all(worker), capsule_of(into))
 
     def write(self, array: Array, worker: int | None = None) -> None:

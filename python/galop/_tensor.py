@@ -6,6 +6,7 @@ On a GPU, Galop works on an array in the stream that the array's library is usin
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, SupportsIndex, final
@@ -135,7 +136,23 @@ def from_dlpack(array: Array) -> Tensor:
     if isinstance(array, Tensor):
         return array
     stream = current_stream(array)
-    return _core.tensor_import(capsule_of(array, stream), stream)
+    tensor = _core.tensor_import(capsule_of(array, stream), stream)
+    if _is_pytorchs(array):
+        _core.tensor_observe_writes(tensor, functools.partial(announce_write, array))
+    return tensor
+
+
+def _is_pytorchs(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def announce_write(array: Array | None) -> None:
+    """Tells autograd that Galop writes to the array, so that it refuses a value that it saved."""
+    if isinstance(array, Tensor):
+        _core.tensor_announce_write(array)
+    elif _is_pytorchs(array):
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 def _require_array(array: object) -> None:
@@ -150,9 +167,10 @@ def current_stream(array: Array) -> Stream | None:
     device = Device._from_dlpack(*array.__dlpack_device__())
     if not device._has_streams:
         return None
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(array, torch.Tensor):
-        return Stream.borrow(torch.cuda.current_stream(device._dlpack[1]).cuda_stream, device)
+    if _is_pytorchs(array):
+        handle = sys.modules["torch"].cuda.current_stream(device._dlpack[1]).cuda_stream
+        return Stream.borrow(handle, device)
+    cupy = sys.modules.get("cupy")
     if cupy and isinstance(array, cupy.ndarray):
         theirs = cupy.cuda.get_current_stream(device._dlpack[1])
         stream = Stream.borrow(theirs.ptr, device)
@@ -168,6 +186,11 @@ def capsule_of(array: Any, stream: Stream | None = None) -> object:
     if array is None or (stream is None and isinstance(array, Tensor)):
         return array
     _require_array(array)
+    if _is_pytorchs(array) and (array.is_neg() or array.is_conj()):
+        raise BufferError(
+            "the tensor's memory lacks a sign that PyTorch applies lazily: "
+            "pass tensor.resolve_conj().resolve_neg()"
+        )
     handle = stream.handle if stream else None
     try:
         return array.__dlpack__(stream=handle, max_version=(1, 1), copy=False)

@@ -143,6 +143,9 @@ void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
                  bool (*matches)(const void *context, const void *key), const void *key);
 galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, void *context);
 
+/* Attaches and retains a counted object, unless it is already attached with those hooks. */
+galop_status_t graph_keep_with(galop_graph_t *graph, const graph_hooks_t *hooks, void *object);
+
 /* Makes the graph that is being captured on `stream`, if any, retain `object`. */
 galop_status_t stream_capture_keep(galop_stream_t *stream, void *object);
 

@@ -61,14 +61,18 @@ galop_graph_t *galop_stream_capture(const galop_stream_t *stream) {
   return stream_capture(stream);
 }
 
+galop_status_t graph_keep_with(galop_graph_t *graph, const graph_hooks_t *hooks, void *object) {
+  if (graph_find(graph, hooks, is_same, object))
+    return GALOP_OK;
+  GALOP_TRY(graph_attach(graph, hooks, object));
+  galop_retain(object);
+  return GALOP_OK;
+}
+
 galop_status_t galop_graph_keep(galop_graph_t *graph, void *object) {
   static const graph_hooks_t keep = {.release = galop_release};
   REQUIRE(graph && object);
-  if (graph_find(graph, &keep, is_same, object))
-    return GALOP_OK;
-  GALOP_TRY(graph_attach(graph, &keep, object));
-  galop_retain(object);
-  return GALOP_OK;
+  return graph_keep_with(graph, &keep, object);
 }
 
 galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {

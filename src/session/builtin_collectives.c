@@ -3,6 +3,7 @@
 
 #include "base/fp_mode.h"
 #include "base/value.h"
+#include "tensor/tensor.h"
 
 #include <inttypes.h>
 
@@ -55,6 +56,9 @@ static galop_status_t resolve(call_t *call) {
     GALOP_TRY(resolve(&(call)));                                                                   \
   } while (0)
 
+/* Announces a write to one of the arguments. */
+#define WRITES(index) GALOP_TRY(tensor_announce_write(&args[index], c.scope.stream))
+
 BUILTIN(split) {
   call_t c = {0};
   UNPACK(c, "h|hv", &c.lists[0], &c.lists[1], &c.in_group);
@@ -85,6 +89,7 @@ BUILTIN(explain) {
 BUILTIN(allreduce) {
   call_t c = {0};
   UNPACK(c, "tvvt", &c.send, &c.kind, &c.in_group, &c.recv);
+  WRITES(3);
   return galop_comm_allreduce(c.scope.comm, c.send, c.recv, c.reduction, c.scope.stream);
 }
 
@@ -122,13 +127,17 @@ BUILTIN(allreduce_rms_norm) {
   const DLTensor *residual, *weight;
   double epsilon;
   UNPACK(c, "tttfvt", &c.send, &residual, &weight, &epsilon, &c.in_group, &c.recv);
-  return galop_comm_allreduce_rms_norm(c.scope.comm, c.send, residual, weight, (float)epsilon,
-                                       c.recv, c.scope.stream);
+  WRITES(1);
+  WRITES(5);
+  return galop_comm_allreduce_rms_norm(c.scope.comm, c.send, residual, weight,
+                                       FP_CONVERT(float, epsilon), c.recv, c.scope.stream);
 }
 
 BUILTIN(reduce) {
   call_t c = {0};
   UNPACK(c, "tvv?t|i", &c.send, &c.kind, &c.in_group, &c.recv, &c.root);
+  if (c.scope.rank == c.root)
+    WRITES(3);
   return galop_comm_reduce(c.scope.comm, c.send, c.recv, c.reduction, narrow(c.root),
                            c.scope.stream);
 }
@@ -136,6 +145,7 @@ BUILTIN(reduce) {
 BUILTIN(reduce_scatter) {
   call_t c = {0};
   UNPACK(c, "tvvt|h", &c.send, &c.kind, &c.in_group, &c.recv, &c.lists[0]);
+  WRITES(3);
   return galop_comm_reduce_scatter(c.scope.comm, c.send, c.recv, c.counts[0], c.reduction,
                                    c.scope.stream);
 }
@@ -143,18 +153,22 @@ BUILTIN(reduce_scatter) {
 BUILTIN(allgather) {
   call_t c = {0};
   UNPACK(c, "tvt|h", &c.send, &c.in_group, &c.recv, &c.lists[0]);
+  WRITES(2);
   return galop_comm_allgather(c.scope.comm, c.send, c.recv, c.counts[0], c.scope.stream);
 }
 
 BUILTIN(broadcast) {
   call_t c = {0};
   UNPACK(c, "?tvt|i", &c.send, &c.in_group, &c.recv, &c.root);
+  if (c.scope.rank != c.root || c.send != c.recv)
+    WRITES(2);
   return galop_comm_broadcast(c.scope.comm, c.send, c.recv, narrow(c.root), c.scope.stream);
 }
 
 BUILTIN(scatter) {
   call_t c = {0};
   UNPACK(c, "?tvt|ih", &c.send, &c.in_group, &c.recv, &c.root, &c.lists[0]);
+  WRITES(2);
   return galop_comm_scatter(c.scope.comm, c.send, c.recv, c.counts[0], narrow(c.root),
                             c.scope.stream);
 }
@@ -162,6 +176,8 @@ BUILTIN(scatter) {
 BUILTIN(gather) {
   call_t c = {0};
   UNPACK(c, "tv?t|ih", &c.send, &c.in_group, &c.recv, &c.root, &c.lists[0]);
+  if (c.scope.rank == c.root)
+    WRITES(2);
   return galop_comm_gather(c.scope.comm, c.send, c.recv, c.counts[0], narrow(c.root),
                            c.scope.stream);
 }
@@ -169,6 +185,7 @@ BUILTIN(gather) {
 BUILTIN(all_to_all) {
   call_t c = {0};
   UNPACK(c, "tvt|hh", &c.send, &c.in_group, &c.recv, &c.lists[0], &c.lists[1]);
+  WRITES(2);
   return galop_comm_all_to_all(c.scope.comm, c.send, c.recv, c.counts[0], c.counts[1],
                                c.scope.stream);
 }
@@ -183,8 +200,10 @@ BUILTIN(send_recv) {
                       c.scope.size);
   if (c.scope.rank == from)
     return galop_comm_send(c.scope.comm, c.send, (int)to, c.scope.stream);
-  return c.scope.rank == to ? galop_comm_recv(c.scope.comm, c.recv, (int)from, c.scope.stream)
-                            : GALOP_OK;
+  if (c.scope.rank != to)
+    return GALOP_OK;
+  WRITES(2);
+  return galop_comm_recv(c.scope.comm, c.recv, (int)from, c.scope.stream);
 }
 
 BUILTIN(send_to_worker) {
@@ -196,12 +215,14 @@ BUILTIN(send_to_worker) {
 BUILTIN(recv_from_worker) {
   call_t c = {0};
   UNPACK(c, "ti", &c.recv, &c.root);
+  WRITES(0);
   return galop_comm_recv(c.scope.comm, c.recv, narrow(c.root), c.scope.stream);
 }
 
 BUILTIN(recv_from_worker0) {
   call_t c = {0};
   UNPACK(c, "t", &c.recv);
+  WRITES(0);
   return galop_comm_recv(c.scope.comm, c.recv, 0, c.scope.stream);
 }
 
@@ -218,6 +239,7 @@ BUILTIN(send_to_next_group) {
 BUILTIN(recv_from_prev_group) {
   call_t c = {0};
   UNPACK(c, "t", &c.recv);
+  WRITES(0);
   const galop_worker_t *worker = c.scope.worker;
   if (worker->group_id == 0)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the first group has no previous one");

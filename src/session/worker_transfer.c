@@ -33,6 +33,7 @@ static galop_status_t copy_tensor(const pipe_end_t *end, const command_t *comman
     return pipe_write_elements(end, ours);
   }
   GALOP_TRY(tensor_check_copy(ours, &theirs));
+  GALOP_TRY(tensor_announce_write(value, NULL));
   return pipe_read_elements(end, ours);
 }
 

@@ -3,6 +3,8 @@
 #include "base/object.h"
 #include "device/device.h"
 
+#include <galop/function.h>
+
 #include <inttypes.h>
 
 /* The memory is either ours, from `resource`, or the `owner`'s. */
@@ -12,6 +14,7 @@ typedef struct tensor {
   galop_stream_t *stream;
   void (*drop)(void *owner);
   void *owner;
+  galop_function_t *observer; /* of writes, or NULL */
   int64_t shape_then_strides[];
 } tensor_t;
 
@@ -24,6 +27,7 @@ static void destroy_tensor(void *self) {
                tensor->stream);
   galop_release(tensor->resource);
   galop_release(tensor->stream);
+  galop_release(tensor->observer);
 }
 
 static const galop_class_t tensor_class = {"tensor", destroy_tensor};
@@ -81,6 +85,10 @@ galop_status_t galop_tensor_create(DLDataType dtype, int ndim, const int64_t *sh
   RETURN_OBJECT(allocate(tensor, resource), &tensor->base, out);
 }
 
+static galop_function_t *observer_of(const galop_tensor_t *tensor) {
+  return object_class(tensor) == &tensor_class ? ((const tensor_t *)tensor)->observer : NULL;
+}
+
 galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_offset, DLDataType dtype,
                                  int ndim, const int64_t *shape, galop_tensor_t **out) {
   REQUIRE(base && out && galop_tensor_is_dense(&base->dl));
@@ -98,7 +106,35 @@ galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_offset, DLDat
                  .shape = (int64_t *)shape};
   GALOP_TRY(tensor_wrap(&dl, galop_release, base, out));
   galop_retain(base);
+  ((tensor_t *)*out)->observer = galop_retain(observer_of(base));
   return GALOP_OK;
+}
+
+galop_status_t galop_tensor_observe_writes(galop_tensor_t *tensor, galop_function_t *observer) {
+  REQUIRE(tensor && observer);
+  if (object_class(tensor) != &tensor_class || !object_is_unique(tensor) || observer_of(tensor))
+    return GALOP_FAIL(GALOP_ERR_STATE, "only a new tensor of Galop's own can get an observer");
+  ((tensor_t *)tensor)->observer = galop_retain(observer);
+  return GALOP_OK;
+}
+
+static galop_status_t notify(void *observer, galop_stream_t *unused) {
+  galop_value_t result;
+  GALOP_TRY(galop_function_call(observer, NULL, 0, &result));
+  galop_value_clear(&result);
+  return GALOP_OK;
+}
+
+galop_status_t galop_tensor_announce_write(galop_tensor_t *tensor, galop_stream_t *stream) {
+  static const graph_hooks_t hooks = {notify, galop_release};
+  REQUIRE(tensor);
+  galop_function_t *observer = observer_of(tensor);
+  if (!observer)
+    return GALOP_OK;
+  galop_graph_t *graph = stream_capture(stream);
+  if (!graph)
+    return notify(observer, stream);
+  return graph_keep_with(graph, &hooks, observer);
 }
 
 galop_status_t tensor_check_copy(const DLTensor *to, const DLTensor *from) {

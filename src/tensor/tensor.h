@@ -33,6 +33,13 @@ ALWAYS_INLINE galop_status_t shape_bytes(DLDataType dtype, int ndim, const int64
 /* Fails unless both are dense and have one dtype and element count. */
 galop_status_t tensor_check_copy(const DLTensor *to, const DLTensor *from);
 
+/* galop_tensor_announce_write, if `value` is a tensor that has an owner. */
+static inline galop_status_t tensor_announce_write(const galop_value_t *value,
+                                                   galop_stream_t *stream) {
+  return value->type == GALOP_TYPE_TENSOR ? galop_tensor_announce_write(value->as.pointer, stream)
+                                          : GALOP_OK;
+}
+
 /* A tensor over memory that `drop(owner)` gives up. On failure `drop` is not called. */
 galop_status_t tensor_wrap(const DLTensor *dl, void (*drop)(void *owner), void *owner,
                            galop_tensor_t **out);

@@ -38,6 +38,89 @@ def test_tensors_in_sessions_and_collectives(session):
     assert on_ranks(2, rank) == [[1, 6]] * 2
 
 
+def saved_by_autograd():
+    """Two ones, and a function that says whether autograd knows that they were overwritten."""
+    import torch
+
+    saved = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * saved).sum()
+
+    def is_stale():
+        try:
+            loss.backward()
+        except RuntimeError as error:
+            return "modified by an inplace operation" in str(error)
+        return False
+
+    return saved, is_stale
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, galop.from_dlpack], ids=["as is", "wrapped"])
+@pytest.mark.parametrize(
+    ("call", "writers"),
+    [
+        (lambda comm, x, new: comm.allreduce(x), [0, 1]),
+        (lambda comm, x, new: comm.allreduce(x, new(2)), []),
+        (lambda comm, x, new: comm.reduce(new(2), x, root=1), [1]),
+        (lambda comm, x, new: comm.reduce_scatter(new(4), x), [0, 1]),
+        (lambda comm, x, new: comm.allgather(new(1), x), [0, 1]),
+        (lambda comm, x, new: comm.broadcast(x), [1]),
+        (lambda comm, x, new: comm.scatter(new(4), x), [0, 1]),
+        (lambda comm, x, new: comm.gather(new(1), x), [0]),
+        (lambda comm, x, new: comm.all_to_all(new(2), x), [0, 1]),
+        (lambda comm, x, new: comm.recv(x, 0) if comm.rank else comm.send(x, 1), [1]),
+        (lambda comm, x, new: comm.allreduce_rms_norm(x, new(2), new(2), 0), [0, 1]),
+        (lambda comm, x, new: comm.allreduce_rms_norm(new(2), x, new(2), 0), [0, 1]),
+        (lambda comm, x, new: comm.allreduce_rms_norm(new(2), new(2), x, 0), []),
+    ],
+)
+def test_autograd_learns_of_a_collectives_writes_and_no_others(call, writers, wrap):
+    import torch
+
+    def rank(comm):
+        saved, is_stale = saved_by_autograd()
+        call(comm, wrap(saved), torch.ones)
+        return is_stale()
+
+    assert on_ranks(2, rank) == [rank in writers for rank in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("call", "writes"),
+    [
+        (lambda s, x, other: other.read(x), True),
+        (lambda s, x, other: other.write(x), False),
+        (lambda s, x, other: s.put(x).write(other.get()), True),
+        (lambda s, x, other: s.function("allreduce")(other, 0, False, s.put(x)), True),
+        (lambda s, x, other: s.function("allreduce")(s.put(x), 0, False, other), False),
+        (lambda s, x, other: s.function("allgather")(other, False, s.put(x)), True),
+        (lambda s, x, other: s.function("broadcast")(other, False, s.put(x)), True),
+    ],
+)
+def test_autograd_learns_of_a_sessions_writes_and_no_others(call, writes):
+    saved, is_stale = saved_by_autograd()
+    with galop.Session() as session:
+        call(session, saved, session.empty(2, "float32"))
+    assert is_stale() == writes
+
+
+def test_lazy_signs_are_refused(session):
+    import torch
+
+    conjugate = torch.tensor([1 + 2j]).conj()
+    for view in [conjugate, conjugate.imag]:
+        for take in [
+            galop.from_dlpack,
+            session.put,
+            session.empty(1, view.dtype).write,
+            session.empty(1, view.dtype).read,
+            lambda x: on_ranks(1, lambda comm: comm.broadcast(x)),
+        ]:
+            with pytest.raises(BufferError, match="resolve_neg"):
+                take(view)
+    assert torch.from_dlpack(session.put(conjugate.imag.resolve_neg()).get()).item() == -2
+
+
 def test_a_communicator_under_torchrun():
     command, environment = torchrun(BUILD, 2)
     result = succeed(*command, ROOT / "examples/python/data_parallel.py", env=environment)

@@ -75,3 +75,33 @@ TEST(dtype_names_round_trip) {
   assert_string_equal(galop_dtype_name(dtype), "bfloat16");
   assert_fails(galop_dtype_parse("float", &dtype), GALOP_ERR_ARGUMENT, "float32");
 }
+
+static galop_status_t count_call(void *calls, const galop_value_t *args, int32_t count,
+                                 galop_value_t *result) {
+  ++*(int *)calls;
+  return GALOP_OK;
+}
+
+TEST_ON(an_observer_hears_of_writes_to_views_and_by_graphs, DEVICES) {
+  int calls = 0;
+  galop_stream_t *stream = open_stream();
+  galop_function_t *observer;
+  galop_tensor_t *tensor, *view;
+  galop_graph_t *graph;
+  assert_ok(galop_function_create("count", count_call, &calls, NULL, &observer));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){8}, NULL, stream, &tensor));
+  assert_ok(galop_tensor_observe_writes(tensor, observer));
+  assert_fails(galop_tensor_observe_writes(tensor, observer), GALOP_ERR_STATE, "only a new tensor");
+  assert_ok(galop_tensor_view(tensor, 4, GALOP_INT32, 0, NULL, &view));
+  assert_ok(galop_tensor_announce_write(view, stream));
+  assert_int_equal(calls, 1);
+
+  assert_ok(galop_graph_begin(stream));
+  assert_ok(galop_tensor_announce_write(tensor, stream));
+  assert_ok(galop_graph_end(stream, &graph));
+  assert_int_equal(calls, 1);
+  release_all(view, tensor, observer);
+  assert_ok(galop_graph_launch(graph, stream));
+  assert_true(calls > 1);
+  galop_release(graph);
+}
