@@ -8,7 +8,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                            tensor_functions, weights_functions};
   PyObject *core = PyModule_Create(&definition);
   bool made = core && object_class_create(core) &&
-              PyModule_AddStringConstant(core, "version", galop_version()) == 0;
+              PyModule_AddStringConstant(core, "version", galop_version()) == 0 &&
+              PyModule_AddIntConstant(core, "default_timeout", (long)GALOP_DEFAULT_TIMEOUT) == 0;
   for (size_t i = 0; made && i < sizeof tables / sizeof(void *); i++)
     made = PyModule_AddFunctions(core, tables[i]) == 0;
   if (!made)

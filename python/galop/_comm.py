@@ -50,7 +50,7 @@ class Bootstrap(_core.Object):
         timeout: float | None = None,
     ) -> Bootstrap:
         """Collective, for ranks of one host that can already talk. `all_gather` takes this rank's
-        bytes and gives every rank's, in order. It is used only here."""
+        bytes and gives every rank's, in order. It is used only here, and has its own deadline."""
         return _core.bootstrap_create(rank, size, lambda x: b"".join(all_gather(x)), timeout or 0)
 
     @staticmethod

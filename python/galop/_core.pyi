@@ -11,6 +11,7 @@ from galop._tensor import DType, Tensor
 from galop._weights import Weights
 
 version: str
+default_timeout: int
 
 class Object:
     @property

@@ -11,6 +11,7 @@ import torch
 import torch.distributed
 
 from galop import Bootstrap, Code, Communicator, Error, Resource, Stream, _core
+from galop._rendezvous import Rendezvous
 
 __all__ = ["communicator", "use_allocator"]
 
@@ -23,15 +24,17 @@ def communicator(
     timeout: float | None = None,
 ) -> Communicator:
     """Collective. A communicator of the ranks of a process group, which must be on one host.
-    `torch.distributed` only introduces them; it takes no part in the collectives."""
+    `torch.distributed` only introduces them; it takes no part in the collectives. `timeout`
+    bounds every wait for a rank, this one included."""
     rank, size = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
-
-    def all_gather(mine: bytes) -> list[bytes]:
-        everyones = [b""] * size
-        torch.distributed.all_gather_object(everyones, mine, group)
-        return everyones
-
-    return Communicator(Bootstrap(rank, size, all_gather, timeout), device, backend)
+    if rank < 0:
+        raise Error("this process is not a member of that group", Code.ARGUMENT)
+    store = torch.distributed.distributed_c10d._get_process_group_store(
+        group or torch.distributed.group.WORLD
+    )
+    with Rendezvous(store, rank, size, timeout or _core.default_timeout) as rendezvous:
+        bootstrap = Bootstrap(rank, size, rendezvous.all_gather, timeout)
+    return Communicator(bootstrap, device, backend)
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """Under PyTorch, on the CPU."""
 
+import textwrap
+
 import pytest
 
 import galop
@@ -119,6 +121,33 @@ def test_lazy_signs_are_refused(session):
             with pytest.raises(BufferError, match="resolve_neg"):
                 take(view)
     assert torch.from_dlpack(session.put(conjugate.imag.resolve_neg()).get()).item() == -2
+
+
+def test_joining_has_a_deadline_and_can_be_tried_again(tmp_path):
+    (tmp_path / "join.py").write_text(
+        textwrap.dedent("""
+        import galop.torch, pytest, torch
+        torch.distributed.init_process_group("gloo")
+        only_first = torch.distributed.new_group([0])
+        if torch.distributed.get_rank() == 0:
+            with pytest.raises(galop.Error, match="rank 1 has not arrived after 0.2 s") as caught:
+                galop.torch.communicator(timeout=0.2)
+            assert caught.value.code == galop.Code.TIMEOUT
+            assert galop.torch.communicator(only_first).size == 1
+        else:
+            with pytest.raises(galop.Error, match="not a member"):
+                galop.torch.communicator(only_first)
+        torch.distributed.barrier()
+        for _ in range(2):
+            with galop.torch.communicator() as comm:
+                x = torch.ones(1)
+                comm.allreduce(x)
+                assert x.item() == 2
+        torch.distributed.destroy_process_group()
+        """)
+    )
+    command, environment = torchrun(BUILD, 2)
+    succeed(*command, tmp_path / "join.py", env=environment)
 
 
 def test_a_communicator_under_torchrun():
