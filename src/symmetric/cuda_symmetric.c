@@ -1,5 +1,6 @@
 #include "symmetric/cuda_symmetric.h"
 
+#include "base/host.h"
 #include "base/object.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
@@ -18,9 +19,9 @@ typedef struct offer {
 
 typedef struct allocation {
   galop_object_t header;
-  int gpu, rank;
+  int gpu, rank, size;
   void *address;
-  region_t *counters;
+  region_t *importers;
 } allocation_t;
 
 /* Allocations that another process still had open when this one let go. */
@@ -32,16 +33,21 @@ typedef struct orphan {
 static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
 static orphan_t *orphans;
 
-static _Atomic int *importers_of(const region_t *counters, int rank) {
-  return (_Atomic int *)counters->base + rank;
+static _Atomic pid_t *importers_of(const region_t *importers, int size, int rank) {
+  return (_Atomic pid_t *)importers->base + (ptrdiff_t)rank * size;
 }
 
 static bool try_free(const allocation_t *allocation) {
-  if (atomic_load(importers_of(allocation->counters, allocation->rank)) > 0)
-    return false;
+  const _Atomic pid_t *importers =
+      importers_of(allocation->importers, allocation->size, allocation->rank);
+  for (int peer = 0; peer < allocation->size; peer++) {
+    pid_t pid = importers[peer];
+    if (pid && process_state(pid) != PROCESS_GONE)
+      return false;
+  }
   if (allocation->address)
     cuda_device_ops.dealloc(allocation->gpu, allocation->address);
-  galop_release(allocation->counters);
+  galop_release(allocation->importers);
   return true;
 }
 
@@ -83,7 +89,7 @@ static void destroy_symmetric(void *self) {
     if (!memory->peers[peer].imported)
       continue;
     CUDA_RESULT(memory->gpu, cuIpcCloseMemHandle, to_device_address(memory->peers[peer].address));
-    atomic_fetch_sub(importers_of(memory->importers, peer), 1);
+    importers_of(memory->importers, memory->size, peer)[memory->rank] = 0;
   }
   galop_release(memory->importers);
   galop_release(memory->lifetime);
@@ -96,7 +102,8 @@ static galop_status_t allocate(symmetric_t *memory, size_t bytes, offer_t *offer
     return FAIL_MEMORY();
   allocation->gpu = memory->gpu;
   allocation->rank = memory->rank;
-  allocation->counters = galop_retain(memory->importers);
+  allocation->size = memory->size;
+  allocation->importers = galop_retain(memory->importers);
   region_keep(memory->lifetime, allocation);
   GALOP_TRY(cuda_device_ops.alloc(memory->gpu, bytes, &allocation->address));
   *offer = (offer_t){.pid = getpid(), .gpu = memory->gpu, .address = allocation->address};
@@ -109,7 +116,7 @@ static galop_status_t reach(symmetric_t *memory, int peer, const offer_t *offer)
     CUdeviceptr address = 0;
     GALOP_TRY(CUDA_CALL(memory->gpu, cuIpcOpenMemHandle, &address, offer->handle,
                         CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-    atomic_fetch_add(importers_of(memory->importers, peer), 1);
+    importers_of(memory->importers, memory->size, peer)[memory->rank] = getpid();
     memory->peers[peer] = (struct peer_memory){from_device_address(address), true};
     return GALOP_OK;
   }
@@ -138,8 +145,8 @@ static galop_status_t reach_all(symmetric_t *memory, const offer_t *offers) {
 static galop_status_t connect_ranks(symmetric_t *memory, galop_bootstrap_t *bootstrap,
                                     size_t bytes) {
   GALOP_TRY(bootstrap_share_region(bootstrap, 1, &memory->lifetime));
-  GALOP_TRY(
-      bootstrap_share_region(bootstrap, (size_t)memory->size * sizeof(int), &memory->importers));
+  size_t size = (size_t)memory->size;
+  GALOP_TRY(bootstrap_share_region(bootstrap, size * size * sizeof(pid_t), &memory->importers));
   offer_t mine, offers[GALOP_MAX_HOST_RANKS];
   GALOP_TRY(bootstrap_agree(bootstrap, allocate(memory, bytes, &mine)));
   GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, offers));

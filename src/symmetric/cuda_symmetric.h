@@ -9,7 +9,7 @@ typedef struct symmetric {
   galop_object_t header;
   int rank, size, gpu;
   region_t *lifetime;  /* keeps the memory of this process's ranks until the last lets go */
-  region_t *importers; /* for each rank, how many other processes have its memory open */
+  region_t *importers; /* for each rank and peer, the process that has its memory open, or 0 */
   struct peer_memory {
     void *address;
     bool imported;
@@ -23,7 +23,7 @@ galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t by
                                 symmetric_t **out);
 
 /* Frees memory that was still open in another process when it was released, waiting up to
- * `patience_ns` for them to close it. */
+ * `patience_ns` for them to close it or end. */
 void symmetric_free_orphans(int64_t patience_ns);
 
 #endif
