@@ -1,8 +1,8 @@
 add_layer(comm capture.c choice.c create.c device_comm.c family.c meeting.c operations.c rows.c
-          shapes.c signature.c staged.c
+          shapes.c signature.c staged.c watchdog.c
           cluster/layout.c cluster/meeting.c cluster/pairwise.c cluster/rounds.c
           shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c shm/transport.c
-          WITH_CUDA streams.c topology.c watchdog.c
+          WITH_CUDA streams.c topology.c
                     cuda/backend.c cuda/kernels.c cuda/mailboxes.c cuda/overlap.c
           WITHOUT_CUDA cuda/absent.c)
 if(GALOP_WITH_CUDA)

@@ -4,34 +4,72 @@
 #include "base/thread.h"
 #include "comm/meeting.h"
 
+#include <sys/queue.h>
+
+/* The one thread that serves all of a process's watchdogs. They count its references. */
+typedef struct patrol {
+  galop_object_t header;
+  pthread_t thread;
+  bool started;
+  bell_t bell;
+  _Atomic bool done;
+} patrol_t;
+
 struct watchdog {
   galop_object_t header;
   void (*look)(void *context);
   void *context;
   pthread_mutex_t lock;
-  pthread_t thread;
-  bool started;
-  bell_t bell;
-  _Atomic bool done;
+  patrol_t *patrol;
+  LIST_ENTRY(watchdog) all;
 };
 
-static void *watch(void *argument) {
-  watchdog_t *self = argument;
-  while (!self->done) {
-    watchdog_pause(self);
-    self->look(self->context);
-    watchdog_resume(self);
-    bell_sleep_unless(&self->bell, &self->done, 50 * MILLISECOND);
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, watchdog) watchdogs;
+
+static void *run_patrol(void *argument) {
+  patrol_t *self = argument;
+  for (; !self->done; bell_sleep_unless(&self->bell, &self->done, WATCHDOG_PERIOD_NS)) {
+    pthread_mutex_lock(&list_lock);
+    for (watchdog_t *each = LIST_FIRST(&watchdogs); each; each = LIST_NEXT(each, all))
+      if (pthread_mutex_trylock(&each->lock) == 0) {
+        each->look(each->context);
+        pthread_mutex_unlock(&each->lock);
+      }
+    pthread_mutex_unlock(&list_lock);
   }
   return NULL;
 }
 
-static void destroy_watchdog(void *object) {
-  watchdog_t *self = object;
+static void destroy_patrol(void *object) {
+  patrol_t *self = object;
   self->done = true;
   bell_wake(&self->bell);
   if (self->started)
     pthread_join(self->thread, NULL);
+}
+
+static galop_status_t find_patrol_locked(patrol_t **out) {
+  static const galop_class_t patrol_class = {"patrol", destroy_patrol};
+  if (!LIST_EMPTY(&watchdogs)) {
+    *out = galop_retain(LIST_FIRST(&watchdogs)->patrol);
+    return GALOP_OK;
+  }
+  patrol_t *self = object_new(&patrol_class, sizeof *self);
+  if (!self)
+    return FAIL_MEMORY();
+  galop_status_t status = thread_start(&self->thread, run_patrol, self);
+  self->started = status == GALOP_OK;
+  RETURN_OBJECT(status, self, out);
+}
+
+static void destroy_watchdog(void *object) {
+  watchdog_t *self = object;
+  pthread_mutex_lock(&list_lock);
+  if (self->patrol)
+    LIST_REMOVE(self, all);
+  pthread_mutex_unlock(&list_lock);
+  galop_release(self->patrol);
   pthread_mutex_destroy(&self->lock);
 }
 
@@ -43,8 +81,11 @@ galop_status_t watchdog_start(void (*look)(void *context), void *context, watchd
   self->look = look;
   self->context = context;
   pthread_mutex_init(&self->lock, NULL);
-  galop_status_t status = thread_start(&self->thread, watch, self);
-  self->started = status == GALOP_OK;
+  pthread_mutex_lock(&list_lock);
+  galop_status_t status = find_patrol_locked(&self->patrol);
+  if (status == GALOP_OK)
+    LIST_INSERT_HEAD(&watchdogs, self, all);
+  pthread_mutex_unlock(&list_lock);
   RETURN_OBJECT(status, self, out);
 }
 

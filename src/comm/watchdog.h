@@ -1,5 +1,5 @@
-/* A thread that ends a GPU back end's stuck work while the rank waits by means of its own, such as
- * a PyTorch tensor's item(), and so makes no call in which Galop could. */
+/* A watchdog ends a GPU back end's stuck work while the rank waits by means of its own, such as a
+ * PyTorch tensor's item(), and so makes no call in which Galop could. */
 #ifndef GALOP_COMM_WATCHDOG_H
 #define GALOP_COMM_WATCHDOG_H
 
@@ -7,7 +7,11 @@
 
 typedef struct watchdog watchdog_t;
 
-/* Runs `look` every 50 ms, until the counted object that this gives is released. */
+/* Counting looks measures time, and leaves out any that the process spends stopped. */
+#define WATCHDOG_PERIOD_NS (50 * MILLISECOND)
+
+/* Runs `look` once a period, until the counted object that this gives is released. One thread runs
+ * the looks of a whole process, so none may block. */
 galop_status_t watchdog_start(void (*look)(void *context), void *context, watchdog_t **out);
 
 /* `look` does not run between these two. */

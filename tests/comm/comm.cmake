@@ -1,6 +1,7 @@
 configure_file(comm/own_host_worker.sh.in own-host-worker @ONLY)
 
 hold_whole_library(test_fallback)
+hold_whole_library(test_watchdog)
 
 get_target_property(layers galop SOURCES)
 list(FILTER layers INCLUDE REGEX "galop-loops-")

@@ -2,9 +2,11 @@
 #include "ranks.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 enum { INPUT_BYTE = 1 };
 
@@ -233,35 +235,65 @@ TEST_ON(the_next_call_of_any_kind_reports_a_kernels_timeout, "gpu") {
   on_threads(2, 4, pass_the_deadline);
 }
 
-/* The driver is opened only after the fork. */
-static void outlive_the_peer(const char *backend) {
-  const DLDevice gpu = {kDLCUDA, 0};
-  galop_bootstrap_t *bootstrap;
+/* One of two processes, each a rank. */
+typedef struct process {
+  pid_t child; /* 0 in the child, which is rank 1 */
   galop_comm_t *comm;
   galop_stream_t *stream;
-  pid_t child = fork_second_rank(200, &bootstrap);
-  act_as_nccl_host(child ? "parent" : "child");
-  if (galop_stream_create(gpu, &stream) || galop_comm_backend_check(backend)) {
-    waitpid(child, NULL, 0);
+  galop_tensor_t *x;
+} process_t;
+
+static void add_up(const process_t *self) {
+  assert_ok(galop_comm_allreduce(self->comm, &self->x->dl, &self->x->dl, GALOP_SUM, self->stream));
+}
+
+/* The driver is opened only after the fork. */
+static process_t fork_and_connect(const char *backend, double timeout) {
+  const DLDevice gpu = {kDLCUDA, 0};
+  galop_bootstrap_t *bootstrap;
+  process_t self = {.child = fork_second_rank(timeout, &bootstrap)};
+  act_as_nccl_host(self.child ? "parent" : "child");
+  if (galop_stream_create(gpu, &self.stream) || galop_comm_backend_check(backend)) {
+    waitpid(self.child, NULL, 0);
     skip_because(galop_error_message());
   }
   assert_ok(galop_comm_create(
-      bootstrap, &(galop_comm_options_t){sizeof(galop_comm_options_t), gpu, backend}, &comm));
-  galop_tensor_t *x = input_on(stream);
-  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream)); /* NCCL connects here */
-  assert_ok(galop_comm_sync(comm, stream));
-  if (!child)
-    close_gate(stream, &gate_is_open);
-  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
-  if (!child) {
+      bootstrap, &(galop_comm_options_t){sizeof(galop_comm_options_t), gpu, backend}, &self.comm));
+  galop_release(bootstrap);
+  self.x = input_on(self.stream);
+  add_up(&self); /* NCCL connects here */
+  assert_ok(galop_comm_sync(self.comm, self.stream));
+  return self;
+}
+
+static bool maps_shared_memory(void) {
+  char line[512];
+  bool found = false;
+  FILE *maps = fopen("/proc/self/maps", "r");
+  while (fgets(line, sizeof line, maps))
+    found |= strstr(line, "memfd:galop") != NULL;
+  fclose(maps);
+  return found;
+}
+
+static void outlive_the_peer(const char *backend) {
+  process_t self = fork_and_connect(backend, 200);
+  if (!self.child)
+    close_gate(self.stream, &gate_is_open);
+  add_up(&self);
+  if (!self.child) {
     sleep_seconds(0.5);
     raise(SIGKILL);
   }
-  assert_ok(galop_stream_sync(stream, 30));
-  assert_filled(x->dl.data, 0xff, galop_tensor_bytes(&x->dl), stream);
-  assert_fails(galop_comm_barrier(comm), GALOP_ERR_PEER_LOST, "the process of rank 1 has ended");
-  waitpid(child, NULL, 0);
-  release_all(x, comm, stream, bootstrap);
+  assert_ok(galop_stream_sync(self.stream, 30));
+  assert_filled(self.x->dl.data, 0xff, galop_tensor_bytes(&self.x->dl), self.stream);
+  assert_fails(galop_comm_barrier(self.comm), GALOP_ERR_PEER_LOST,
+               "the process of rank 1 has ended");
+  waitpid(self.child, NULL, 0);
+  assert_true(maps_shared_memory());
+  release_all(self.x, self.comm, self.stream);
+  assert_false(
+      maps_shared_memory()); /* some goes only with the GPU memory that the peer had open */
 }
 
 TEST(a_gpu_kernel_whose_peer_has_died_leaves_nans) {
@@ -270,4 +302,44 @@ TEST(a_gpu_kernel_whose_peer_has_died_leaves_nans) {
 
 TEST(a_gpu_call_of_nccl_whose_peer_has_died_leaves_nans) {
   outlive_the_peer("nccl");
+}
+
+TEST(a_gpu_call_of_nccl_has_a_deadline_with_no_sync) {
+  process_t self = fork_and_connect("nccl", 8);
+  if (!self.child)
+    close_gate(self.stream, &gate_is_open);
+  add_up(&self);
+  if (!self.child) {
+    sleep_seconds(30);
+    _exit(1);
+  }
+  assert_ok(galop_stream_sync(self.stream, 18));
+  assert_filled(self.x->dl.data, 0xff, galop_tensor_bytes(&self.x->dl), self.stream);
+  assert_fails(galop_comm_barrier(self.comm), GALOP_ERR_TIMEOUT, "NCCL has not finished after 8 s");
+  kill(self.child, SIGKILL);
+  waitpid(self.child, NULL, 0);
+  release_all(self.x, self.comm, self.stream);
+}
+
+TEST(a_gpu_kernel_waits_on_while_its_process_is_stopped) {
+  const double timeout = 5;
+  process_t self = fork_and_connect("cuda", timeout);
+  if (self.child)
+    close_gate(self.stream, &gate_is_open);
+  add_up(&self);
+  if (self.child) {
+    kill(self.child, SIGSTOP);
+    sleep_seconds(timeout + 1);
+    gate_is_open = true;
+    assert_ok(galop_stream_sync(self.stream, 10));
+    kill(self.child, SIGCONT);
+  }
+  assert_ok(galop_comm_sync(self.comm, self.stream));
+  assert_ok(galop_comm_barrier(self.comm));
+  release_all(self.x, self.comm, self.stream);
+  if (!self.child)
+    _exit(0);
+  int status;
+  waitpid(self.child, &status, 0);
+  assert_int_equal(status, 0);
 }

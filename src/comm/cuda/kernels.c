@@ -16,6 +16,7 @@ extern const char collectives_image[], collectives_image_end[];
 static const char *const names[] = {"galop_packets",
                                     "galop_chunks",
                                     "galop_bulk",
+                                    "galop_herald",
                                     "galop_guard",
                                     "galop_norm",
                                     "galop_send",

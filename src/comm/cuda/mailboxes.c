@@ -14,40 +14,59 @@ static galop_status_t finish_work(const mailboxes_t *self) {
 }
 
 galop_status_t mailboxes_reset(galop_comm_t *comm, void *state) {
-  const mailboxes_t *self = state;
+  mailboxes_t *self = state;
   if (!self)
     return GALOP_OK;
   watchdog_pause(self->watchdog);
   memset(self->team.report, 0, sizeof *self->team.report);
+  self->overdue_looks = 0;
   watchdog_resume(self->watchdog);
   GALOP_TRY(galop_fill(self->team.own, 0, offsetof(mailbox_t, stages), self->stream));
   return finish_work(self);
 }
 
 /* A rank may end once it has done its part, so it is lost only if a kernel awaits it afterwards. */
+static uint32_t find_lost_rank(mailboxes_t *self, uint32_t awaited) {
+  if (self->found_gone >> awaited & 1)
+    return CAUSE(VERDICT_LOST, awaited - 1);
+  if (bootstrap_check_present(self->comm->bootstrap, (int)awaited - 1) != GALOP_OK) {
+    self->found_gone |= 1U << awaited;
+    __atomic_store_n(&self->team.report->awaited, 0, __ATOMIC_RELAXED); /* that was before */
+  }
+  return 0;
+}
+
+/* The job may have been stopped and just continued, so the late rank gets a moment more. */
+static uint32_t find_late_rank(mailboxes_t *self) {
+  const int grace_looks = 4;
+  uint32_t overdue = __atomic_exchange_n(&self->team.report->overdue, 0, __ATOMIC_RELAXED);
+  self->overdue_looks = overdue ? self->overdue_looks + 1 : MAX(self->overdue_looks - 1, 0);
+  return self->overdue_looks > grace_looks ? overdue : 0;
+}
+
 static void stop_hopeless_waits(void *state) {
   mailboxes_t *self = state;
   report_t *report = self->team.report;
+  uint32_t cause = find_late_rank(self);
   uint32_t awaited = __atomic_exchange_n(&report->awaited, 0, __ATOMIC_RELAXED);
-  if (!awaited)
-    return;
-  if (watchdog_sees_failure(self->comm))
-    __atomic_store_n(&report->stop, CAUSE(VERDICT_STOPPED, 0), __ATOMIC_RELAXED);
-  else if (self->found_gone >> awaited & 1)
-    __atomic_store_n(&report->stop, CAUSE(VERDICT_LOST, awaited - 1), __ATOMIC_RELAXED);
-  else if (bootstrap_check_present(self->comm->bootstrap, (int)awaited - 1) != GALOP_OK)
-    self->found_gone |= 1U << awaited;
-  if (self->found_gone) /* what was written before the rank was found gone does not count */
-    __atomic_store_n(&report->awaited, 0, __ATOMIC_RELAXED);
+  if (awaited && watchdog_sees_failure(self->comm))
+    cause = CAUSE(VERDICT_STOPPED, 0);
+  else if (awaited && !cause)
+    cause = find_lost_rank(self, awaited);
+  if (cause)
+    __atomic_store_n(&report->stop, cause, __ATOMIC_RELAXED);
 }
 
 static void destroy_mailboxes(void *state) {
   mailboxes_t *self = state;
   galop_release(self->watchdog);
-  if (self->team.report) /* before the memory, as this waits for our kernels */
+  if (self->team.report) { /* before the memory, as freeing it waits for our kernels */
+    __atomic_store_n(&self->team.report->is_unwatched, true, __ATOMIC_RELAXED);
     CUDA_RESULT(galop_stream_device(self->stream).device_id, cuMemFreeHost, self->team.report);
+  }
   galop_release(self->memory);
   galop_release(self->stream);
+  symmetric_free_orphans(50 * MILLISECOND); /* other processes are most often closing too */
 }
 
 static galop_status_t prepare(mailboxes_t *self, galop_comm_t *comm) {

@@ -14,6 +14,7 @@ typedef struct mailboxes {
   galop_stream_t *stream; /* the default one: another would take a hardware queue from the ranks */
   team_t team;            /* with no greeting */
   uint32_t found_gone;    /* a bit for each value of the report's `awaited` */
+  int overdue_looks;
   overlap_t latest_captured;
 } mailboxes_t;
 

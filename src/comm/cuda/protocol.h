@@ -84,8 +84,10 @@ enum { VERDICT_LATE = 1, VERDICT_LOST, VERDICT_MISMATCH, VERDICT_STOPPED, VERDIC
 
 /* In pinned host memory. */
 typedef struct report {
-  uint32_t stop;    /* from the host: a cause to give up waiting */
-  uint32_t awaited; /* from a kernel, again and again while it waits long: 1 + the rank */
+  uint32_t stop;         /* from the host: a cause to give up waiting */
+  uint32_t is_unwatched; /* from the host: nobody reads `overdue` any more */
+  uint32_t awaited;      /* from a kernel, again and again while it waits long: 1 + the rank */
+  uint32_t overdue; /* likewise, past its deadline: the cause that it asks to be stopped with */
   uint32_t cause;   /* from a kernel, written last */
   uint64_t ours[2], theirs[2];
 } report_t;
@@ -156,11 +158,27 @@ typedef struct local_reduce {
   arithmetic_t arithmetic;
 } local_reduce_t;
 
+/* A rank's calls of NCCL, as kernels note them in pinned host memory. */
+typedef struct progress {
+  uint64_t running;  /* 0 between calls; else when this one began, above its `needs` */
+  uint64_t finished; /* the number of the latest call outside graphs */
+} progress_t;
+
+/* The ranks without which a call cannot finish: one of these, or 1 + a rank. */
+enum { NEEDS_BITS = 16, NEEDS_ALL = (1 << NEEDS_BITS) - 1, NEEDS_SOME = NEEDS_ALL - 1 };
+
+/* Precedes a call of NCCL. */
+typedef struct herald {
+  progress_t *progress;
+  uint64_t needs;
+} herald_t;
+
 /* Follows a call of NCCL, and poisons its output if NCCL has been aborted. */
 typedef struct guard {
   const uint64_t *aborted; /* in pinned host memory */
-  uint64_t *finished;      /* likewise; gets `call`, unless that is 0 */
-  uint64_t call, poison;
+  progress_t *progress;
+  uint64_t call; /* its number, or 0 in a graph */
+  uint64_t poison;
   char *outputs[2];
   uint64_t bytes[2];
 } guard_t;

@@ -176,8 +176,9 @@ static galop_status_t allocate_scratch(job_t *job) {
 static galop_status_t queue(const job_t *job) {
   if (!job->link->handle)
     return link_fail_aborted(job->comm, job->link);
+  GALOP_TRY(guard_begin(&job->link->guard, job->c));
   GALOP_TRY(job->c->reduces ? reduce(job) : move(job));
-  return guard_launch(&job->link->guard, job->c);
+  return guard_end(&job->link->guard, job->c);
 }
 
 static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {

@@ -19,7 +19,7 @@ static void destroy_pin(void *self) {
     CUDA_RESULT(pin->gpu, cuMemHostUnregister, pin->base);
 }
 
-static galop_status_t pin_region(region_t *region, int gpu, uint64_t **on_gpu) {
+static galop_status_t pin_region(region_t *region, int gpu, guard_page_t **on_gpu) {
   static const galop_class_t pin_class = {"pinned region", destroy_pin};
   pin_t *pin = object_new(&pin_class, sizeof *pin);
   if (!pin)
@@ -39,27 +39,33 @@ static galop_status_t pin_region(region_t *region, int gpu, uint64_t **on_gpu) {
 
 galop_status_t guard_open(galop_comm_t *comm, nccl_guard_t *guard) {
   galop_bootstrap_t *bootstrap = comm->bootstrap;
-  size_t bytes = (1 + (size_t)bootstrap->size) * sizeof(uint64_t);
+  size_t bytes = sizeof(guard_page_t) + (size_t)bootstrap->size * sizeof(progress_t);
   GALOP_TRY(bootstrap_spans_hosts(bootstrap)
                 ? bootstrap_abort_on(bootstrap, region_create(bytes, &guard->region))
                 : bootstrap_share_region(bootstrap, bytes, &guard->region));
   guard->rank = bootstrap->rank;
-  guard->aborted = guard->region->base;
-  guard->finished = guard->aborted + 1 + guard->rank;
+  guard->page = guard->region->base;
   return bootstrap_agree(bootstrap,
                          pin_region(guard->region, comm->device.device_id, &guard->on_gpu));
 }
 
-static bool needs_all_ranks(const collective_t *c) {
+static uint64_t needs_of(const collective_t *c) {
   operation_t operation = c->signature.operation;
-  return !(c->signature.flags & SIGNATURE_UNEVEN) &&
-         (operation == OP_ALLREDUCE || operation == OP_REDUCE_SCATTER ||
-          operation == OP_ALLGATHER || operation == OP_ALL_TO_ALL);
+  if (is_pairwise(operation))
+    return 1 + (uint64_t)c->signature.root;
+  bool joins_all = operation == OP_ALLREDUCE || operation == OP_REDUCE_SCATTER ||
+                   operation == OP_ALLGATHER || operation == OP_ALL_TO_ALL;
+  return joins_all && !(c->signature.flags & SIGNATURE_UNEVEN) ? NEEDS_ALL : NEEDS_SOME;
 }
 
-galop_status_t guard_launch(nccl_guard_t *guard, const collective_t *c) {
-  guard_t call = {.aborted = guard->on_gpu,
-                  .finished = guard->on_gpu + 1 + guard->rank,
+galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *c) {
+  herald_t call = {&guard->on_gpu->ranks[guard->rank], needs_of(c)};
+  return kernels_launch(KERNEL_HERALD, 1, 1, &call, c->stream);
+}
+
+galop_status_t guard_end(nccl_guard_t *guard, const collective_t *c) {
+  guard_t call = {.aborted = (const uint64_t *)&guard->on_gpu->aborted,
+                  .progress = &guard->on_gpu->ranks[guard->rank],
                   .call = stream_capture(c->stream) ? 0 : guard->queued + 1,
                   .poison = poison_of(c->signature.dtype),
                   .outputs = {c->recv},
@@ -73,7 +79,5 @@ galop_status_t guard_launch(nccl_guard_t *guard, const collective_t *c) {
   GALOP_TRY(kernels_launch(KERNEL_GUARD, 1, BLOCK_THREADS, &call, c->stream));
   if (call.call)
     guard->queued = call.call;
-  if (call.call && needs_all_ranks(c))
-    guard->latest_with_all = call.call;
   return GALOP_OK;
 }

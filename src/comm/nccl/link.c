@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { CLOSING_SECONDS = 4, MOST_MISSES = 20 };
+enum { CLOSING_SECONDS = 4 };
 
 typedef struct closing {
   ncclComm_t handle;
@@ -58,10 +58,16 @@ static bool join_closer(nccl_link_t *link) {
   return ended;
 }
 
+/* The first reason stands. */
+static void flag_abort(const nccl_link_t *link, uint64_t reason) {
+  if (link->guard.page)
+    atomic_compare_exchange_strong(&link->guard.page->aborted, &(uint64_t){NOT_ABORTED}, reason);
+}
+
 /* If no thread can be made, the next poll tries again. */
 static void start_closing(nccl_link_t *link, bool gently) {
-  if (!gently && link->guard.aborted)
-    *link->guard.aborted = 1;
+  if (!gently)
+    flag_abort(link, ABORTED);
   closing_t *closing = link->handle ? malloc(sizeof *closing) : NULL;
   if (!closing)
     return;
@@ -73,11 +79,24 @@ static void start_closing(nccl_link_t *link, bool gently) {
     free(closing);
 }
 
-static bool is_any_rank_absent(const galop_comm_t *comm) {
+static bool misses_a_rank(const galop_comm_t *comm, uint64_t running) {
+  int needs = (int)(running & NEEDS_ALL);
   for (int peer = 0; peer < comm->bootstrap->size; peer++)
-    if (bootstrap_check_present(comm->bootstrap, peer) != GALOP_OK)
+    if ((needs == NEEDS_ALL || needs == 1 + peer) &&
+        bootstrap_check_present(comm->bootstrap, peer) != GALOP_OK)
       return true;
   return false;
+}
+
+static void time_running_call(nccl_link_t *link) {
+  uint64_t running = guard_progress(&link->guard).running;
+  if (!running || running != link->running) {
+    link->running = running;
+    link->running_ns = link->missing_ns = 0;
+    return;
+  }
+  link->running_ns += WATCHDOG_PERIOD_NS;
+  link->missing_ns += misses_a_rank(link->comm, running) ? WATCHDOG_PERIOD_NS : 0;
 }
 
 /* NCCL notices a lost peer only over a network. One that ends having done its part leaves this
@@ -87,25 +106,25 @@ static void abort_if_hopeless(void *state) {
   if (!link->handle)
     return;
   ncclResult_t result = state_of(link->handle);
-  bool misses_a_rank =
-      *link->guard.finished < link->guard.latest_with_all && is_any_rank_absent(link->comm);
-  link->misses = misses_a_rank ? link->misses + 1 : 0;
   if (result != ncclSuccess && result != ncclInProgress)
     link->error = result;
-  if (link->error || link->misses > MOST_MISSES || *link->guard.aborted ||
+  time_running_call(link);
+  if (link->running_ns > link->comm->bootstrap->timeout_ns)
+    flag_abort(link, ABORTED_AT_DEADLINE);
+  if (link->error || link->missing_ns > SECOND || link->guard.page->aborted ||
       watchdog_sees_failure(link->comm))
     start_closing(link, false);
 }
 
 static bool has_work(const nccl_link_t *link) {
-  return link->guard.queued && *link->guard.finished < link->guard.queued;
+  return link->guard.queued && guard_progress(&link->guard).finished < link->guard.queued;
 }
 
 /* Closing would cut short what is still queued, so that gets the communicator's timeout. */
 static void destroy_link(void *self) {
   nccl_link_t *link = self;
   waiter_t waiter = waiter_start(NULL, true);
-  while (has_work(link) && !*link->guard.aborted &&
+  while (has_work(link) && !link->guard.page->aborted &&
          waiter_elapsed(&waiter) < link->comm->bootstrap->timeout_ns)
     waiter_pause(&waiter);
   galop_release(link->watchdog);
@@ -250,12 +269,14 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
 galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link) {
   if (board_cause(comm->bootstrap->board))
     return bootstrap_fail_aborted(comm->bootstrap);
+  if (link->guard.page->aborted == ABORTED_AT_DEADLINE)
+    return fail_slow(comm, "a call of NCCL");
   return blame(comm, link->error ? link->error : ncclRemoteError, "NCCL");
 }
 
 galop_status_t link_poll(galop_comm_t *comm, void *state) {
   nccl_link_t *link = state;
-  if (!*link->guard.aborted && !comm_work_may_be_stuck(comm))
+  if (!link->guard.page->aborted && !comm_work_may_be_stuck(comm))
     return GALOP_OK;
   watchdog_pause(link->watchdog);
   start_closing(link, false);
@@ -292,13 +313,14 @@ static galop_status_t restart_if_aborted(galop_comm_t *comm, nccl_link_t *link) 
   join_closer(link);
   comm->restarts++;
   link->error = ncclSuccess;
-  *link->guard.aborted = 0;
+  link->guard.page->aborted = NOT_ABORTED;
   return start(comm, link);
 }
 
 galop_status_t link_resume(galop_comm_t *comm, void *state) {
   nccl_link_t *link = state;
   watchdog_pause(link->watchdog);
+  link->guard.page->ranks[link->guard.rank].running = 0; /* a failed call may have had no end */
   galop_status_t status = restart_if_aborted(comm, link);
   watchdog_resume(link->watchdog);
   return status;

@@ -17,9 +17,10 @@ typedef struct nccl_link {
   struct nccl_link *orphan; /* of a failed split, which NCCL may still write to */
   const galop_comm_t *comm; /* its owner; this and the rest are set once it has one */
   nccl_guard_t guard;
-  watchdog_t *watchdog; /* pause it to use anything else here */
-  ncclResult_t error;   /* for which the watchdog aborted it */
-  int misses;           /* looks in a row that found work awaiting an absent rank */
+  watchdog_t *watchdog;           /* pause it to use anything else here */
+  ncclResult_t error;             /* for which the watchdog aborted it */
+  uint64_t running;               /* the call that it saw last */
+  int64_t running_ns, missing_ns; /* how long that has run, and lacked a rank that it needs */
 } nccl_link_t;
 
 /* These are the back end's own. */

@@ -65,6 +65,10 @@ KERNEL(receive, transfer_t) {
   receive_piece(call);
 }
 
+KERNEL(herald, herald_t) {
+  run_herald(call);
+}
+
 KERNEL(guard, guard_t) {
   run_guard(call);
 }

@@ -24,6 +24,12 @@ INLINE void abandon_all(const team_t &team, char *output, uint64_t bytes) {
   abandon_words(team, output, bytes, threadIdx.x * sizeof(Word), blockDim.x * sizeof(Word));
 }
 
+INLINE void run_herald(const herald_t &herald) {
+  await_previous_kernel();
+  static_cast<volatile progress_t *>(herald.progress)->running =
+      global_ns() << NEEDS_BITS | herald.needs;
+}
+
 INLINE void run_guard(const guard_t &guard) {
   await_previous_kernel();
   admit_next_kernel();
@@ -31,6 +37,10 @@ INLINE void run_guard(const guard_t &guard) {
     for (int i = 0; i < 2; i++)
       poison_words(guard.outputs[i], guard.bytes[i], guard.poison, threadIdx.x * sizeof(Word),
                    blockDim.x * sizeof(Word));
-  if (!threadIdx.x && guard.call)
-    *static_cast<volatile uint64_t *>(guard.finished) = guard.call;
+  if (threadIdx.x)
+    return;
+  volatile progress_t *progress = guard.progress;
+  progress->running = 0;
+  if (guard.call)
+    progress->finished = guard.call;
 }

@@ -3,6 +3,12 @@
 
 #include "formats.cuh"
 
+INLINE uint64_t global_ns() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 /* Breaks the mailbox, which ends all present and later kernels. The host hears the first cause. */
 static __device__ __noinline__ void give_up(const team_t &team, uint32_t cause, Word call = 0,
                                             Word count = 0) {
@@ -40,12 +46,15 @@ INLINE void break_all_mailboxes(const team_t &team, uint32_t cause) {
 /* Gives when the wait was first checked, or 0 if it is over. */
 static __device__ __noinline__ uint64_t check_wait(const team_t &team, int rank, uint64_t since) {
   volatile report_t *report = team.report;
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  uint64_t now = global_ns();
   report->awaited = 1 + rank;
   uint32_t cause = report->stop;
-  if (!cause && since && now - since > team.timeout_ns)
-    cause = CAUSE(VERDICT_LATE, rank);
+  if (!cause && since && now - since > team.timeout_ns) {
+    if (report->is_unwatched)
+      cause = CAUSE(VERDICT_LATE, rank);
+    else /* the GPU's clock runs on while the processes are stopped, so the host decides */
+      report->overdue = CAUSE(VERDICT_LATE, rank);
+  }
   if (is_broken(team))
     report_break(team);
   else if (cause)
