@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 
 # These reach the recipes through the environment, so that any prompt is passed as typed.
 given = $(if $(value $(1)),$(2)="$$GALOP_$(1)")
-RUN_OPTIONS := MODEL PROMPT TOKENS WORKERS GROUPS MODE DEVICE
+RUN_OPTIONS := MODEL PROMPT CHAT TOKENS TEMPERATURE TOP_P SEED WORKERS GROUPS MODE DEVICE
 unexport $(RUN_OPTIONS)
 $(foreach name,$(RUN_OPTIONS),$(eval export GALOP_$(name) = $$(value $(name))))
 
@@ -26,10 +26,15 @@ all:
 
 run:
 	@python=$$(scripts/setup.sh run $(if $(and $(filter cuda,$(DEVICE)),$(wildcard /dev/nvidiactl /dev/dxg)),cuda)) && \
-	$(call compile) && $$python examples/llama/generate.py --program $(BUILD)/galop \
-	  $(call given,MODEL,--model) $(call given,PROMPT,--prompt) $(call given,TOKENS,--tokens) \
-	  $(call given,WORKERS,--workers) $(call given,GROUPS,--groups) $(call given,MODE,--mode) \
-	  $(call given,DEVICE,--device)
+	$(call compile) && workers=$${GALOP_WORKERS:-2} && \
+	model=$${GALOP_MODEL:-$$($$python scripts/default_model.py $(BUILD)/toy)} && \
+	GALOP_PYTHON=$$python $(if $(filter mpi,$(MODE)),$${MPIEXEC:-mpiexec} -n "$$workers") \
+	$(BUILD)/galop generate --workers="$$workers" \
+	  $(if $(filter-out 0,$(CHAT)),--chat,--prompt='The three laws of motion are') \
+	  $(call given,PROMPT,--prompt) $(call given,TOKENS,--tokens) $(call given,SEED,--seed) \
+	  $(call given,TEMPERATURE,--temperature) $(call given,TOP_P,--top-p) \
+	  $(call given,GROUPS,--groups) $(call given,MODE,--mode) $(call given,DEVICE,--device) \
+	  -- "$$model"
 
 test:
 	@$(call test_with,,install mpi plots tvm,$$python bench/peers.py mpi &&)

@@ -16,9 +16,9 @@ static const char help[] =
     "Generates text with a Llama, Mistral, Qwen2 or Qwen3 model, split over workers. MODEL is a\n"
     "Hugging Face id or a folder. Text needs: pip install 'galop[generate]'\n"
     "\n"
-    "  --prompt TEXT       the text to continue\n"
-    "  --chat              apply the chat template; with no prompt, hold a conversation\n"
-    "  --tokens N          the most to generate (default 64)\n"
+    "  --prompt TEXT       the text to continue (default: standard input)\n"
+    "  --chat              apply the chat template; on a terminal with no prompt, converse\n"
+    "  --tokens N          the most to generate (default 64, or 1024 with --chat)\n"
     "  --temperature T     draw tokens at random; 0, the default, takes the likeliest\n"
     "  --top-p P           draw from the likeliest tokens that add up to P (default 1)\n"
     "  --seed N            one seed gives one text (default: a new one each time)\n"
@@ -66,10 +66,7 @@ static const struct option options[] = {
     {"turns", no_argument, NULL, OPTION_TURNS},
     {0}};
 
-typedef struct command {
-  request_t request;
-  bool takes_ids, takes_text;
-} command_t;
+enum { DEFAULT_TOKENS = 64, DEFAULT_CHAT_TOKENS = 1024 };
 
 static bool parse_real(const char *text, double *out) {
   char *end;
@@ -78,8 +75,7 @@ static bool parse_real(const char *text, double *out) {
 }
 
 static const char *take(void *context, int option, char *value) {
-  command_t *command = context;
-  request_t *r = &command->request;
+  request_t *r = context;
   sampling_t *s = &r->sampling;
   int64_t number;
   switch (option) {
@@ -105,8 +101,9 @@ static const char *take(void *context, int option, char *value) {
   case OPTION_TRACE: r->trace_path = value; break;
   case OPTION_INPUT: r->input_path = value; break;
   case OPTION_TURNS: r->in_turns = true; break;
-  case OPTION_IDS: command->takes_ids = true; break;
-  default: command->takes_text = true;
+  case OPTION_IDS: r->takes_ids = true; break;
+  case OPTION_CHAT: r->chat = true; break;
+  default: r->prompt = value;
   }
   return NULL;
 }
@@ -120,24 +117,26 @@ static int default_workers(const galop_session_options_t *session) {
 }
 
 int command_generate(int argc, char **argv) {
-  command_t command = {.request = {.new_tokens = 64, .sampling.top_p = 1}};
-  request_t *request = &command.request;
+  request_t r = {.sampling = {.top_p = 1, .seed = (uint32_t)(time(NULL) << 22 ^ getpid())}};
   arguments_t arguments = {0};
-  request->sampling.seed = (uint64_t)time(NULL) << 22 ^ (uint64_t)getpid();
-  int status = parse_arguments(argc, argv, &(grammar_t){help, options, take, &command}, &arguments);
+  int status = parse_arguments(argc, argv, &(grammar_t){help, options, take, &r}, &arguments);
   if (status != KEEP_GOING)
     return status;
   if (arguments.operand_count != 1)
     return usage_error(argv[0], "give one model: a Hugging Face id or a folder");
-  if (command.takes_ids && command.takes_text)
+  if (r.takes_ids && (r.prompt || r.chat))
     return usage_error(argv[0], "--ids reads token ids, so it takes no --prompt or --chat");
-  if (!command.takes_ids && (request->input_path || request->in_turns))
+  if (!r.takes_ids && (r.input_path || r.in_turns))
     return usage_error(argv[0], "--input and --turns go with --ids");
-  if (!command.takes_ids)
-    return exit_status(generate_text(argc, argv));
-  request->model = arguments.operands[0];
-  request->session = arguments.session;
-  if (!request->session.workers && request->session.mode != GALOP_MODE_MPI)
-    request->session.workers = default_workers(&request->session);
-  return exit_status(generate_ids(request));
+  if (!r.takes_ids && !r.prompt && !r.chat && isatty(STDIN_FILENO))
+    return usage_error(argv[0], "give --prompt TEXT, or --chat for a conversation");
+  r.model = arguments.operands[0];
+  r.session = arguments.session;
+  if (!r.session.workers && r.session.mode != GALOP_MODE_MPI)
+    r.session.workers = default_workers(&r.session);
+  r.in_turns |= !r.takes_ids; /* as the text front end speaks */
+  r.stops_when_full = r.chat && !r.new_tokens;
+  if (!r.new_tokens)
+    r.new_tokens = r.chat ? DEFAULT_CHAT_TOKENS : DEFAULT_TOKENS;
+  return generate(&r);
 }

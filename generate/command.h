@@ -1,4 +1,4 @@
-/* `galop generate`: what it was asked for, and its two ways to run. */
+/* `galop generate`: what it was asked for. */
 #ifndef GALOP_GENERATE_COMMAND_H
 #define GALOP_GENERATE_COMMAND_H
 
@@ -9,16 +9,15 @@
 typedef struct request {
   const char *model; /* a folder; for text, also a hub id */
   galop_session_options_t session;
+  const char *prompt; /* or NULL, for standard input */
   int new_tokens;
+  bool stops_when_full; /* new tokens that do not fit the model's positions are no error */
   sampling_t sampling;
-  bool ignore_end, in_turns;
+  bool takes_ids, chat, ignore_end, in_turns;
   const char *input_path, *logits_path, *stats_path, *trace_path;
 } request_t;
 
-/* Reads prompts as token ids, and prints the ids that follow. */
-galop_status_t generate_ids(const request_t *request);
-
-/* Hands the command's arguments to the Python package. Returns only if that fails. */
-galop_status_t generate_text(int argc, char **argv);
+/* Returns the exit status. */
+int generate(const request_t *request);
 
 #endif

@@ -3,7 +3,6 @@
 #include "progress.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,16 +25,18 @@ static galop_status_t call(engine_t *e, const char *name, const galop_value_t *a
   return status;
 }
 
-/* It lies with the plug-ins: beside the library in a build, and in a folder there once installed.
- */
-static galop_status_t load_module(engine_t *e) {
+void installed_path(const char *name, char path[PATH_MAX]) {
   Dl_info library;
-  char path[PATH_MAX];
   dladdr(galop_version(), &library);
   int folder = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
-  snprintf(path, sizeof path, "%.*s/galop-generate.so", folder, library.dli_fname);
+  snprintf(path, PATH_MAX, "%.*s/%s", folder, library.dli_fname, name);
   if (access(path, F_OK) != 0)
-    snprintf(path, sizeof path, "%.*s/galop/galop-generate.so", folder, library.dli_fname);
+    snprintf(path, PATH_MAX, "%.*s/galop/%s", folder, library.dli_fname, name);
+}
+
+static galop_status_t load_module(engine_t *e) {
+  char path[PATH_MAX];
+  installed_path("galop-generate.so", path);
   GALOP_TRY(galop_session_load(e->session, path, &e->module));
   GALOP_TRY(galop_session_function(e->session, e->module, "prompt", &e->read_prompt));
   return galop_session_function(e->session, e->module, "token", &e->read_token);

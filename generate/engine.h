@@ -4,6 +4,12 @@
 
 #include "config.h"
 
+#include <limits.h>
+
+/* Finds a file that lies with the plug-ins: beside the library in a build, and in a folder there
+ * once installed. */
+void installed_path(const char *name, char path[PATH_MAX]);
+
 typedef struct engine {
   galop_session_t *session;
   galop_session_options_t layout;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named purposes, and prints the Python to use.
-#   build: a compiler and libraries    run: the example's Python packages    cuda: nvcc
+#   build: a compiler and libraries    run: text's Python packages    cuda: nvcc
 #   test, install (its tests), mpi (its tests), lint, fuzz, parallel, plots, tvm: their tools
 #   uv: installs the Python packages with uv, which is much faster but ignores pip's settings
 #   offline: unpacks the libraries in .deps, to copy elsewhere

@@ -39,6 +39,26 @@ def made_once(tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture
+def toy(tmp_path):
+    """The folder of a small checkpoint with random weights."""
+    from toy_checkpoint import write_toy_checkpoint
+
+    return write_toy_checkpoint(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_checkpoint():
+    """The folder of the model that `make run` uses."""
+    from default_model import fetch_default_model
+    from files import RefusalError
+
+    try:
+        return fetch_default_model()
+    except RefusalError as error:
+        pytest.skip(str(error))
+
+
 def pytest_collection_modifyitems(config, items):
     backends = json.loads(galop("info", "--json").stdout)["backends"]
     reason = next(backend for backend in backends if backend["name"] == "cuda").get("reason")

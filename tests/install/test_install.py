@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, SANITIZED, run, succeed
+from default_model import DEFAULT_MODEL
+from harness import BUILD, ROOT, SANITIZED, assert_refused, run, succeed
 
 pytestmark = [
     pytest.mark.heavy,
@@ -105,6 +107,11 @@ def test_the_installed_files(prefix):
         assert output_of(prefix / "bin/galop", "inspect", path)
 
 
+def test_the_installed_command_generates_text(prefix, toy):
+    command = [prefix / "bin/galop", "generate", toy, "--prompt", "abc", "--tokens", 4]
+    assert re.fullmatch("abc.{4}\n", output_of(*command, cwd="/", GALOP_PYTHON=sys.executable))
+
+
 def test_both_libraries_show_only_the_public_functions(prefix):
     def symbols(*arguments):
         lines = output_of("nm", "--defined-only", "--extern-only", *arguments).splitlines()
@@ -174,13 +181,27 @@ def test_make_install_with_no_cuda_toolkit_and_no_mpi(source, user, tmp_path):
     assert_command_runs(command, user)
 
 
-def test_pip_installs_a_wheel_that_needs_nothing_else(source, user, tmp_path):
-    kernels = f"-Ccmake.define.GALOP_KERNELS_FROM={BUILD}"  # they are slow to compile again
-    output_of(*PIP, "wheel", *NO_NETWORK, kernels, "--wheel-dir", tmp_path, source)
-    (wheel,) = tmp_path.glob("galop-*-cp310-abi3-linux_*.whl")
-    venv = tmp_path / "venv"
+@pytest.fixture(scope="module")
+def wheel(source, made_once):
+    pytest.importorskip("scikit_build_core")
+
+    def make(folder):
+        kernels = f"-Ccmake.define.GALOP_KERNELS_FROM={BUILD}"  # they are slow to compile again
+        output_of(*PIP, "wheel", *NO_NETWORK, kernels, "--wheel-dir", folder, source)
+
+    tree = succeed("git", "-C", source, "rev-parse", "HEAD^{tree}").stdout.strip()
+    (path,) = made_once(f"wheel-{tree}", make).glob("galop-*-cp310-abi3-linux_*.whl")
+    return path
+
+
+def new_environment(venv, *requirement):
     output_of(sys.executable, "-m", "venv", "--without-pip", venv)
-    output_of(*PIP, "--python", venv / "bin/python", "install", "--no-index", wheel)
+    output_of(*PIP, "--python", venv / "bin/python", "install", *requirement)
+    return venv
+
+
+def test_pip_installs_a_wheel_that_needs_nothing_else(wheel, user, toy):
+    venv = new_environment(toy / "venv", "--no-index", wheel)
     (package,) = venv.glob("lib/python*/site-packages/galop")
     assert (package / "py.typed").exists() and (package / "include/dlpack/dlpack.h").exists()
     for line in output_of("ldd", package / "_core.abi3.so", package / "bin/galop").splitlines():
@@ -188,6 +209,34 @@ def test_pip_installs_a_wheel_that_needs_nothing_else(source, user, tmp_path):
     compile_module(package, user)
     assert output_of(venv / "bin/python", "-c", PYTHON_JOB, cwd=user) == "6\n"
     assert_command_runs(venv / "bin/galop", user)
+    generate = [venv / "bin/galop", "generate", toy]
+    assert len(succeed(*generate, "--ids", stdin="1", env=ENVIRONMENT).stdout.split()) == 64
+    refusal = run(*generate, "--prompt", "a", env=ENVIRONMENT)
+    assert_refused(refusal, venv, "pip install 'galop[generate]'")
+
+
+def test_the_extra_generates_text(wheel, real_checkpoint, tmp_path):
+    venv = new_environment(tmp_path / "venv", "--no-compile", f"{wheel}[generate]")
+    (tmp_path / "tokenizers.py").write_text("raise SystemExit('a file of the user was imported')")
+    command = [venv / "bin/galop", "generate", DEFAULT_MODEL, "--chat", "--workers", 3]
+    answer = output_of(*command, "--prompt", "What is the capital of France?", cwd=tmp_path)
+    assert answer == "The capital of France is Paris.\n"
+
+
+@pytest.mark.gpu
+def test_a_wheel_finds_cublas_in_its_environment(wheel, toy):
+    nvidia = next((Path(x, "nvidia") for x in sys.path if Path(x, "nvidia").is_dir()), None)
+    if not (nvidia and any(nvidia.glob("*/lib/libcublas.so.*"))):
+        pytest.skip("NVIDIA's cuBLAS wheel is not installed")
+    venv = new_environment(toy / "venv", "--no-index", wheel)
+    (site,) = venv.glob("lib/python*/site-packages")
+    (site / "nvidia").symlink_to(nvidia)
+    command = [venv / "bin/galop", "generate", "--ids", toy, "--device", "cuda"]
+    search = [x for x in os.environ.get("LD_LIBRARY_PATH", "").split(":") if x]
+    search = ":".join(x for x in search if not any(Path(x).glob("libcublas.so*")))
+    logged = ENVIRONMENT | {"LD_DEBUG": "libs", "LD_LIBRARY_PATH": search}
+    log = succeed(*command, stdin="1 " * 100, env=logged).stderr
+    assert re.search(rf"calling init: {re.escape(str(site))}/.*/libcublas\.so", log)
 
 
 def test_pip_installs_a_git_url(source, user, tmp_path):

@@ -10,7 +10,6 @@ import termios
 import pytest
 
 from harness import BUILD, MODES, run, succeed
-from toy_checkpoint import write_toy_checkpoint
 
 GENERATE = [BUILD / "galop", "generate", "--ids"]
 
@@ -31,11 +30,6 @@ def on_terminal(*command, columns=80):
 
 def percentages(frames):
     return [int(re.match(r"Loading weights +(\d+)% \[#*\.*\]$", frame)[1]) for frame in frames]
-
-
-@pytest.fixture
-def toy(tmp_path):
-    return write_toy_checkpoint(tmp_path)
 
 
 @pytest.mark.parametrize("columns", [0, 30, 200])

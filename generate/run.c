@@ -1,12 +1,14 @@
-/* Generating from token ids: prompts in, tokens and reports out. */
-#include "command.h"
+/* A run of the command: prompts in, tokens and reports out. */
+#include "cli.h"
 #include "engine.h"
+#include "text.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 typedef struct run {
@@ -14,14 +16,16 @@ typedef struct run {
   config_t config;
   galop_session_t *session;
   engine_t engine;
-  char *line; /* of the input */
+  front_end_t front_end;
+  FILE *in, *out; /* for ids: the standard ones, or the front end's */
+  char *line;     /* of the input */
   size_t line_capacity;
   int32_t *prompt;
-  int prompt_length;
+  int prompt_length, new_tokens;
   float *logits; /* a row for each new token if they are to be written, and otherwise one */
   size_t logit_rows;
   candidate_t *scratch; /* for sampling */
-  char stats[256];      /* of the latest answer, as JSON */
+  char stats[512];      /* of the latest answer, as JSON */
 } run_t;
 
 static double now_ms(void) {
@@ -52,11 +56,15 @@ static galop_status_t parse_prompt(run_t *run, char *text) {
   }
   if (!run->prompt_length)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the prompt is empty");
-  if ((int64_t)run->prompt_length + run->request->new_tokens - 1 > config->max_positions)
+  int room = config->max_positions - run->prompt_length + 1; /* the last new token is not read */
+  run->new_tokens = run->request->new_tokens;
+  if (run->request->stops_when_full)
+    run->new_tokens = MAX(1, MIN(run->new_tokens, room));
+  if (run->new_tokens > room)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "a prompt of %d tokens and %d new ones do not fit the %d positions that the "
                       "model's \"%s\" allows",
-                      run->prompt_length, run->request->new_tokens, config->max_positions,
+                      run->prompt_length, run->new_tokens, config->max_positions,
                       config->positions_key);
   return GALOP_OK;
 }
@@ -65,8 +73,8 @@ static galop_status_t parse_prompt(run_t *run, char *text) {
 static galop_status_t read_prompt(run_t *run) {
   bool in_turns = run->request->in_turns;
   run->prompt_length = 0;
-  ssize_t size = getdelim(&run->line, &run->line_capacity, in_turns ? '\n' : 0, stdin);
-  if (ferror(stdin))
+  ssize_t size = getdelim(&run->line, &run->line_capacity, in_turns ? '\n' : 0, run->in);
+  if (ferror(run->in))
     return GALOP_FAIL(GALOP_ERR_SYSTEM, "cannot read the prompt: %s", strerror(errno));
   if (size < 0)
     return in_turns ? GALOP_OK : GALOP_FAIL(GALOP_ERR_ARGUMENT, "the prompt is empty");
@@ -76,8 +84,8 @@ static galop_status_t read_prompt(run_t *run) {
   return parse_prompt(run, run->line + (strncmp(run->line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
 }
 
-static galop_status_t flush_output(void) {
-  if (fflush(stdout) != 0)
+static galop_status_t flush_output(const run_t *run) {
+  if (fflush(run->out) != 0)
     return GALOP_FAIL(GALOP_ERR_SYSTEM, "cannot write to standard output: %s", strerror(errno));
   return GALOP_OK;
 }
@@ -92,8 +100,8 @@ static galop_status_t emit(run_t *run, int32_t *token) {
     *token =
         sample(&request->sampling, run->engine.length, run->logits + row * run->config.vocabulary,
                run->config.vocabulary, run->scratch);
-  printf("%d\n", *token);
-  return flush_output();
+  fprintf(run->out, "%d\n", *token);
+  return flush_output(run);
 }
 
 static bool ends_text(const run_t *run, int32_t token) {
@@ -106,9 +114,9 @@ static bool ends_text(const run_t *run, int32_t token) {
 static galop_status_t answer(run_t *run) {
   const request_t *request = run->request;
   engine_t *engine = &run->engine;
-  size_t rows = request->logits_path ? run->logit_rows + (size_t)request->new_tokens : 1;
+  size_t rows = request->logits_path ? run->logit_rows + (size_t)run->new_tokens : 1;
   GALOP_TRY(resize(&run->logits, rows, (size_t)run->config.vocabulary * sizeof(float)));
-  GALOP_TRY(engine_reserve(engine, run->prompt_length + request->new_tokens - 1));
+  GALOP_TRY(engine_reserve(engine, run->prompt_length + run->new_tokens - 1));
 
   int read, generated = 1;
   int32_t token;
@@ -119,16 +127,20 @@ static galop_status_t answer(run_t *run) {
   GALOP_TRY(emit(run, &token));
   GALOP_TRY(engine_memory(engine, &reserved_bytes, &cold_growths));
 
-  for (started = now_ms(); generated < request->new_tokens && !ends_text(run, token); generated++) {
+  for (started = now_ms(); generated < run->new_tokens && !ends_text(run, token); generated++) {
     GALOP_TRY(engine_append(engine, token, &token));
     GALOP_TRY(emit(run, &token));
   }
   double ms_per_token = generated > 1 ? (now_ms() - started) / (generated - 1) : 0;
   GALOP_TRY(engine_memory(engine, &reserved_bytes, &growths));
+  char seed[48] = "";
+  if (request->sampling.temperature > 0)
+    snprintf(seed, sizeof seed, ", \"seed\": %" PRIu64, request->sampling.seed);
   snprintf(run->stats, sizeof run->stats,
            "{\"prompt_tokens\": %d, \"prompt_ms\": %f, \"new_tokens\": %d, \"ms_per_token\": %f, "
-           "\"reserved_bytes\": %" PRId64 ", \"warm_growths\": %" PRId64 "}\n",
-           read, prompt_ms, generated, ms_per_token, reserved_bytes, growths - cold_growths);
+           "\"ended\": %s, \"reserved_bytes\": %" PRId64 ", \"warm_growths\": %" PRId64 "%s}\n",
+           read, prompt_ms, generated, ms_per_token, ends_text(run, token) ? "true" : "false",
+           reserved_bytes, growths - cold_growths, seed);
   return GALOP_OK;
 }
 
@@ -146,22 +158,36 @@ static galop_status_t write_reports(const run_t *run) {
   return request->trace_path ? galop_trace_end(run->session, request->trace_path) : GALOP_OK;
 }
 
+static galop_status_t prepare(run_t *run) {
+  const request_t *request = run->request;
+  const char *folder = request->model;
+  if (!request->takes_ids) {
+    GALOP_TRY(front_end_start(request, &run->front_end));
+    folder = run->front_end.folder;
+    run->in = run->front_end.from;
+    run->out = run->front_end.to;
+  }
+  if (request->input_path && !freopen(request->input_path, "r", stdin))
+    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s: %s", request->input_path,
+                      strerror(errno));
+  GALOP_TRY(config_read(folder, &run->config));
+  GALOP_TRY(resize(&run->scratch, (size_t)run->config.vocabulary, sizeof *run->scratch));
+  if (!request->in_turns) /* before the slow part, in case it is refused */
+    GALOP_TRY(read_prompt(run));
+  if (!request->takes_ids)
+    GALOP_TRY(front_end_fetch_weights(&run->front_end));
+  if (request->trace_path)
+    GALOP_TRY(galop_trace_begin(run->session));
+  GALOP_TRY(engine_open(run->session, &request->session, folder, &run->config, &run->engine));
+  return request->takes_ids ? GALOP_OK : front_end_proceed(&run->front_end);
+}
+
 static galop_status_t run_all(run_t *run) {
   const request_t *request = run->request;
   GALOP_TRY(galop_session_create(&request->session, &run->session));
   if (!run->session) /* an MPI rank that has served */
     return GALOP_OK;
-  if (request->input_path && !freopen(request->input_path, "r", stdin))
-    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s: %s", request->input_path,
-                      strerror(errno));
-  GALOP_TRY(config_read(request->model, &run->config));
-  GALOP_TRY(resize(&run->scratch, (size_t)run->config.vocabulary, sizeof *run->scratch));
-  if (!request->in_turns) /* before the slow part, in case it is refused */
-    GALOP_TRY(read_prompt(run));
-  if (request->trace_path)
-    GALOP_TRY(galop_trace_begin(run->session));
-  GALOP_TRY(
-      engine_open(run->session, &request->session, request->model, &run->config, &run->engine));
+  GALOP_TRY(prepare(run));
   if (!request->in_turns)
     GALOP_TRY(answer(run));
   while (request->in_turns) {
@@ -169,15 +195,15 @@ static galop_status_t run_all(run_t *run) {
     if (!run->prompt_length)
       break;
     GALOP_TRY(answer(run));
-    fputs(run->stats, stdout);
-    GALOP_TRY(flush_output());
+    fputs(run->stats, run->out);
+    GALOP_TRY(flush_output(run));
   }
   GALOP_TRY(write_reports(run));
   return galop_session_close(run->session);
 }
 
-galop_status_t generate_ids(const request_t *request) {
-  run_t run = {.request = request};
+int generate(const request_t *request) {
+  run_t run = {.request = request, .in = stdin, .out = stdout};
   galop_status_t status = run_all(&run);
   char cause[1024];
   snprintf(cause, sizeof cause, "%s", galop_error_message());
@@ -186,5 +212,7 @@ galop_status_t generate_ids(const request_t *request) {
   void *buffers[] = {run.line, run.prompt, run.logits, run.scratch};
   for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
     free(buffers[i]);
-  return status == GALOP_OK ? GALOP_OK : GALOP_FAIL(status, "%s", cause);
+  if (!front_end_finish(&run.front_end))
+    return EXIT_FAILED;
+  return exit_status(status == GALOP_OK ? GALOP_OK : GALOP_FAIL(status, "%s", cause));
 }

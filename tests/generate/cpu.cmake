@@ -1,1 +1,0 @@
-target_link_libraries(test_cpu_kernels PRIVATE generate-cpu)

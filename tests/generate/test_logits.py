@@ -1,0 +1,105 @@
+"""`galop generate` against transformers: on a real checkpoint, and on generated ones."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from random_models import NEW_TOKENS, write_model
+from reference import Reference, generate, write_reference
+from safetensors.numpy import load_file, save_file
+
+from harness import DEVICES, MODES, MPIS, assert_refused, launch, run
+
+TOKENS = 32
+PROMPT = [504, 1296, 4201, 282, 5208, 359]  # "The three laws of motion are"
+LAYOUTS = [(1, 1), (2, 1), (3, 1), (4, 1), (4, 2)]
+SEEDS = 420 if os.environ.get("GALOP_TEST_FULL") else 28  # 28 pair each family with each RoPE
+
+
+@pytest.fixture(scope="module")
+def real(made_once, real_checkpoint):
+    def make(folder):
+        write_reference(real_checkpoint, "bfloat16", PROMPT, TOKENS, folder / "x.npz")
+
+    return Reference(real_checkpoint, made_once("generate-real", make) / "x.npz")
+
+
+@pytest.fixture(scope="module")
+def of_the_real_shape(made_once):
+    def make(folder):
+        import torch
+
+        from checkpoints import SMOLLM2_SHAPE, generate_checkpoint
+
+        generate_checkpoint(folder, torch.bfloat16, **SMOLLM2_SHAPE)
+        write_reference(folder, "bfloat16", PROMPT, TOKENS, folder / "x.npz")
+
+    folder = made_once("generate-full", make)
+    return Reference(folder, folder / "x.npz")
+
+
+def assert_agrees_and_holds_one_copy(reference, scratch, *options):
+    held = reference.assert_agrees(scratch, *options)["reserved_bytes"]
+    assert held < 1.2 * (reference.folder / "model.safetensors").stat().st_size
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("workers", "groups"), LAYOUTS)
+def test_the_real_checkpoint(real, tmp_path, mode, workers, groups):
+    options = ["--workers", workers, "--groups", groups, "--mode", mode]
+    assert_agrees_and_holds_one_copy(real, tmp_path, *options)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("mpi", "ranks", "groups"), [(MPIS[0], 3, 1), (MPIS[1], 4, 2)])
+def test_the_real_checkpoint_across_two_hosts(real, tmp_path, mpi, ranks, groups):
+    def on_two_hosts(*command, stdin):
+        (tmp_path / "prompt").write_text(stdin)
+        result = launch(f"two-hosts-{mpi}", ranks, *command, "--input", tmp_path / "prompt")
+        assert result.returncode == 0, result.stderr
+        return result
+
+    real.assert_agrees(tmp_path, "--mode", "mpi", "--groups", groups, check=on_two_hosts)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("workers", "groups"), LAYOUTS)
+def test_a_checkpoint_of_that_shape_on_a_gpu(of_the_real_shape, tmp_path, mode, workers, groups):
+    options = ["--workers", workers, "--groups", groups, "--mode", mode, "--device", "cuda"]
+    assert_agrees_and_holds_one_copy(of_the_real_shape, tmp_path, *options)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_random_model(made_once, tmp_path, device, seed):
+    def make(folder):
+        write_reference(folder, *write_model(folder, seed), NEW_TOKENS, folder / "x.npz")
+
+    folder = made_once(f"generate-random-{seed}", make)
+    print((folder / "config.json").read_text())
+    workers, groups = random.Random(seed).choice([*LAYOUTS, (2, 2), (6, 2), (7, 1), (9, 1)])
+    options = ["--workers", workers, "--groups", groups, "--device", device]
+    Reference(folder, folder / "x.npz").assert_agrees(tmp_path, *options)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("workers", "groups"), [(1, 1), (3, 1), (4, 2)])
+@pytest.mark.parametrize(
+    ("name", "value", "dtype"),
+    [
+        ("lm_head.weight", np.nan, "f4"),  # in one logit, of the last worker
+        ("lm_head.weight", -np.inf, "f2"),
+        ("model.layers.1.mlp.down_proj.weight", np.nan, "f2"),
+        ("model.layers.0.self_attn.k_proj.weight", np.nan, "f4"),
+    ],
+)
+def test_a_logit_that_is_not_finite_is_an_error(toy, device, workers, groups, name, value, dtype):
+    path = toy / "model.safetensors"
+    weights = {key: tensor.astype(dtype) for key, tensor in load_file(path).items()}
+    weights[name][-2, 5] = value
+    save_file(weights, path)
+    options = ["--workers", workers, "--groups", groups, "--device", device]
+    assert_refused(generate(toy, [1, 2, 3], *options, check=run), "is not finite")
