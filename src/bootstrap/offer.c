@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,23 @@ region_offer_t region_offer(const region_t *region) {
   if (!region)
     return (region_offer_t){.fd = -1};
   return (region_offer_t){host_identity(), getpid(), region->fd, region->inode};
+}
+
+/* Why /proc gave errno for a live peer's descriptor, and what to do. Leaves errno as it was. */
+static const char *explain_refusal(pid_t peer) {
+  int error = errno;
+  char own[32] = "", path[32];
+  const char *advice = "";
+  snprintf(path, sizeof path, "/proc/%d/fd", (int)peer);
+  if (readlink("/proc/self", own, sizeof own - 1) < 0 || strtol(own, NULL, 10) != getpid())
+    advice = "; /proc is missing or is another PID namespace's: mount one for this namespace, as "
+             "`unshare --mount-proc` does, or use thread workers";
+  else if (error == EACCES || error == EPERM || (error == ENOENT && access(path, F_OK) != 0))
+    advice = "; ranks must run as one user with the same groups and capabilities, in one user "
+             "namespace. A program that is setuid or has file capabilities, or that has changed "
+             "its user, must also call prctl(PR_SET_DUMPABLE, 1). Thread workers need none of this";
+  errno = error;
+  return advice;
 }
 
 galop_status_t region_accept(const region_offer_t *offer, region_t **out) {
@@ -29,6 +47,7 @@ galop_status_t region_accept(const region_offer_t *offer, region_t **out) {
   struct stat file;
   standard_streams_reserve();
   int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+  const char *advice = fd < 0 ? explain_refusal(offer->pid) : "";
   galop_status_t status = fd >= 0 && fstat(fd, &file) == 0
                               ? GALOP_OK
                               : FAIL_ERRNO("cannot open a peer's shared memory at %s", path);
@@ -38,7 +57,7 @@ galop_status_t region_accept(const region_offer_t *offer, region_t **out) {
     close(fd);
   if (process_state(offer->pid) == PROCESS_GONE)
     return GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer (process %d) has ended", (int)offer->pid);
-  return status != GALOP_OK
-             ? status
-             : GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer has withdrawn its shared memory");
+  if (status == GALOP_OK)
+    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer has withdrawn its shared memory");
+  return GALOP_FAIL(status, "%s%s", galop_error_message(), advice);
 }
