@@ -20,9 +20,10 @@ typedef struct galop_export {
 
 /* Opens a shared library, or a PTX, cubin or fatbin file; the contents say which. CUDA source must
  * be named .cu or .cuda, and CUDA code takes its table from a .tvm_meta.json beside it. A library
- * is opened once for each real path and stays loaded until the process ends. One that was built
- * with TVM or tvm-ffi goes to the TVM plug-in, and each load of a Relax model has a VM of its own.
- */
+ * stays loaded until the process ends. Loading it again gives the same code and statics until its
+ * file is replaced; earlier handles then keep the old code. The thread's floating-point mode is
+ * left as it was. One that was built with TVM or tvm-ffi goes to the TVM plug-in, and each load of
+ * a Relax model has a VM of its own. */
 GALOP_API galop_status_t galop_module_load(const char *path, galop_module_t **out);
 
 /* "library", "tvm-ffi", "relax", "ptx", "cubin", "fatbin", or "cuda" for source. */

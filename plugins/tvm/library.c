@@ -191,17 +191,18 @@ static galop_status_t read_functions(library_t *library) {
   return status;
 }
 
-static galop_status_t load(library_t *library, const galop_array_t *symbols) {
+static galop_status_t load(library_t *library, const char *loader_path,
+                           const galop_array_t *symbols) {
   galop_value_t module;
   GALOP_TRY(read_symbols(library, symbols));
   /* TVM binds lazily, so a missing symbol would end the process at its first use. */
-  if (!(library->handle = dlopen(library->path, RTLD_NOW | RTLD_LOCAL)))
+  if (!(library->handle = dlopen(loader_path, RTLD_NOW | RTLD_LOCAL)))
     return GALOP_FAIL(GALOP_ERR_FORMAT, "cannot load %s", dlerror());
   library_t *outer = opening;
   opening = library;
   galop_status_t status =
       bridge_call_global("ffi.Module.load_from_file.so", /* whatever the name ends in */
-                         ARGS(galop_string(library->path), galop_string("so")), &module);
+                         ARGS(galop_string(loader_path), galop_string("so")), &module);
   opening = outer;
   if (status == GALOP_OK) {
     library->module = module.as.object;
@@ -228,7 +229,7 @@ static void discard(library_t *library) {
   free(library);
 }
 
-/* The loader knows a library under any of its names, and after its file has been replaced. */
+/* The loader knows a library under any of its names. */
 static library_t *find_open(const char *path) {
   void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   library_t *library = libraries;
@@ -239,18 +240,17 @@ static library_t *find_open(const char *path) {
   return library;
 }
 
-static galop_status_t open_locked(const char *path, const galop_array_t *symbols,
-                                  const library_t **out) {
-  library_t *library = find_open(path);
+static galop_status_t open_locked(const char *path, const char *loader_path,
+                                  const galop_array_t *symbols, const library_t **out) {
+  library_t *library = find_open(loader_path);
   if (library) {
     *out = library;
     return GALOP_OK;
   }
-  if (!symbols)
-    return GALOP_FAIL(GALOP_ERR_STATE, "%s changed while it was being opened", path);
   if (!(library = calloc(1, sizeof *library)))
     return FAIL_MEMORY();
-  galop_status_t status = (library->path = strdup(path)) ? load(library, symbols) : FAIL_MEMORY();
+  galop_status_t status =
+      (library->path = strdup(path)) ? load(library, loader_path, symbols) : FAIL_MEMORY();
   if (status != GALOP_OK) {
     discard(library);
     return status;
@@ -260,9 +260,10 @@ static galop_status_t open_locked(const char *path, const galop_array_t *symbols
   return GALOP_OK;
 }
 
-galop_status_t library_open(const char *path, const galop_array_t *symbols, const library_t **out) {
+galop_status_t library_open(const char *path, const char *loader_path, const galop_array_t *symbols,
+                            const library_t **out) {
   runtime_lock();
-  galop_status_t status = open_locked(path, symbols, out);
+  galop_status_t status = open_locked(path, loader_path, symbols, out);
   runtime_unlock();
   return status;
 }

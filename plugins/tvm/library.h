@@ -28,9 +28,10 @@ typedef struct library {
 /* Registers the loader of CUDA modules. */
 galop_status_t library_start(void);
 
-/* Lends the library at a real path. `symbols` has the names of its dynamic symbols; if it is NULL,
- * the library must be open already. */
-galop_status_t library_open(const char *path, const galop_array_t *symbols, const library_t **out);
+/* Lends the library at `path`, which dlopen must be given as `loader_path`. `symbols` has the names
+ * of its dynamic symbols. */
+galop_status_t library_open(const char *path, const char *loader_path, const galop_array_t *symbols,
+                            const library_t **out);
 
 bool name_list_has(const name_list_t *list, const char *name);
 

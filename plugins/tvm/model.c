@@ -138,7 +138,7 @@ static void destroy_model(void *self) {
 
 galop_status_t model_create(const library_t *library, DLDevice device, bool start_now,
                             galop_module_t **out) {
-  galop_library_ops_t ops = {sizeof ops, library->is_relax ? RELAX_KIND : "tvm-ffi", list_functions,
+  galop_library_ops_t ops = {sizeof ops, library->is_relax ? "relax" : "tvm-ffi", list_functions,
                              find_function, destroy_model};
   model_t *model = malloc(sizeof *model);
   if (!model)

@@ -5,8 +5,6 @@
 #include "disco.h"
 #include "model.h"
 
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define EXPORT(name, callback) {DISCO name, disco_##callback},
@@ -46,18 +44,24 @@ static DLDevice default_device(void) {
   return galop_worker_current(&worker) == GALOP_OK ? worker->device : (DLDevice){kDLCPU, 0};
 }
 
-/* For galop_module_load, which has checked the file: its real path, and its symbols' names. */
+/* Set by load_vm_module for its load: where to start a Relax model at once. */
+static _Thread_local DLDevice vm_device;
+
+/* For galop_module_load, which has checked the file. The arguments are those of library_open. */
 static FUNCTION(open_library) {
-  const char *path;
+  const char *path, *loader_path;
+  DLDevice asked = vm_device;
+  vm_device = (DLDevice){0};
   const galop_array_t *symbols;
   const library_t *library;
   galop_module_t *module;
-  GALOP_TRY(galop_unpack(args, count, "sa", &path, &symbols));
+  GALOP_TRY(galop_unpack(args, count, "ssa", &path, &loader_path, &symbols));
   galop_status_t status = start();
   if (status != GALOP_OK)
     return GALOP_FAIL(status, "%s was built with TVM, but %s", path, galop_error_message());
-  GALOP_TRY(library_open(path, symbols, &library));
-  GALOP_TRY(model_create(library, default_device(), false, &module));
+  GALOP_TRY(library_open(path, loader_path, symbols, &library));
+  bool starts = asked.device_type && library->is_relax;
+  GALOP_TRY(model_create(library, starts ? asked : default_device(), starts, &module));
   *result = galop_object(module);
   return GALOP_OK;
 }
@@ -77,19 +81,15 @@ static galop_status_t check_device(DLDevice device) {
 
 FUNCTION(disco_load_vm_module) {
   const char *path;
-  char real_path[PATH_MAX];
   DLDevice device = {0};
   galop_module_t *module;
-  const library_t *library;
   GALOP_TRY(galop_unpack(args, count, "s|D", &path, &device));
   device = device.device_type ? device : default_device();
   GALOP_TRY(check_device(device));
-  GALOP_TRY(galop_module_load(path, &module));
-  if (strcmp(galop_module_kind(module), RELAX_KIND) == 0) {
-    galop_release(module); /* it has no VM yet, and may be for another device */
-    GALOP_TRY(library_open(realpath(path, real_path) ? real_path : path, NULL, &library));
-    GALOP_TRY(model_create(library, device, true, &module));
-  }
+  vm_device = device;
+  galop_status_t status = galop_module_load(path, &module);
+  vm_device = (DLDevice){0};
+  GALOP_TRY(status);
   *result = galop_object(module);
   return GALOP_OK;
 }

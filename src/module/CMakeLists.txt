@@ -1,6 +1,6 @@
 add_layer(module any_module.c cubin.c cuda_file.c cuda_image.c cuda_jit.c cuda_module.c
           cuda_source.c elf.c fatbin.c kernel.c kernel_function.c launch.c library.c metadata.c
-          names.c payload.c plugin.c ptx.c signature.c table.c
+          names.c payload.c plugin.c ptx.c shared_object.c signature.c table.c
           WITH_CUDA hook.c launch_limits.c loader.c
           WITHOUT_CUDA loader_absent.c)
 

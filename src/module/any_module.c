@@ -4,11 +4,10 @@
 #include "module/module.h"
 #include "module/plugin.h"
 
-static galop_status_t load_with_tvm(const char *real_path, galop_value_t symbols,
-                                    galop_module_t **out) {
-  galop_value_t module;
-  GALOP_TRY(plugin_call("tvm", "open_library", (galop_value_t[]){galop_string(real_path), symbols},
-                        2, &module));
+static galop_status_t load_with_tvm(const char *real_path, const char *loader_path,
+                                    galop_value_t symbols, galop_module_t **out) {
+  galop_value_t module, args[] = {galop_string(real_path), galop_string(loader_path), symbols};
+  GALOP_TRY(plugin_call("tvm", "open_library", args, LENGTH(args), &module));
   return library_cast(&module, out);
 }
 

@@ -5,9 +5,10 @@
 #include "base/value.h"
 #include "module/elf.h"
 #include "module/module.h"
+#include "module/shared_object.h"
 
 #include <dlfcn.h>
-#include <limits.h>
+#include <fenv.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,6 @@ typedef struct library {
   galop_module_t base;
   galop_library_ops_t ops;
   void *self;
-  struct library *next_loaded;
   char origin[];
 } library_t;
 
@@ -33,7 +33,6 @@ static const galop_class_t library_class = {"module", destroy_library};
 
 /* Recursive, since a library's constructors may load another. */
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static library_t *loaded;
 
 static galop_status_t list_functions(galop_module_t *module, galop_value_t *out) {
   library_t *library = (library_t *)module;
@@ -116,18 +115,11 @@ static bool is_for_tvm(const galop_value_t *symbols) {
   return uses_tvm;
 }
 
-static galop_module_t *find_loaded(const char *real_path) {
-  library_t *library = loaded;
-  while (library && strcmp(library->origin, real_path) != 0)
-    library = library->next_loaded;
-  return galop_retain(library);
-}
-
-static galop_status_t load_own(const file_t *file, const char *real_path, galop_module_t **out) {
+static galop_status_t load_own(const file_t *file, shared_object_t *object, galop_module_t **out) {
   errno = 0;
-  void *handle = dlopen(real_path, RTLD_NOW | RTLD_LOCAL);
+  void *handle = dlopen(object->loader_path, RTLD_NOW | RTLD_LOCAL);
   if (!handle && errno == ENOMEM)
-    return FAIL_ERRNO("cannot load %s", real_path);
+    return FAIL_ERRNO("cannot load %s", object->real_path);
   if (!handle)
     return GALOP_FAIL(GALOP_ERR_FORMAT, "cannot load %s", dlerror());
   const galop_export_t *exports = dlsym(handle, EXPORTS_SYMBOL);
@@ -137,30 +129,50 @@ static galop_status_t load_own(const file_t *file, const char *real_path, galop_
                       "%s is a shared library, but has no GALOP_MODULE table or tvm-ffi function",
                       file->path);
   }
-  GALOP_TRY(library_from_exports(real_path, exports, out));
-  library_t *library = galop_retain(*out);
-  library->next_loaded = loaded;
-  loaded = library;
+  GALOP_TRY(shared_object_keep(object));
+  GALOP_TRY(library_from_exports(object->real_path, exports, &object->module));
+  *out = galop_retain(object->module);
   return GALOP_OK;
+}
+
+/* Gives up the lock meanwhile, since the plug-in has one of its own. */
+static galop_status_t load_for_tvm(tvm_loader_t *load, shared_object_t *object,
+                                   galop_value_t symbols, galop_module_t **out) {
+  galop_module_t *module;
+  pthread_mutex_unlock(&lock);
+  galop_status_t status = load(object->real_path, object->loader_path, symbols, &module);
+  pthread_mutex_lock(&lock);
+  GALOP_TRY(status);
+  RETURN_OBJECT(shared_object_keep(object), module, out);
+}
+
+static galop_status_t load_locked(const file_t *file, shared_object_t *object,
+                                  tvm_loader_t *load_with_tvm, galop_module_t **out) {
+  if (object->module) {
+    *out = galop_retain(object->module);
+    return GALOP_OK;
+  }
+  galop_value_t symbols;
+  GALOP_TRY(read_symbols(file, &symbols));
+  galop_status_t status = load_with_tvm && is_for_tvm(&symbols)
+                              ? load_for_tvm(load_with_tvm, object, symbols, out)
+                              : load_own(file, object, out);
+  galop_value_clear(&symbols);
+  return status;
 }
 
 /* Workers that share a process all ask at once; the lock leaves the reading to the first. */
 galop_status_t library_load(const file_t *file, tvm_loader_t *load_with_tvm, galop_module_t **out) {
-  char real_path[PATH_MAX];
-  if (!realpath(file->path, real_path))
-    return FAIL_ERRNO("cannot resolve %s", file->path);
-  galop_value_t symbols = galop_none();
+  shared_object_t *object = NULL;
+  fenv_t mode; /* the constructor of a library built with -Ofast turns on flush-to-zero */
+  fegetenv(&mode);
   pthread_mutex_lock(&lock);
-  galop_module_t *module = find_loaded(real_path);
-  galop_status_t status = module ? GALOP_OK : read_symbols(file, &symbols);
-  if (status == GALOP_OK && !module && !(load_with_tvm && is_for_tvm(&symbols)))
-    status = load_own(file, real_path, &module);
-  pthread_mutex_unlock(&lock);
-  if (status == GALOP_OK && !module && load_with_tvm)
-    status = load_with_tvm(real_path, symbols, &module);
-  galop_value_clear(&symbols);
+  galop_status_t status = shared_object_for(file, &object);
   if (status == GALOP_OK)
-    *out = module;
+    status = load_locked(file, object, load_with_tvm, out);
+  pthread_mutex_unlock(&lock);
+  fesetenv(&mode);
+  galop_release(object);
   return status;
 }
 

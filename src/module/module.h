@@ -29,9 +29,9 @@ bool is_library(const void *object);
 /* As galop_module_function. */
 galop_status_t library_function(galop_module_t *module, const char *name, galop_function_t **out);
 
-/* Takes a library that TVM built, with the names of its dynamic symbols. */
-typedef galop_status_t tvm_loader_t(const char *real_path, galop_value_t symbols,
-                                    galop_module_t **out);
+/* Takes a library that TVM built, with the path to give dlopen and its dynamic symbols' names. */
+typedef galop_status_t tvm_loader_t(const char *real_path, const char *loader_path,
+                                    galop_value_t symbols, galop_module_t **out);
 
 /* With a NULL `load_with_tvm`, the library must be one for Galop. */
 galop_status_t library_load(const file_t *file, tvm_loader_t *load_with_tvm, galop_module_t **out);

@@ -3,12 +3,12 @@
 #include <pthread.h>
 #include <string.h>
 
-TEST(a_library_is_opened_once_for_each_real_path) {
+TEST(a_library_is_opened_once_for_each_file) {
   galop_module_t *module = load(TEST_FOLDER "/probe.so");
   galop_function_t *function;
   galop_value_t result;
   assert_ptr_equal(load(TEST_FOLDER "/../tests/./probe.so"), module);
-  assert_fails(galop_module_function(module, "nope", &function), GALOP_ERR_NOT_FOUND, "has ramp");
+  assert_fails(galop_module_function(module, "nope", &function), GALOP_ERR_NOT_FOUND, " ramp,");
   assert_ok(galop_module_function(module, "ramp", &function));
   assert_fails(galop_function_call(until_the_end(function), ARGS(galop_int(1)), &result),
                GALOP_ERR_STATE, "not a worker");
