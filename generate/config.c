@@ -32,6 +32,8 @@ static galop_status_t find_defaults(const json_object *root, const struct defaul
   for (*out = model_types; *out < model_types + LENGTH(model_types); ++*out)
     if (strcmp(type, (*out)->model_type) == 0)
       return GALOP_OK;
+  if (!*type)
+    return REFUSE("it has no \"model_type\"");
   return REFUSE("\"model_type\" is \"%s\"; llama, mistral, qwen2 and qwen3 are supported", type);
 }
 
@@ -81,6 +83,8 @@ static galop_status_t read_sizes(const json_object *root, const struct defaults 
 
 static galop_status_t read_parts(const json_object *root, family_t family, config_t *c) {
   double epsilon = 1e-6;
+  if (setting_is_null(root, "rms_norm_eps"))
+    return REFUSE("\"rms_norm_eps\" must be a number, not null");
   GALOP_TRY(setting_real(root, "rms_norm_eps", &epsilon));
   GALOP_TRY(setting_flag(root, "tie_word_embeddings", &c->tied_embeddings));
   if (family == LLAMA || family == QWEN3)

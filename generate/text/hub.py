@@ -5,8 +5,9 @@ import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, get_session, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -38,11 +39,19 @@ class UnreachableError(RefusalError):
         )
 
 
+def limit_wait(request: Any) -> None:
+    """The library sets no deadline on listing a model's files, and a hub can fall silent."""
+    limits = request.extensions["timeout"]
+    limits.update({step: x or constants.HF_HUB_DOWNLOAD_TIMEOUT for step, x in limits.items()})
+
+
 def download(model: str, names: Iterable[str], revision: str | None = None) -> Path:
     """Fetches those of the files that the model has, and gives their folder."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if not (sys.stderr and sys.stderr.isatty()):
         disable_progress_bars()
+    if limit_wait not in (hooks := get_session().event_hooks["request"]):
+        hooks.append(limit_wait)
     patterns = [glob.escape(name) for name in names]
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))

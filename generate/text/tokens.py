@@ -1,13 +1,12 @@
 """Turning text into tokens, and tokens into text as they come."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from files import RefusalError, is_there, read_settings
+from files import RefusalError, is_there, read_settings, read_text
 
 TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -28,17 +27,18 @@ def read_tokenizer(folder: Path) -> Tokenizer:
             f"{folder} has no tokenizer.json; transformers' AutoTokenizer writes one from other "
             "forms, with save_pretrained"
         )
-    recipe = read_settings(path)
-    recipe.update(truncation=None, padding=None)  # these, and dropout, are for training
+    recipe = read_text(path)
     settings = read_settings(folder / "tokenizer_config.json")
     try:
-        if "dropout" in recipe.get("model", {}):
-            recipe["model"]["dropout"] = None
-        tokenizer = Tokenizer.from_str(json.dumps(recipe))
+        tokenizer = Tokenizer.from_str(recipe)
         path = folder / "tokenizer_config.json"
         add_tokens(tokenizer, settings.get("added_tokens_decoder") or {})
     except Exception as error:  # tokenizers raises the base class
         raise RefusalError(f"cannot read {path}: {error}") from error
+    tokenizer.no_truncation()  # these three are for training
+    tokenizer.no_padding()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
     return tokenizer
 
 

@@ -48,6 +48,8 @@ def test_what_is_no_config_is_named(toy, name):
     ("changes", "fragment"),
     [
         ({"model_type": "gpt2"}, '"model_type" is "gpt2"'),
+        ({"model_type": None}, 'no "model_type"'),
+        ({"rms_norm_eps": None}, '"rms_norm_eps" must be'),
         ({"hidden_act": "gelu"}, '"hidden_act" is "gelu"'),
         ({"quantization_config": {"bits": 4}}, '"quantization_config"'),
         ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor"'),

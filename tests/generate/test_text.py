@@ -7,6 +7,7 @@ import re
 import select
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -164,6 +165,20 @@ def test_what_cannot_work_is_refused_in_one_line(toy, no_hub):
     refused('"gpt2"')
 
 
+def test_a_silent_hub_is_given_up_on(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_DOWNLOAD_TIMEOUT": "1",
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "127.0.0.1",
+        }
+        result = run(*GENERATE, "some/model", "--prompt", "a", env=os.environ | variables)
+        assert_refused(result, "hub cannot be reached")
+        assert select.select([silent], [], [], 0)[0]
+
+
 @pytest.mark.parametrize(
     ("files", "fetched"),
     [
@@ -218,6 +233,12 @@ def test_streamed_text_is_the_whole_text(make):
             pieces = list(decode_stream(tokenizer, prompt, tokens[len(prompt) :]))
             assert tokenizer.decode(prompt) + "".join(pieces) == tokenizer.decode(tokens)
     assert list(decode_stream(tokenizer, [], tokenizer.encode("é語").ids)) == ["é", "語", ""]
+
+
+def test_a_tokenizer_drops_no_merges(tmp_path):
+    tokenizer = Tokenizer(models.BPE({"a": 0, "aa": 1}, [("a", "a")], dropout=1.0))
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert read_tokenizer(tmp_path).encode("aaaa").ids == [1, 1]
 
 
 def test_a_tokenizer_as_training_left_it(toy):
