@@ -27,13 +27,14 @@
 
 typedef struct galop_comm galop_comm_t;
 
-/* For integers of 8 to 64 bits, float16, bfloat16, float32 and float64. Integers wrap. */
+/* For integers of 8 to 64 bits, float16, bfloat16, float32 and float64. Integer sums and products
+ * wrap. */
 typedef enum galop_reduction {
   GALOP_SUM = 0,
   GALOP_PROD = 1,
   GALOP_MIN = 2, /* a NaN wins */
   GALOP_MAX = 3, /* likewise */
-  GALOP_AVG = 4, /* the sum divided by the rank count; for integers, toward zero */
+  GALOP_AVG = 4, /* the sum divided by the rank count; for integers, exact and toward zero */
 } galop_reduction_t;
 
 typedef struct galop_comm_options {

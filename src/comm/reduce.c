@@ -20,6 +20,26 @@ INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t byte
   }
 }
 
+/* Integers of `size` bytes. Their average always fits, so the sum is taken where it cannot wrap. */
+INLINE void average_integers(char *out, const char *const *inputs, int count, size_t bytes,
+                             size_t size, bool is_signed) {
+  unsigned spare_bits = 8 * (unsigned)(sizeof(uint64_t) - size);
+  for (size_t at = 0; at < bytes; at += size) {
+    __int128 total = 0;
+    for (int i = 0; i < count; i++) {
+      uint64_t bits = 0;
+      memcpy(&bits, inputs[i] + at, size);
+      total += is_signed ? (__int128)((int64_t)(bits << spare_bits) >> spare_bits) : bits;
+    }
+    uint64_t mean = total == (int64_t)total ? (uint64_t)((int64_t)total / count)
+                                            : (uint64_t)(total / count); /* which is slower */
+    memcpy(out + at, &mean, size);
+  }
+}
+
+#define IS_INTEGER(type) _Generic((type)0, float: false, double: false, default: true)
+#define IS_SIGNED(type) ((type)(-1) < 1)
+
 /* `stored` is the type in memory and `wide` the one combined in; `wrapping` is `wide` without a
  * sign, for integers. The comparison with itself is true for NaN. */
 #define DEFINE_REDUCE(name, stored, wide, wrapping, lane, widen, narrow)                           \
@@ -43,8 +63,9 @@ INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t byte
       else                                                                                         \
         a = (wide)((wrapping)a + (wrapping)b);                                                     \
     }                                                                                              \
-    for (size_t i = 0; reduction == GALOP_AVG && i < WIDTH / sizeof(lane); i++)                    \
-      a[i] = (lane)(a[i] / (__typeof__(a[i] + 0))count);                                           \
+    for (size_t i = 0; reduction == GALOP_AVG && !IS_INTEGER(lane) && i < WIDTH / sizeof(lane);    \
+         i++)                                                                                      \
+      a[i] /= (lane)count;                                                                         \
     stored x = narrow(a);                                                                          \
     u8_t part = {0};                                                                               \
     memcpy(bytes < sizeof x ? (char *)&part : out + at, &x, sizeof x);                             \
@@ -64,6 +85,8 @@ INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t byte
     fp_mode_t mode = fp_mode_enter();                                                              \
     if (reduction == GALOP_SUM && count == 2)                                                      \
       name##_loop(out, (const char *[]){inputs[0], inputs[1]}, 2, bytes, GALOP_SUM);               \
+    else if (reduction == GALOP_AVG && IS_INTEGER(lane))                                           \
+      average_integers(out, inputs, count, bytes, sizeof(lane), IS_SIGNED(lane));                  \
     else if (reduction == GALOP_SUM)                                                               \
       name##_loop(out, inputs, count, bytes, GALOP_SUM);                                           \
     else                                                                                           \

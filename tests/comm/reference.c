@@ -112,7 +112,9 @@ uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const u
   if (is_real(dtype))
     return reduce_reals(dtype, reduction, elements, count);
   uint64_t total = elements[0];
+  __int128 exact_sum = integer_value(dtype, total);
   for (int i = 1; i < count; i++) {
+    exact_sum += integer_value(dtype, elements[i]);
     bool less = integer_value(dtype, elements[i]) < integer_value(dtype, total);
     if (reduction == GALOP_MIN || reduction == GALOP_MAX)
       total = less == (reduction == GALOP_MIN) ? elements[i] : total;
@@ -120,6 +122,6 @@ uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const u
       total = reduction == GALOP_PROD ? total * elements[i] : total + elements[i];
   }
   if (reduction == GALOP_AVG)
-    total = (uint64_t)(integer_value(dtype, total) / count);
+    total = (uint64_t)(exact_sum / count);
   return truncated(dtype, total);
 }

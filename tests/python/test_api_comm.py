@@ -160,3 +160,15 @@ def test_the_fused_norm_and_its_explanation():
         return comm.explain("allreduce", "float32", 6)[:3]
 
     assert on_ranks(RANKS, rank) == [("shm", "on the host", False)] * RANKS
+
+
+@pytest.mark.parametrize("dtype", [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)])
+def test_an_average_of_integers_does_not_wrap(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def rank(comm):
+        x = np.array([high, low, high - (comm.rank == 0), low + (comm.rank == 0)], dtype)
+        comm.allreduce(x, op="avg")
+        return x.tolist()
+
+    assert on_ranks(3, rank) == [[high, low, high - 1, low + 1 if low else 0]] * 3

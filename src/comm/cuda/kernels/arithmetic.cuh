@@ -67,22 +67,42 @@ INLINE Word reduce_list_as(const Word *words, size_t stride, int count, int redu
   return totals.rounded();
 }
 
+/* The average always fits, so the sum is taken where it cannot wrap. */
+template <class Stored, class Total>
+INLINE Word average_integers(const Word *words, size_t stride, int count) {
+  constexpr int bits = 8 * sizeof(Stored);
+  Word means = 0;
+#pragma unroll 1
+  for (int shift = 0; shift < 64; shift += bits) {
+    Total total = 0;
+#pragma unroll 1
+    for (int i = 0; i < count; i++)
+      total += Stored(words[i * stride] >> shift);
+    means |= (Word(total / count) & ~Word(0) >> (64 - bits)) << shift;
+  }
+  return means;
+}
+
 static __device__ __noinline__ Word reduce_list(const Word *words, size_t stride, int count,
                                                 arithmetic_t how) {
 #define AS(...) reduce_list_as<__VA_ARGS__>(words, stride, count, how.reduction)
+#define INTEGER(Stored, Wrapping, Total)                                                           \
+  (how.reduction == AVG ? average_integers<Stored, Total>(words, stride, count)                    \
+                        : AS(Stored, Stored, Wrapping))
   switch (how.number) {
   case NUMBER_FLOAT32: return AS(float);
   case NUMBER_FLOAT16: return AS(__half);
   case NUMBER_BFLOAT16: return AS(__nv_bfloat16);
   case NUMBER_FLOAT64: return AS(double, double);
-  case NUMBER_INT8: return AS(int8_t, int8_t, uint32_t);
-  case NUMBER_INT16: return AS(int16_t, int16_t, uint32_t);
-  case NUMBER_INT32: return AS(int32_t, int32_t, uint32_t);
-  case NUMBER_INT64: return AS(int64_t, int64_t, uint64_t);
-  case NUMBER_UINT8: return AS(uint8_t, uint8_t, uint32_t);
-  case NUMBER_UINT16: return AS(uint16_t, uint16_t, uint32_t);
-  case NUMBER_UINT32: return AS(uint32_t, uint32_t, uint32_t);
-  default: return AS(uint64_t, uint64_t);
+  case NUMBER_INT8: return INTEGER(int8_t, uint32_t, int32_t);
+  case NUMBER_INT16: return INTEGER(int16_t, uint32_t, int32_t);
+  case NUMBER_INT32: return INTEGER(int32_t, uint32_t, int64_t);
+  case NUMBER_INT64: return INTEGER(int64_t, uint64_t, __int128);
+  case NUMBER_UINT8: return INTEGER(uint8_t, uint32_t, int32_t);
+  case NUMBER_UINT16: return INTEGER(uint16_t, uint32_t, int32_t);
+  case NUMBER_UINT32: return INTEGER(uint32_t, uint32_t, int64_t);
+  default: return INTEGER(uint64_t, uint64_t, __int128);
   }
+#undef INTEGER
 #undef AS
 }
