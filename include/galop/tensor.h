@@ -84,6 +84,11 @@ GALOP_API galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_off
 GALOP_API galop_status_t galop_tensor_copy(const DLTensor *to, const DLTensor *from,
                                            galop_stream_t *stream);
 
+/* Says that `stream` uses the tensor too. Once the tensor is released, its memory is not reused
+ * until that stream has done the work that it had then. Unless the memory is a pool's, the release
+ * waits for that. Any thread may call it. */
+GALOP_API galop_status_t galop_tensor_record_use(galop_tensor_t *tensor, galop_stream_t *stream);
+
 /* For memory whose owner tracks changes, as PyTorch's autograd does. `observer` is retained, and is
  * called with no arguments for each announced write to the tensor or a view of it. The tensor must
  * be new: with one reference, and no observer yet. */

@@ -46,6 +46,12 @@ FUNCTION(tensor_import) {
   return adopt(KIND_TENSOR, tensor, (PyObject *)stream.object);
 }
 
+FUNCTION(tensor_record_use) {
+  handle_t tensor = {.kind = KIND_TENSOR}, stream = {.kind = KIND_STREAM};
+  PARSE("O&O&", to_handle, &tensor, to_handle, &stream);
+  return none_if(RUN(galop_tensor_record_use(tensor.it, stream.it)));
+}
+
 FUNCTION(tensor_observe_writes) {
   handle_t tensor = {.kind = KIND_TENSOR};
   PyObject *callable;
@@ -134,7 +140,8 @@ FUNCTION(dtype_parse) {
   return from_dtype(dtype);
 }
 
-PyMethodDef tensor_functions[] = {
-    ENTRY(tensor_import), ENTRY(tensor_observe_writes), ENTRY(tensor_announce_write),
-    ENTRY(tensor_export), ENTRY(tensor_create),         ENTRY(tensor_describe),
-    ENTRY(tensor_copy),   ENTRY(dtype_parse),           {0}};
+PyMethodDef tensor_functions[] = {ENTRY(tensor_import),         ENTRY(tensor_record_use),
+                                  ENTRY(tensor_observe_writes), ENTRY(tensor_announce_write),
+                                  ENTRY(tensor_export),         ENTRY(tensor_create),
+                                  ENTRY(tensor_describe),       ENTRY(tensor_copy),
+                                  ENTRY(dtype_parse),           {0}};

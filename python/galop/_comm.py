@@ -103,6 +103,9 @@ class Communicator(_core.Object):
             self._abort_for(error)
         self.close()
 
+    def __del__(self) -> None:
+        self._release()  # while its last stream is still held
+
     def close(self) -> None:
         """Leaves. It is local: a rank that still waits for this one gets an error."""
         self._release()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import sys
 import threading
 from collections.abc import Iterator
-from typing import Protocol, final
+from typing import Any, Protocol, final
 
 from galop import _core
 from galop._error import Code, Error, choose
@@ -65,6 +66,9 @@ class Stream(_core.Object):
     def __new__(cls, device: object = "cuda") -> Stream:
         return _core.stream_create(Device(device))
 
+    def __del__(self) -> None:
+        self._release()  # which may still use the handle, so before the lender goes
+
     @staticmethod
     def borrow(stream: ForeignStream | int, device: object = "cuda") -> Stream:
         """Wraps a stream of `device`, or its handle. It must outlive what is allocated on it."""
@@ -120,3 +124,29 @@ def _borrow(gpu: int, handle: int) -> Stream:
 
 def default_stream(device: Device) -> Stream | None:
     return Stream.borrow(LEGACY_STREAM, device) if device._has_streams else None
+
+
+def cupys_stream(cupy: Any, device: Device) -> Stream:
+    """Its current one, kept alive: CuPy destroys its streams, and Galop may still follow this."""
+    theirs = cupy.cuda.get_current_stream(device._dlpack[1])
+    stream = Stream.borrow(theirs.ptr, device)
+    if not isinstance(theirs, cupy.cuda.ExternalStream):
+        stream._lender = theirs
+    return stream
+
+
+def lasting_stream(handle: int, device: Device) -> Stream | None:
+    """The stream that a consumer has named, if it is sure to outlive its wrapper."""
+    if handle == LEGACY_STREAM:
+        return Stream.borrow(handle, device)
+    gpu, torch, cupy = device._dlpack[1], sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized():
+        theirs = torch.cuda.current_stream(gpu)
+        is_external = theirs.stream_id == theirs.cuda_stream  # PyTorch never destroys its own
+        if theirs.cuda_stream == handle and not is_external:
+            return Stream.borrow(handle, device)
+    if cupy:
+        theirs = cupy.cuda.get_current_stream(gpu)
+        if theirs.ptr == handle and not isinstance(theirs, cupy.cuda.ExternalStream):
+            return cupys_stream(cupy, device)
+    return None

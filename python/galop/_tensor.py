@@ -12,7 +12,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, SupportsIndex, final
 
 from galop import _core
-from galop._device import LEGACY_STREAM, Device, Stream, default_stream
+from galop._device import (
+    LEGACY_STREAM,
+    Device,
+    Stream,
+    cupys_stream,
+    default_stream,
+    lasting_stream,
+)
 from galop._memory import Resource, place
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
@@ -87,6 +94,11 @@ class Tensor(_core.Object):
             stream.sync()
         return copy
 
+    def _record_use(self, stream: Stream) -> None:
+        """Keeps the memory from reuse while `stream` has work for it."""
+        if not self._owner or self._owner.handle != stream.handle:
+            _core.tensor_record_use(self, stream)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device._dlpack
 
@@ -104,6 +116,8 @@ class Tensor(_core.Object):
         tensor = self.copy(device) if copy or device != self.device else self
         if stream != _NO_SYNC and (ours := tensor.stream):
             Stream.borrow(stream or LEGACY_STREAM, device).wait(ours)
+            if theirs := lasting_stream(stream or LEGACY_STREAM, device):
+                tensor._record_use(theirs)
         return _core.tensor_export(tensor, bool(max_version and max_version[0] >= 1))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -161,8 +175,11 @@ def _require_array(array: object) -> None:
 
 
 def current_stream(array: Array) -> Stream | None:
+    """The stream on which to queue work for the array."""
     if isinstance(array, Tensor):
-        return array.stream
+        if stream := array.stream:
+            array._record_use(stream)  # a worker's tensor is freed on another
+        return stream
     _require_array(array)
     device = Device._from_dlpack(*array.__dlpack_device__())
     if not device._has_streams:
@@ -172,12 +189,7 @@ def current_stream(array: Array) -> Stream | None:
         return Stream.borrow(handle, device)
     cupy = sys.modules.get("cupy")
     if cupy and isinstance(array, cupy.ndarray):
-        theirs = cupy.cuda.get_current_stream(device._dlpack[1])
-        stream = Stream.borrow(theirs.ptr, device)
-        stream._lender = (
-            theirs  # CuPy destroys its streams, and a later collective follows this one
-        )
-        return stream
+        return cupys_stream(cupy, device)
     return default_stream(device)
 
 

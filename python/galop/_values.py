@@ -16,6 +16,7 @@ def _hand_over(tensor: Tensor) -> Tensor:
         worker = current_worker()
         if worker and worker.device._has_streams:
             worker.stream.wait(stream)
+            tensor._record_use(worker.stream)
         else:
             stream.sync()
     return tensor

@@ -105,6 +105,14 @@ void loans_free(loans_t *loans) {
   free(loans->items);
 }
 
+galop_status_t value_record_use(const galop_value_t *value, galop_stream_t *stream) {
+  const galop_array_t *array = as_array(value);
+  for (int64_t i = 0; array && i < array->size; i++)
+    GALOP_TRY(value_record_use(&array->items[i], stream));
+  return value->type == GALOP_TYPE_TENSOR ? galop_tensor_record_use(value->as.pointer, stream)
+                                          : GALOP_OK;
+}
+
 /* The copy keeps the strides, so one move of the whole extent serves any layout and device. */
 static galop_status_t copy_tensor(const DLTensor *from, galop_resource_t *resource,
                                   galop_stream_t *stream, galop_tensor_t **out) {

@@ -21,6 +21,9 @@ bool loans_conflict(const loans_t *loans, const galop_value_t *value, int worker
 
 void loans_free(loans_t *loans);
 
+/* galop_tensor_record_use, for each tensor in `value`. */
+galop_status_t value_record_use(const galop_value_t *value, galop_stream_t *stream);
+
 /* As galop_value_copy, but tensors are copied too, and the copies are complete on return. */
 galop_status_t value_copy_for(const galop_worker_t *worker, const galop_value_t *value,
                               galop_value_t *out);

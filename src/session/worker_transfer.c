@@ -37,6 +37,12 @@ static galop_status_t copy_tensor(const pipe_end_t *end, const command_t *comman
   return pipe_read_elements(end, ours);
 }
 
+static galop_status_t share_value(const worker_t *worker, const galop_value_t *value,
+                                  galop_value_t *out) {
+  GALOP_TRY(value_record_use(value, worker->public.stream));
+  return galop_value_copy(value, out);
+}
+
 galop_status_t worker_transfer(worker_t *worker, const command_t *command) {
   control_t *control = worker->control;
   bool shares_objects = control->settings.mode == GALOP_MODE_THREAD;
@@ -55,7 +61,7 @@ galop_status_t worker_transfer(worker_t *worker, const command_t *command) {
     else if (command->args[0].as.integer)
       GALOP_TRY(value_copy_for(&worker->public, &control->handoff, &value));
     else
-      GALOP_TRY(galop_value_copy(&control->handoff, &value));
+      GALOP_TRY(share_value(worker, &control->handoff, &value));
     return register_write(worker, command->subject, GALOP_OK, value);
   }
   GALOP_TRY(register_read(worker, command->subject, &value));

@@ -1,11 +1,19 @@
 #include "tensor/tensor.h"
 
 #include "base/object.h"
+#include "base/wait.h"
 #include "device/device.h"
 
 #include <galop/function.h>
 
 #include <inttypes.h>
+#include <stdlib.h>
+
+/* A stream that uses a tensor, and whose work the release must wait for. */
+typedef struct use {
+  struct use *next;
+  galop_stream_t *stream; /* a weak reference */
+} use_t;
 
 /* The memory is either ours, from `resource`, or the `owner`'s. */
 typedef struct tensor {
@@ -15,14 +23,31 @@ typedef struct tensor {
   void (*drop)(void *owner);
   void *owner;
   galop_function_t *observer; /* of writes, or NULL */
+  use_t *_Atomic uses;
   int64_t shape_then_strides[];
 } tensor_t;
 
+/* False if some stream may still be using the memory. */
+static bool await_uses(use_t *uses) {
+  bool passed = true, was_cancellable = wait_set_cancellable(false);
+  for (use_t *use = uses, *next; use; use = next) {
+    galop_event_t *mark = NULL;
+    passed = passed && stream_has_passed(use->stream, &mark, true);
+    galop_release(mark);
+    stream_release_weak(use->stream);
+    next = use->next;
+    free(use);
+  }
+  wait_set_cancellable(was_cancellable);
+  return passed;
+}
+
 static void destroy_tensor(void *self) {
   tensor_t *tensor = self;
-  if (tensor->drop)
+  bool is_idle = !tensor->uses || await_uses(tensor->uses);
+  if (tensor->drop && is_idle)
     tensor->drop(tensor->owner);
-  if (tensor->resource)
+  if (tensor->resource && is_idle)
     galop_free(tensor->resource, tensor->base.dl.data, galop_tensor_bytes(&tensor->base.dl),
                tensor->stream);
   galop_release(tensor->resource);
@@ -108,6 +133,36 @@ galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_offset, DLDat
   galop_retain(base);
   ((tensor_t *)*out)->observer = galop_retain(observer_of(base));
   return GALOP_OK;
+}
+
+static galop_status_t add_use(tensor_t *tensor, galop_stream_t *stream) {
+  for (const use_t *use = tensor->uses; use; use = use->next)
+    if (use->stream == stream)
+      return GALOP_OK;
+  use_t *use = malloc(sizeof *use);
+  if (!use)
+    return FAIL_MEMORY();
+  *use = (use_t){tensor->uses, stream_retain_weak(stream)};
+  while (!atomic_compare_exchange_weak(&tensor->uses, &use->next, use))
+    continue;
+  return GALOP_OK;
+}
+
+galop_status_t galop_tensor_record_use(galop_tensor_t *base, galop_stream_t *stream) {
+  REQUIRE(base);
+  if (galop_stream_device(stream).device_type == kDLCPU || base->dl.device.device_type == kDLCPU ||
+      object_class(base) != &tensor_class)
+    return GALOP_OK;
+  tensor_t *tensor = (tensor_t *)base;
+  const galop_object_t *viewed = tensor->drop == galop_release ? tensor->owner : NULL;
+  if (viewed && viewed->type == GALOP_TYPE_TENSOR && object_class(viewed) == &tensor_class)
+    return galop_tensor_record_use(tensor->owner, stream);
+  if (tensor->stream && tensor->stream->handle == stream->handle &&
+      device_equal(tensor->stream->device, stream->device))
+    return GALOP_OK;
+  if (tensor->resource && galop_record_use(tensor->resource, base->dl.data, stream) == GALOP_OK)
+    return GALOP_OK;
+  return add_use(tensor, stream);
 }
 
 galop_status_t galop_tensor_observe_writes(galop_tensor_t *tensor, galop_function_t *observer) {

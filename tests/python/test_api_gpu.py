@@ -4,6 +4,7 @@ A test of ordering first keeps a stream busy, so that work which failed to wait 
 """
 
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -88,6 +89,43 @@ def test_a_worker_gets_an_array_only_once_it_is_ready(torch):
         assert shared.get(1).address == x.data_ptr() != shared.get(0).address
         total = session.function("allreduce_sum")(shared)
         assert torch.from_dlpack(total.get()).tolist() == [8] * 1024
+
+
+@pytest.mark.parametrize("source", ["put", "function"])
+def test_a_dropped_array_is_not_reused_while_a_worker_reads_it(torch, source):
+    def full(value):
+        return torch.full((1024,), float(value), device="cuda")
+
+    def stall_the_worker():
+        with torch.cuda.stream(torch.cuda.ExternalStream(galop.current_worker().stream.handle)):
+            torch.cuda._sleep(BUSY_CYCLES)
+
+    with galop.Session(device="cuda:0") as session:
+        x = session.put(full(4)) if source == "put" else session.put(full)(4)
+        is_dropped = threading.Event()
+        announce = session.put(is_dropped.set)
+        session.put(stall_the_worker)()
+        total = session.function("allreduce_sum")(x)
+        del x
+        announce()
+        assert is_dropped.wait(30)
+        bystanders = [full(9) for _ in range(8)]
+        assert torch.from_dlpack(total.get()).tolist() == [4] * 1024
+        assert all(each.eq(9).all() for each in bystanders)
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_workers_tensor_is_not_reused_while_pytorch_reads_it(torch, own_stream):
+    stream = torch.cuda.Stream() if own_stream else torch.cuda.default_stream()
+    with galop.Session(device="cuda:0") as session, torch.cuda.stream(stream):
+        copy, x = torch.ones(1024, device="cuda"), session.empty(1024, "float32")
+        x.write(np.full(1024, 4, np.float32))
+        shared = torch.from_dlpack(x.get())
+        torch.cuda._sleep(BUSY_CYCLES)
+        copy.copy_(shared)
+        del shared, x
+        session.empty(1024, "float32").write(np.full(1024, 9, np.float32))
+        assert copy.tolist() == [4] * 1024
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -105,3 +105,28 @@ TEST_ON(an_observer_hears_of_writes_to_views_and_by_graphs, DEVICES) {
   assert_true(calls > 1);
   galop_release(graph);
 }
+
+static void note_drop(DLManagedTensor *managed) {
+  *(bool *)managed->manager_ctx = true;
+}
+
+static void note_work(void *is_done) {
+  *(_Atomic bool *)is_done = true;
+}
+
+TEST_ON(an_import_is_given_back_only_when_the_streams_that_use_it_are_done, "gpu") {
+  galop_stream_t *stream = open_stream();
+  bool is_dropped = false;
+  _Atomic bool is_done = false;
+  galop_tensor_t *memory, *tensor, *view;
+  assert_ok(galop_tensor_create(GALOP_INT64, 0, NULL, NULL, stream, &memory));
+  DLManagedTensor managed = {((galop_tensor_t *)until_the_end(memory))->dl, &is_dropped, note_drop};
+  assert_ok(galop_tensor_import_legacy(&managed, &tensor));
+  assert_ok(galop_tensor_view(tensor, 4, GALOP_INT32, 0, NULL, &view));
+  assert_ok(galop_tensor_record_use(view, stream));
+  galop_release(view);
+  delay_stream(stream);
+  assert_ok(galop_stream_call(stream, note_work, (void *)&is_done));
+  galop_release(tensor);
+  assert_true(is_dropped && is_done);
+}
