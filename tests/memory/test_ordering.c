@@ -150,6 +150,26 @@ TEST_ON(a_wait_for_a_stream_holds_no_lock_and_can_be_interrupted, "mapped segmen
   assert_int_equal(stats_of(pool).reserved_bytes, 0);
 }
 
+static bool trim_the_pool(void *context, size_t bytes) {
+  galop_resource_t *const *pools = context;
+  size_t before = stats_of(pools[1]).reserved_bytes;
+  assert_int_equal(stats_of(pools[0]).live_bytes, 0);
+  assert_ok(galop_resource_trim(pools[0], 0));
+  assert_ok(galop_resource_trim(pools[1], 0));
+  return before;
+}
+
+TEST(upstream_is_called_with_no_lock) {
+  galop_resource_t *limit, *retry, *pools[2];
+  assert_ok(galop_limit_create(open_plain_resource(), 4 * MIB, &limit));
+  assert_ok(galop_retry_create(until_the_end(limit), trim_the_pool, pools, &retry));
+  pools[0] = open_pool_over(until_the_end(retry), 0);
+  pools[1] = open_pool_over(limit, 0);
+  assert_ok(galop_free(pools[1], take(pools[1], 4 * MIB, NULL), 4 * MIB, NULL));
+  assert_ok(galop_free(pools[0], take(pools[0], 4 * MIB, NULL), 4 * MIB, NULL));
+  assert_int_equal(stats_of(pools[1]).reserved_bytes, 0);
+}
+
 TEST(a_miss_asks_few_of_many_busy_streams) {
   enum { STREAMS = 200 };
   galop_resource_t *pool = open_pool_over(open_plain_resource(), 0);

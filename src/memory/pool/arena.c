@@ -43,7 +43,7 @@ static void close_arena(void *context) {
   leave_bucket(arena);
   arena_set_donor(arena, true);
   clear_graph_holds(arena);
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   galop_release(pool);
 }
 

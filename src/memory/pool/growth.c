@@ -2,7 +2,6 @@
 #include "memory/pool/state.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define SMALLEST_SEGMENT ((size_t)2 << 20)
 #define LARGEST_SHARED_SEGMENT ((size_t)64 << 20)
@@ -28,29 +27,6 @@ static size_t growth_for(const arena_t *arena, size_t bytes, bool frugal) {
   return mapping_needed(arena, bytes);
 }
 
-static galop_status_t add_segment(arena_t *arena, size_t bytes) {
-  pool_t *pool = arena->pool;
-  DLDevice device = pool->upstream->device;
-  if (!pool->own_stream && !device_is_host(device))
-    GALOP_TRY(galop_stream_create(stream_device_for(device), &pool->own_stream));
-  /* First, since giving the segment back may need memory too. */
-  GALOP_TRY(spans_make_room(pool));
-  span_t *segment = heap_prepare(&arena->heap) ? malloc(sizeof *segment) : NULL;
-  if (!segment)
-    return FAIL_MEMORY();
-  void *base;
-  galop_status_t status = galop_alloc(pool->upstream, bytes, arena->stream, &base);
-  if (status != GALOP_OK) {
-    free(segment);
-    return status;
-  }
-  *segment = (span_t){base, bytes, arena};
-  span_add(segment);
-  heap_add_segment(&arena->heap, base, bytes);
-  pool->stats.reserved_bytes += bytes;
-  return GALOP_OK;
-}
-
 /* Mapping piece by piece would otherwise take all the memory there is before it failed. */
 static galop_status_t check_capacity(const arena_t *arena, size_t growth) {
   const galop_stream_t *stream = arena->stream;
@@ -65,13 +41,18 @@ static galop_status_t check_capacity(const arena_t *arena, size_t growth) {
 /* On success the arena is left locked. */
 static galop_status_t grow_and_take(arena_t *arena, size_t bytes, bool frugal, block_t **out) {
   pool_t *pool = arena->pool;
+  if (pool->upstream_calls) {
+    GALOP_TRY(await_upstream(pool));
+    if ((*out = try_take(arena, bytes))) /* another thread may have grown this arena */
+      return GALOP_OK;
+  }
   arena_lock(arena);
   size_t growth = growth_for(arena, bytes, frugal);
   galop_status_t status = GALOP_OK;
   if (growth > pool->max_bytes - pool->stats.reserved_bytes)
     status = GALOP_FAIL(GALOP_ERR_MEMORY, "the pool's limit is %" PRIu64 " bytes", pool->max_bytes);
   else if (!pool->page_bytes)
-    status = add_segment(arena, growth);
+    status = segment_add(arena, growth);
   else if ((status = check_capacity(arena, growth)) == GALOP_OK)
     status = mapping_grow(arena, growth);
   arena_note_change(arena);

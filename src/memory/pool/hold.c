@@ -87,7 +87,7 @@ galop_status_t await_holds(pool_t *pool, const arena_t *only) {
     if (!hold->event)
       GALOP_TRY(stream_mark(hold->user->stream, &hold->event));
     galop_event_t *event = galop_retain(hold->event);
-    pthread_mutex_unlock(&pool->lock);
+    pool_unlock(pool);
     galop_status_t status = galop_event_sync(event, 0);
     galop_release(event);
     pthread_mutex_lock(&pool->lock);

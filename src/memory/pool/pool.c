@@ -47,7 +47,7 @@ static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *str
     hand_out(arena, block, out);
     arena_unlock(arena);
   }
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   return status;
 }
 
@@ -107,7 +107,7 @@ static galop_status_t use_locked(pool_t *pool, void *pointer, size_t bytes,
 static galop_status_t use_cold(pool_t *pool, void *pointer, size_t bytes, galop_stream_t *stream) {
   pthread_mutex_lock(&pool->lock);
   galop_status_t status = use_locked(pool, pointer, bytes, stream);
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   return status;
 }
 
@@ -145,7 +145,7 @@ static galop_status_t pool_trim(void *self, size_t keep_bytes) {
   pool_t *pool = self;
   pthread_mutex_lock(&pool->lock);
   galop_status_t status = shrink_all(pool, keep_bytes);
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   GALOP_TRY(status);
   return galop_resource_trim(pool->upstream, keep_bytes);
 }
@@ -154,7 +154,7 @@ static galop_memory_stats_t count_up(pool_t *pool) {
   pthread_mutex_lock(&pool->lock);
   pool_recount(pool);
   galop_memory_stats_t stats = pool->stats;
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   return stats;
 }
 
@@ -186,7 +186,7 @@ static void destroy_pool(void *self) {
   bool cancellable = wait_set_cancellable(false);
   pthread_mutex_lock(&pool->lock);
   shrink_all(pool, 0);
-  pthread_mutex_unlock(&pool->lock);
+  pool_unlock(pool);
   wait_set_cancellable(cancellable);
   for (use_t *hold; (hold = pool->holds); free(hold)) {
     pool->holds = hold->next;

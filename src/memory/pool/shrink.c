@@ -10,14 +10,7 @@ typedef enum outcome { SHRANK, DECLINED, HAS_NOTHING } outcome_t;
 void return_memory(span_t memory) {
   pool_t *pool = memory.arena->pool;
   pool->stats.reserved_bytes -= memory.bytes;
-  if (pool->page_bytes) {
-    mapping_unmap(memory);
-    return;
-  }
-  span_t *segment = span_find(pool, memory.base);
-  span_remove(segment);
-  free(segment);
-  galop_free(pool->upstream, memory.base, memory.bytes, pool->own_stream);
+  pool->page_bytes ? mapping_unmap(memory) : segment_return(memory);
 }
 
 static span_t cut_segment(arena_t *arena) {

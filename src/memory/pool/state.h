@@ -6,7 +6,7 @@
  * an event, or the end of a graph, clears it.
  *
  * Everything else happens under the pool's lock, which is taken before any arena's and is given up
- * during a wait. A miss visits a few arenas, however many there are. */
+ * during a wait or a call to upstream. A miss visits a few arenas, however many there are. */
 #ifndef GALOP_MEMORY_POOL_STATE_H
 #define GALOP_MEMORY_POOL_STATE_H
 
@@ -54,6 +54,11 @@ typedef struct span {
   arena_t *arena;
 } span_t;
 
+typedef struct segment {
+  span_t span;
+  struct segment *next_returning;
+} segment_t;
+
 /* One stream's or graph's claim on a block: a use while the block is live, then a hold. A hold with
  * no block is on idle memory that is about to leave the pool. */
 typedef struct use {
@@ -75,8 +80,11 @@ struct pool {
   arena_link_t changed; /* a stack, which is pushed with no lock */
   pthread_mutex_t lock;
   galop_resource_t *upstream;
-  galop_stream_t *own_stream; /* for giving segments back, which may outlast their own streams */
-  size_t page_bytes;          /* 0 if memory comes from upstream in segments */
+  galop_stream_t *own_stream;    /* for giving segments back, which may outlast their own streams */
+  segment_t *returning;          /* those that the holder of the lock gives back once it lets go */
+  _Atomic size_t upstream_calls; /* under way or, for those segments, due */
+  bell_t upstream_bell;
+  size_t page_bytes; /* 0 if memory comes from upstream in segments */
   uint64_t max_bytes, slack_percent;
   bool slack_is_fixed;
   unsigned compactions; /* since the peak or the slack last rose */
@@ -202,6 +210,20 @@ galop_status_t shrink_all(pool_t *pool, size_t keep_bytes);
 
 /* Looks at the next few arenas in turn, and empties those that are abandoned. */
 void sweep_abandoned(pool_t *pool);
+
+/* upstream.c */
+
+/* The way to give up the pool's lock. It then gives back the segments that have left the pool. */
+void pool_unlock(pool_t *pool);
+
+/* Has pool_unlock give back a segment that has left its arena's heap. */
+void segment_return(span_t memory);
+
+/* Waits until no call to upstream is under way or due. Gives up the pool's lock meanwhile. */
+galop_status_t await_upstream(pool_t *pool);
+
+/* After that, with the arena locked. Gives up both locks meanwhile. */
+galop_status_t segment_add(arena_t *arena, size_t bytes);
 
 /* growth.c */
 
