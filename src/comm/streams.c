@@ -1,18 +1,7 @@
 #include "comm/streams.h"
 
-#include "device/cuda_driver.h"
-
-/* Galop's own capture of this wrapper does not count. */
-static bool is_captured_elsewhere(const galop_stream_t *stream) {
-  CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-  bool is_default = !stream->handle || stream->handle == CU_STREAM_LEGACY; /* cannot be captured */
-  if (!is_default && !stream_capture(stream))
-    CUDA_RESULT(stream->device.device_id, cuStreamIsCapturing, stream->handle, &state);
-  return state != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 static galop_status_t follow(galop_stream_t *stream, galop_stream_t *earlier) {
-  if (!earlier || earlier->handle == stream->handle || is_captured_elsewhere(earlier))
+  if (!earlier || earlier->handle == stream->handle || stream_in_foreign_capture(earlier))
     return GALOP_OK;
   galop_event_t *mark;
   GALOP_TRY(stream_mark(earlier, &mark));
@@ -22,7 +11,7 @@ static galop_status_t follow(galop_stream_t *stream, galop_stream_t *earlier) {
 }
 
 galop_status_t comm_use_stream(galop_comm_t *comm, galop_stream_t *stream) {
-  if ((stream->borrowed || stream != comm->last_stream) && is_captured_elsewhere(stream))
+  if ((stream->borrowed || stream != comm->last_stream) && stream_in_foreign_capture(stream))
     return GALOP_FAIL(GALOP_ERR_STATE,
                       "the stream is being captured, but not by galop_graph_begin, so the graph's "
                       "launches could be neither checked nor ordered");

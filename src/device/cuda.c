@@ -144,6 +144,13 @@ static galop_status_t event_query(int id, void *event, bool *done) {
   return query_status(CUDA_RESULT(id, cuEventQuery, event), done);
 }
 
+static bool stream_is_captured(int id, void *stream) {
+  CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (stream && stream != CU_STREAM_LEGACY) /* which cannot be */
+    CUDA_RESULT(id, cuStreamIsCapturing, stream, &state);
+  return state != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 /* Relaxed mode lets a pool grow during the capture, and leaves other threads' calls alone. */
 static galop_status_t graph_begin(int id, void *stream) {
   return CUDA_CALL(id, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -190,6 +197,7 @@ const device_ops_t cuda_device_ops = {
     .event_destroy = event_destroy,
     .event_record = event_record,
     .event_query = event_query,
+    .stream_is_captured = stream_is_captured,
     .graph_begin = graph_begin,
     .graph_end = graph_end,
     .graph_launch = graph_launch,

@@ -38,6 +38,7 @@ typedef struct device_ops {
   galop_status_t (*event_record)(int id, void *event, void *stream);
   galop_status_t (*event_query)(int id, void *event, bool *done);
 
+  bool (*stream_is_captured)(int id, void *stream); /* NULL if only Galop can capture */
   galop_status_t (*graph_begin)(int id, void *stream);
   galop_status_t (*graph_end)(int id, void *stream, void **out);
   galop_status_t (*graph_launch)(int id, void *graph, void *stream);
@@ -79,6 +80,7 @@ struct galop_stream {
   DLDevice device;
   void *handle;
   bool borrowed;
+  _Atomic bool is_shared; /* other code has its handle */
   /* Under `lock`, which keeps a capture from starting, or the stream from ending, during a mark. */
   pthread_mutex_t lock;
   galop_event_t
@@ -126,6 +128,13 @@ galop_status_t copy_and_wait(void *to, const void *from, size_t bytes, galop_str
 
 /* The graph that the calling thread is capturing on `stream`, or NULL. */
 galop_graph_t *stream_capture(const galop_stream_t *stream);
+
+/* Whether a capture is under way that this thread did not begin with galop_graph_begin on this
+ * wrapper, as in another library's. Galop then knows nothing of the graph's launches or life. */
+static inline bool stream_in_foreign_capture(const galop_stream_t *stream) {
+  return stream->ops->stream_is_captured && !stream_capture(stream) &&
+         stream->ops->stream_is_captured(stream->device.device_id, stream->handle);
+}
 
 /* The stream's part of galop_graph_begin and galop_graph_end. `handle` is the device's graph. */
 galop_status_t stream_begin_capture(galop_stream_t *stream);

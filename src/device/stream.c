@@ -20,6 +20,9 @@ static galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t *
   if (stream->has_ended)
     return GALOP_FAIL(GALOP_ERR_DEVICE, "a stream of %s was released with work that never finished",
                       device_name(stream->device).text);
+  if (stream_in_foreign_capture(stream))
+    return GALOP_FAIL(GALOP_ERR_STATE, "a stream of %s is being captured by another library",
+                      device_name(stream->device).text);
   galop_event_t *event;
   GALOP_TRY(event_create_for(stream, &event));
   RETURN_OBJECT(galop_event_record(event, stream), event, out);
@@ -95,6 +98,7 @@ galop_status_t galop_stream_borrow(DLDevice device, void *handle, galop_stream_t
   GALOP_TRY(new_stream(device, out));
   (*out)->handle = handle;
   (*out)->borrowed = true;
+  (*out)->is_shared = true;
   return GALOP_OK;
 }
 
@@ -103,7 +107,11 @@ DLDevice galop_stream_device(const galop_stream_t *stream) {
 }
 
 void *galop_stream_handle(const galop_stream_t *stream) {
-  return stream && stream->device.device_type == kDLCUDA ? stream->handle : NULL;
+  if (!stream || stream->device.device_type != kDLCUDA)
+    return NULL;
+  if (!stream->is_shared)
+    ((galop_stream_t *)stream)->is_shared = true;
+  return stream->handle;
 }
 
 /* Polls, because the driver's own waits have no deadline. */
@@ -217,7 +225,7 @@ bool stream_is_idle(galop_stream_t *stream) {
   pthread_mutex_lock(&stream->lock);
   if (stream->last_mark)
     status = galop_event_query(stream->last_mark, &done);
-  else if (!stream->has_ended)
+  else if (!stream->has_ended && !stream_in_foreign_capture(stream)) /* a query would spoil it */
     status = stream->ops->stream_query(stream->device.device_id, stream->handle, &done);
   pthread_mutex_unlock(&stream->lock);
   return status == GALOP_OK && done;

@@ -36,6 +36,13 @@ static inline void hand_out(arena_t *arena, const block_t *block, void **out) {
   *out = block->address;
 }
 
+COLD galop_status_t fail_foreign_capture(void) {
+  return GALOP_FAIL(GALOP_ERR_STATE,
+                    "the stream is being captured, but not by galop_graph_begin, so the pool could "
+                    "not keep the memory for the graph: allocate before the capture, or use the "
+                    "driver's pool");
+}
+
 static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *stream, void **out) {
   arena_t *arena;
   block_t *block;
@@ -54,6 +61,9 @@ static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *str
 static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
   bytes = round_up(bytes, GALOP_ALIGNMENT);
   stream = stream ? stream : stream_or_cpu(NULL);
+  if (atomic_load_explicit(&stream->is_shared, memory_order_relaxed) &&
+      stream_in_foreign_capture(stream))
+    return fail_foreign_capture();
   arena_t *arena = arena_find(self, key_of(stream));
   if (arena) {
     arena_lock(arena);
