@@ -93,6 +93,7 @@ enum { MAX_GPUS = 64 };
 /* Since CUDA 12.4 at the latest; NULL with an older driver. */
 #define CUDA_OPTIONAL_SYMBOLS(X)                                                                   \
   X(cuFuncGetName)                                                                                 \
+  X(cuFuncGetParamInfo)                                                                            \
   X(cuFuncLoad)                                                                                    \
   X(cuLaunchKernelEx)                                                                              \
   X(cuModuleEnumerateFunctions)                                                                    \

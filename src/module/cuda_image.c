@@ -86,6 +86,14 @@ static galop_status_t compare(const signature_t *signature, const found_kernel_t
   return GALOP_OK;
 }
 
+galop_status_t cuda_image_check_signature(const char *origin, const signature_t *signature,
+                                          const found_kernel_t *kernel, bool exact) {
+  if (compare(signature, kernel, exact) == GALOP_OK)
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_FORMAT, "the signature of kernel '%s' does not fit %s: %s",
+                    excerpt(kernel->name).text, origin, galop_error_message());
+}
+
 typedef struct comparison {
   const char *origin;
   const table_t *table;
@@ -100,9 +108,8 @@ static galop_status_t check_kernel(void *context, const found_kernel_t *kernel) 
     return FAIL_MEMORY();
   const signature_t *signature = table_find(comparison->table, name);
   free(name);
-  if (signature && kernel->has_sizes && compare(signature, kernel, comparison->exact) != GALOP_OK)
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "the signature of kernel '%s' does not fit %s: %s",
-                      excerpt(kernel->name).text, comparison->origin, galop_error_message());
+  if (signature && kernel->has_sizes)
+    GALOP_TRY(cuda_image_check_signature(comparison->origin, signature, kernel, comparison->exact));
   return signature ? note_name(&comparison->seen, kernel) : GALOP_OK;
 }
 

@@ -33,6 +33,10 @@ galop_status_t cuda_image_names(const char *origin, galop_bytes_t image, galop_v
 galop_status_t cuda_image_check_table(const char *origin, galop_bytes_t image, const table_t *table,
                                       bool exact);
 
+/* The same for one kernel. */
+galop_status_t cuda_image_check_signature(const char *origin, const signature_t *signature,
+                                          const found_kernel_t *kernel, bool exact);
+
 /* For messages: the architectures that an image has code for, such as "sm_80, compute_90". */
 typedef struct targets {
   char text[160];

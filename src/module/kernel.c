@@ -149,6 +149,7 @@ galop_status_t galop_kernel_call(galop_kernel_t *kernel, const galop_value_t *ar
     signature = cuda_module_signature(kernel->module, kernel->name);
     if (!signature)
       return cuda_module_fail_undeclared(kernel->module, kernel->name);
+    GALOP_TRY(loader_check_signature(kernel, signature));
     kernel->signature = signature;
   }
   if (signature->count > FEW_PARAMETERS)

@@ -131,6 +131,28 @@ galop_status_t loader_find_global(cuda_module_t *module, const char *name, int g
   return cuda_status(result, "cuModuleGetGlobal");
 }
 
+/* Only the driver can read some entries of a fatbin. */
+static galop_status_t check_signature(const galop_kernel_t *kernel, const signature_t *signature,
+                                      CUfunction function, int id) {
+  if (!signature || !cuda.cuFuncGetParamInfo || strcmp(kernel->module->base.kind, "fatbin") != 0)
+    return GALOP_OK;
+  found_kernel_t found = {.name = bytes_of(kernel->name), .has_sizes = true};
+  size_t offset, bytes;
+  while (found.count < MAX_PARAMETERS &&
+         !CUDA_RESULT(id, cuFuncGetParamInfo, function, found.count, &offset, &bytes))
+    found.sizes[found.count++] = (uint32_t)bytes;
+  return cuda_image_check_signature(kernel->module->base.origin, signature, &found, false);
+}
+
+galop_status_t loader_check_signature(const galop_kernel_t *kernel, const signature_t *signature) {
+  for (int id = 0; id < MAX_GPUS; id++) {
+    const loaded_kernel_t *loaded = kernel->loaded[id];
+    if (loaded)
+      GALOP_TRY(check_signature(kernel, signature, loaded->function, id));
+  }
+  return GALOP_OK;
+}
+
 static galop_status_t load_kernel_locked(galop_kernel_t *kernel, int id) {
   GALOP_TRY(load_module_locked(kernel->module, id));
   cuda_loads_t *load = &kernel->module->loads[id];
@@ -142,6 +164,7 @@ static galop_status_t load_kernel_locked(galop_kernel_t *kernel, int id) {
   GALOP_TRY(cuda_status(result, "cuModuleGetFunction"));
   if (cuda.cuFuncLoad)
     GALOP_TRY(CUDA_CALL(id, cuFuncLoad, function));
+  GALOP_TRY(check_signature(kernel, kernel->signature, function, id));
   loaded_kernel_t *loaded = load->kernels;
   while (loaded && loaded->function != function)
     loaded = loaded->next;

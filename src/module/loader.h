@@ -20,6 +20,9 @@ galop_status_t loader_load_kernel(galop_kernel_t *kernel, int gpu);
 galop_status_t loader_find_global(cuda_module_t *module, const char *name, int gpu, void **address,
                                   size_t *bytes);
 
+/* Loading a kernel checks the signature that it has. This is for one that was declared later. */
+galop_status_t loader_check_signature(const galop_kernel_t *kernel, const signature_t *signature);
+
 /* `launch` has passed launch_complete, and `stream` is a GPU's. When warm this takes no lock. */
 galop_status_t loader_launch(galop_kernel_t *kernel, const galop_launch_t *launch,
                              void **parameters, galop_stream_t *stream);

@@ -10,6 +10,10 @@ galop_status_t loader_load_kernel(galop_kernel_t *kernel, int gpu) {
   return fail_without_cuda();
 }
 
+galop_status_t loader_check_signature(const galop_kernel_t *kernel, const signature_t *signature) {
+  return GALOP_OK;
+}
+
 galop_status_t loader_find_global(cuda_module_t *module, const char *name, int gpu, void **address,
                                   size_t *bytes) {
   return fail_without_cuda();

@@ -1,7 +1,7 @@
 add_library(module-support OBJECT module/modules.c)
 target_link_libraries(module-support PUBLIC test-support)
 target_compile_definitions(module-support PUBLIC SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-foreach(name module images tables source launch old_driver)
+foreach(name module images tables source launch old_driver opaque_fatbin)
   target_link_libraries(test_${name} PRIVATE module-support)
 endforeach()
 
@@ -13,6 +13,8 @@ target_link_libraries(test_packing PRIVATE json-c ${CMAKE_DL_LIBS})
 
 hold_whole_library(test_images)
 hold_whole_library(test_old_driver)
+hold_whole_library(test_opaque_fatbin)
+target_link_options(test_opaque_fatbin PRIVATE LINKER:--wrap=dlopen)
 
 add_executable(module_tool module/module_tool.c)
 target_link_libraries(module_tool PRIVATE galop)
