@@ -1,11 +1,11 @@
 /* The cost of the caching pool, on a made-up or a logged run of allocations. */
 #include "benchmarks.h"
 
-#include <errno.h>
+#include "memory_log.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Allocates into a cell, or frees what is in it. */
 typedef struct step {
@@ -27,7 +27,8 @@ typedef struct script {
   uint64_t peak_live_bytes;
 } script_t;
 
-static galop_status_t add_step(script_t *s, size_t cell, size_t bytes, size_t stream) {
+static galop_status_t add_step(void *script, size_t cell, size_t bytes, size_t stream) {
+  script_t *s = script;
   if (s->count == s->capacity) {
     step_t *steps = reallocarray(s->steps, 2 * s->capacity + 1024, sizeof *steps);
     if (!steps)
@@ -55,50 +56,6 @@ static galop_status_t make_up(script_t *s, bool random_sizes) {
                                       1 + (size_t)rand_r(&seed) % (512u << rand_r(&seed) % 12), 0)
                            : add_step(s, 0, 1 << 20, 0));
   return GALOP_OK;
-}
-
-/* `live` and `streams` map the log's words to cells and to stream numbers. */
-static galop_status_t read_line(script_t *s, char *line, json_object *live, json_object *streams) {
-  const char *action = strsep(&line, ","), *pointer = strsep(&line, ","),
-             *size = strsep(&line, ",");
-  const char *stream = strsep(&line, "\r\n");
-  int64_t bytes;
-  bool frees = strcmp(action, "free") == 0;
-  if (!stream || !parse_integer(size, 1, INT64_MAX, &bytes) ||
-      (!frees && strcmp(action, "allocate") != 0))
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "is not allocate or free, a pointer, a size and a stream");
-  json_object *cell = json_object_object_get(live, pointer);
-  if (frees != (cell != NULL))
-    return GALOP_FAIL(GALOP_ERR_FORMAT,
-                      frees ? "frees what is not live" : "allocates what is live");
-  size_t index = frees ? (size_t)json_object_get_int64(cell) : s->cell_count;
-  if (frees)
-    json_object_object_del(live, pointer);
-  if ((!frees && json_object_object_add(live, pointer, json_object_new_uint64(index))) ||
-      (!json_object_object_get(streams, stream) &&
-       json_object_object_add(streams, stream, json_object_new_uint64(s->stream_count))))
-    return FAIL_MEMORY();
-  return add_step(s, index, (size_t)bytes,
-                  (size_t)json_object_get_int64(json_object_object_get(streams, stream)));
-}
-
-static galop_status_t read_log(script_t *s, const char *path) {
-  FILE *file = fopen(path, "r");
-  if (!file)
-    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
-  char line[256] = "";
-  json_object *live = json_object_new_object(), *streams = json_object_new_object();
-  galop_status_t status = GALOP_OK;
-  if (!fgets(line, sizeof line, file) || !strstr(line, "action,pointer,bytes,stream"))
-    status = GALOP_FAIL(GALOP_ERR_FORMAT, "%s is not a memory log", path);
-  for (size_t number = 2; status == GALOP_OK && fgets(line, sizeof line, file); number++)
-    if (line[strspn(line, "\r\n")] && (status = read_line(s, line, live, streams)) != GALOP_OK)
-      galop_error_set("%s: line %zu %s", path, number, galop_error_message());
-  json_object_put(live);
-  json_object_put(streams);
-  fclose(file);
-  return status == GALOP_OK && !s->count ? GALOP_FAIL(GALOP_ERR_FORMAT, "%s is empty", path)
-                                         : status;
 }
 
 /* Ends by freeing whatever the script left live, also after a failure. */
@@ -131,7 +88,7 @@ static galop_status_t measure(bench_t *bench, script_t *s, const char *name, boo
   galop_resource_t *plain;
   galop_memory_stats_t stats = {.struct_size = sizeof stats};
   timing_t timing;
-  GALOP_TRY(bench->replay ? read_log(s, bench->replay) : make_up(s, random_sizes));
+  GALOP_TRY(bench->replay ? memory_log_read(bench->replay, add_step, s) : make_up(s, random_sizes));
   s->cells = calloc(s->cell_count + 1, sizeof *s->cells);
   if (!s->cells)
     return FAIL_MEMORY();

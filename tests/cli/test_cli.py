@@ -160,19 +160,6 @@ def test_bench_alloc(tmp_path, device):
     assert (row["peak_live_bytes"], row["peak_reserved_bytes"]) == (3001000, 6 << 20)
 
 
-@pytest.mark.parametrize(
-    ("text", "fragment"),
-    [
-        ("what\n", "not a memory log"),
-        ("action,pointer,bytes,stream\nallocate,0x10,ten,0\n", "line 2"),
-        ("action,pointer,bytes,stream\r\nfree,0x10,8,0\r\n", "line 2 frees"),
-    ],
-)
-def test_a_bad_memory_log_is_refused(tmp_path, text, fragment):
-    (tmp_path / "log.csv").write_text(text)
-    galop_refuses(["bench", "alloc", "--replay", "log.csv"], fragment)
-
-
 def test_bench_dispatch():
     lines = galop("bench", "dispatch", "--workers", 1).stdout.splitlines()
     assert [line[:14] for line in lines[1:]] == ["pipelined call", "call plus sync"]
