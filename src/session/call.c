@@ -1,4 +1,5 @@
 /* Calls, run at once or recorded into a program. */
+#include "base/value.h"
 #include "session/controller.h"
 
 #include <limits.h>
@@ -9,6 +10,26 @@
 static void make_local(galop_session_t *session, galop_ref_t *ref) {
   ref->recording = session->recording;
   ref->operand = OPERAND_LOCAL | session->next_local;
+}
+
+static bool passes_string(const galop_value_t *args, int32_t count) {
+  for (int32_t i = 0; i < count; i++) {
+    const galop_value_t *arg = &args[i];
+    const galop_ref_t *ref = arg->type == GALOP_TYPE_REF ? arg->as.pointer : NULL;
+    if (ref ? ref_is_ours(&ref->header) && ref->has_string
+            : !value_is_plain(arg) && value_as_string(arg, &(galop_bytes_t){0}))
+      return true;
+  }
+  return false;
+}
+
+/* Any string may be a path. */
+static galop_status_t prepare_for_paths(galop_session_t *session, const galop_ref_t *function,
+                                        const galop_value_t *args, int32_t count) {
+  if (!function->takes_path && !function->has_string && !passes_string(args, count))
+    return GALOP_OK;
+  session->recorded_string = true;
+  return folder_share(session);
 }
 
 static galop_status_t call(galop_session_t *session, operand_t function, const galop_value_t *args,
@@ -57,6 +78,8 @@ galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *functio
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a call takes 0 to %d arguments, not %d",
                       GALOP_MAX_ARGUMENTS, count);
   GALOP_TRY(ref_check(session, function));
+  if (session->control->settings.mode == GALOP_MODE_PROCESS)
+    GALOP_TRY(prepare_for_paths(session, function, args, count));
   const char *path;
   if (function->takes_path && count && galop_unpack(args, 1, "s", &path) == GALOP_OK && *path &&
       *path != '/')
@@ -69,6 +92,7 @@ galop_status_t galop_session_load(galop_session_t *session, const char *path, ga
   char absolute[PATH_MAX]; /* a process worker's folder may no longer be ours */
   if (!realpath(path, absolute))
     return FAIL_ERRNO("cannot open %s", path);
+  GALOP_TRY(folder_share(session));
   return call(session, REGISTER_LOAD, (galop_value_t[]){galop_string(absolute)}, 1, false, out);
 }
 
@@ -76,6 +100,7 @@ galop_status_t galop_session_function(galop_session_t *session, galop_ref_t *mod
                                       const char *name, galop_ref_t **out) {
   REQUIRE(session && name && out);
   galop_value_t args[] = {galop_object(module), galop_string(name)};
+  GALOP_TRY(folder_share(session));
   GALOP_TRY(call(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out));
   (*out)->takes_path = !module && takes_path(name);
   return GALOP_OK;
@@ -116,6 +141,7 @@ galop_status_t galop_program_begin(galop_session_t *session, int32_t count,
     return status;
   }
   session->recording = ++session->recordings;
+  session->recorded_string = false;
   for (session->next_local = 0; session->next_local < (operand_t)count; session->next_local++)
     make_local(session, parameters[session->next_local]);
   return GALOP_OK;
@@ -130,7 +156,9 @@ galop_status_t galop_program_end(galop_session_t *session, galop_ref_t *result, 
     GALOP_TRY(ref_check(session, result));
   session->recording = 0;
   galop_value_t argument = galop_int(flags);
-  return session_issue(
+  GALOP_TRY(session_issue(
       session, &(order_t){COMMAND_END, result ? result->operand : NO_OPERAND, 0, &argument, 1},
-      out);
+      out));
+  (*out)->has_string = session->recorded_string;
+  return GALOP_OK;
 }

@@ -22,6 +22,7 @@ typedef enum command_kind {
   COMMAND_DRAIN,  /* recovery: all wait for their streams, whatever has failed */
   COMMAND_RESET,  /* recovery: all reset their communicators */
   COMMAND_RESUME, /* recovery: all join again what had to be given up */
+  COMMAND_CHDIR,  /* process workers change their working folder; args: its path */
 } command_kind_t;
 
 enum { TRACE_START, TRACE_COPY, TRACE_STOP };

@@ -3,6 +3,7 @@
 #define GALOP_SESSION_CONTROLLER_H
 
 #include "session/crew.h"
+#include "session/folder.h"
 #include "session/sharing.h"
 
 /* A reference owns its register for good, so reusing one reuses the other. */
@@ -14,6 +15,7 @@ struct galop_ref {
   operand_t operand;  /* that register, or a program's local */
   uint64_t recording; /* which program's, or 0 */
   bool takes_path;    /* it is a function whose first argument names a file */
+  bool has_string;    /* it was set to one, or is a program that passes one */
 };
 
 struct galop_session {
@@ -33,8 +35,10 @@ struct galop_session {
 
   uint64_t recordings, recording; /* how many were begun, and the present one or 0 */
   operand_t next_local;
+  bool recorded_string; /* a step of the present recording passes one */
   bool is_traced;
   loans_t loans;
+  folder_t folder; /* that process workers will be in, once they have run the queue */
 
   _Atomic(galop_ref_t *) released; /* by any thread, since the last command */
   _Atomic unsigned cancels;

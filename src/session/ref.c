@@ -33,7 +33,7 @@ galop_status_t ref_create(galop_session_t *session, galop_ref_t **out) {
   ref->session = galop_retain(session);
   ref->operand = ref->own_register;
   ref->recording = 0;
-  ref->takes_path = false;
+  ref->takes_path = ref->has_string = false;
   *out = ref;
   return GALOP_OK;
 }

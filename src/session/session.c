@@ -64,6 +64,7 @@ static galop_status_t start(region_t *region, const char *worker_path, relay_t *
   session->board = control_board(session->control);
   session->position = RING_START;
   session->next_register = FIXED_REGISTERS;
+  session->folder = folder_current();
   galop_status_t status = start_crew(session, worker_path, relay);
   if (status == GALOP_OK)
     status = session_await(session, GALOP_ALL_WORKERS, RING_START, UNTIL_ANY_FAILURE);

@@ -125,5 +125,6 @@ galop_status_t galop_session_set(galop_session_t *session, galop_ref_t *ref, int
   if (session->control->settings.mode == GALOP_MODE_THREAD)
     return set_on_threads(session, order, &value);
   GALOP_TRY(pipe_check_value(&value));
+  ref->has_string |= value_as_string(&value, &(galop_bytes_t){0});
   return transfer_each(session, order, &value);
 }

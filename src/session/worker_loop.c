@@ -4,6 +4,7 @@
 #include "comm/family.h"
 #include "device/device.h"
 #include "module/module.h"
+#include "session/folder.h"
 #include "session/program.h"
 #include "symmetric/cuda_symmetric.h"
 
@@ -58,6 +59,11 @@ static galop_status_t reset(worker_t *worker) {
   return family_reset(worker->bootstrap);
 }
 
+static galop_status_t change_folder(const worker_t *worker, const command_t *command) {
+  const char *path = (const char *)command + command->args[0].as.integer;
+  return folder_follow(path, worker->control->settings.controller);
+}
+
 static galop_status_t run_other(worker_t *worker, const command_t *command) {
   bool is_ours = command->worker == GALOP_ALL_WORKERS || command->worker == worker->public.id;
   switch (command->kind) {
@@ -68,6 +74,7 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_DRAIN: return drain(worker);
   case COMMAND_RESET: return reset(worker);
   case COMMAND_RESUME: return family_resume(worker->bootstrap);
+  case COMMAND_CHDIR: return change_folder(worker, command);
   case COMMAND_SYNC: return is_ours ? worker_settle(worker) : GALOP_OK;
   default: return is_ours ? worker_transfer(worker, command) : GALOP_OK;
   }

@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static galop_value_t value_on(galop_session_t *session, galop_ref_t *ref, int worker) {
   galop_value_t value;
@@ -207,6 +209,56 @@ TEST_ON(live_communicators_and_heaps_hold_no_descriptor, MODES " openmpi-togethe
   }
   assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
   assert_int_equal(int_on(s, probe(s, "descriptors", NO_ARGS), 1), before);
+}
+
+/* Each worker has added one byte to the file, which then goes. */
+static void assert_marked_here(galop_session_t *s) {
+  struct stat file;
+  assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
+  assert_true(stat("mark", &file) == 0 && file.st_size == 2 && unlink("mark") == 0);
+}
+
+static void enter_folder(const char *name) {
+  assert_true(mkdir(name, 0700) == 0 && chdir(name) == 0);
+}
+
+static void leave_folder(const char *name) {
+  assert_true(chdir("..") == 0 && rmdir(name) == 0);
+}
+
+TEST_ON(a_functions_relative_path_follows_the_controllers_folder, MODES) {
+  galop_session_t *s = open_session(2, 1, 0);
+  galop_ref_t *module, *append, *program, *path = builtin(s, "identity", NO_ARGS);
+  char top[] = "/tmp/galop-folders-XXXXXX";
+  assert_true(mkdtemp(top) && chdir(top) == 0);
+  assert_ok(galop_session_load(s, TEST_FOLDER "/probe.so", &module));
+  assert_ok(galop_session_function(s, until_the_end(module), "append_to", &append));
+  assert_ok(galop_session_set(s, path, GALOP_ALL_WORKERS, galop_string("mark")));
+  assert_ok(galop_program_begin(s, 0, NULL));
+  assert_ok(galop_session_call(s, until_the_end(append), ARGS(galop_string("mark")), NULL));
+  assert_ok(galop_program_end(s, NULL, 0, &program));
+
+  enter_folder("string");
+  assert_ok(galop_session_call(s, append, ARGS(galop_string("mark")), NULL));
+  assert_marked_here(s);
+  enter_folder("reference");
+  assert_ok(galop_session_call(s, append, ARGS(galop_object(path)), NULL));
+  assert_marked_here(s);
+  enter_folder("program");
+  assert_ok(galop_session_call(s, until_the_end(program), NO_ARGS, NULL));
+  assert_marked_here(s);
+
+  /* A folder that is gone by the time that a worker gets there fails nothing. */
+  probe(s, "sleep_on", ARGS(galop_int(1), galop_float(0.1)));
+  enter_folder("gone");
+  builtin(s, "identity", ARGS(galop_string("no path")));
+  leave_folder("gone");
+  assert_ok(galop_session_call(s, append, ARGS(galop_string("mark")), NULL));
+  assert_marked_here(s);
+  leave_folder("program");
+  leave_folder("reference");
+  leave_folder("string");
+  leave_folder(top);
 }
 
 TEST_ON(syncing_one_worker_does_not_wait_for_another, MODES MPIS) {
