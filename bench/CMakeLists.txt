@@ -5,6 +5,9 @@ set(peers ${PROJECT_SOURCE_DIR}/.deps)
 add_executable(weights weights.c)
 target_link_libraries(weights PRIVATE galop)
 
+add_executable(round_trip round_trip.c)
+target_link_libraries(round_trip PRIVATE galop Threads::Threads)
+
 foreach(mpi openmpi mpich)
   if(EXISTS ${peers}/${mpi}/include/mpi.h)
     add_executable(collectives-${mpi} collectives.c)

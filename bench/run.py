@@ -56,6 +56,11 @@ def dispatch(build: Path) -> Iterator[Row]:
             yield make_row(name, case, "us", ours, f"Disco {peers.TVM_VERSION}", peer, workers + 1)
 
 
+def round_trips(build: Path) -> Iterator[Row]:
+    for name, case, ours, peer in measure(build_program(build, "round_trip")):
+        yield make_row(name, case, "us", ours, "POSIX semaphores", peer)
+
+
 def cpu_collectives(
     build: Path, names: list[str], mpis: list[str], rank_counts: list[int]
 ) -> Iterator[Row]:
@@ -130,6 +135,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
 
     if wanted("dispatch"):
         yield from dispatch(build)
+    if wanted("round_trip"):
+        yield from round_trips(build)
     # Before the peers in Python, which leave a CUDA context in this process.
     if any(wanted(f"gpu_{kind}") for kind in GPU_PEERS):
         yield from gpu_collectives(build)

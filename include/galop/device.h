@@ -16,7 +16,7 @@ typedef struct galop_device_info {
   size_t struct_size; /* set by the caller */
   char name[128];
   char features[64]; /* the vector instructions in use, or the GPU's architecture */
-  int processors;    /* cores that this thread may use, or multiprocessors */
+  int processors;    /* cores that this thread may use, within its quota; or multiprocessors */
   uint64_t memory_bytes;
 } galop_device_info_t;
 

@@ -37,7 +37,9 @@ static galop_status_t take_share(const galop_worker_t *worker) {
   if (getenv("TVM_NUM_THREADS") || getenv("OMP_NUM_THREADS") ||
       sched_getaffinity(0, sizeof allowed, &allowed) != 0)
     return GALOP_OK;
-  int threads = CPU_COUNT(&allowed) / worker->workers;
+  galop_device_info_t cpu = {.struct_size = sizeof cpu};
+  GALOP_TRY(galop_device_describe((DLDevice){kDLCPU, 0}, &cpu));
+  int threads = cpu.processors / worker->workers;
   GALOP_TRY(name_cores(&allowed, &cores));
   galop_status_t status = runtime_call_global(
       "runtime.config_threadpool",

@@ -1,5 +1,7 @@
 #include "base/host.h"
 
+#include "base/quota.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -42,9 +44,9 @@ bool host_streams_stores_well(void) {
 
 int host_cores(void) {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0)
-    return CPU_COUNT(&cores);
-  return (int)sysconf(_SC_NPROCESSORS_ONLN);
+  return quota_limit(sched_getaffinity(0, sizeof cores, &cores) == 0
+                         ? CPU_COUNT(&cores)
+                         : (int)sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 /* Leaves an empty string if the file cannot be read. */

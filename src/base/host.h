@@ -15,7 +15,7 @@ const char *isa_name(isa_t isa);
 /* False where non-temporal stores are no faster than plain ones, at any size. */
 bool host_streams_stores_well(void);
 
-/* The cores that the calling thread may run on. */
+/* The cores that the calling thread may run on, or fewer if its CPU quota is for fewer. */
 int host_cores(void);
 
 /* Equal in two processes exactly when they can see each other's process ids, unless either is

@@ -1,6 +1,7 @@
 #include "base/wait.h"
 
 #include "base/error.h"
+#include "base/quota.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -67,28 +68,81 @@ void bell_sleep_unless(bell_t *bell, const _Atomic bool *done, int64_t ns) {
     sleep_on(bell, ticket, ns);
 }
 
-bool waiter_rest(waiter_t *waiter) {
-  bool moved = waiter->pump && waiter->pump->take_turn(waiter->pump);
-  int64_t elapsed = stopwatch_read(&waiter->stopwatch);
-  if (moved)
-    return elapsed >= waiter->yield_ns;
-  if (elapsed < waiter->yield_ns) {
-    sched_yield();
+/* A yield is the quickest way to hand the core to a thread that will soon hand it back. But a busy
+ * thread keeps it for a whole time slice, whereas the kernel would run a woken sleeper at once. So
+ * a thread whose yields keep coming back late sleeps instead, with exponential backoff. */
+typedef struct backoff {
+  int64_t until_ns, period_ns;
+  int64_t waits; /* that have not had to sleep at once, since the last late yield */
+} backoff_t;
+
+static _Thread_local backoff_t backoff;
+
+#define COST_OF_SLEEP_NS (20 * MICROSECOND) /* with its wake-up, roughly */
+
+static void note_late_yield(int64_t lost_ns, int64_t now_ns) {
+  const int64_t shortest_ns = 4 * MILLISECOND, longest_ns = 256 * MILLISECOND;
+  if (lost_ns < backoff.waits * 2 * COST_OF_SLEEP_NS) { /* the quick ones have paid for it */
+    backoff.period_ns /= 4;
+  } else {
+    backoff.period_ns = MIN(MAX(4 * backoff.period_ns, shortest_ns), longest_ns);
+    /* On a multiple of the period, so that all threads try again in the same time slice. */
+    backoff.until_ns = (now_ns / backoff.period_ns + 1) * backoff.period_ns;
+  }
+  backoff.waits = 0;
+}
+
+/* Yields, or at first spins some more. False if the waiter should sleep instead. */
+static bool try_yield(waiter_t *waiter) {
+  const int64_t late_ns = 500 * MICROSECOND;
+  int64_t began_ns = waiter->stopwatch.read_at_ns;
+  if (began_ns < backoff.until_ns)
     return false;
-  }
-  if (!waiter->bell) { /* oversleeps by a few percent of the wait at most */
-    nanosleep(&(struct timespec){.tv_nsec = MIN(elapsed / 32, MILLISECOND)}, NULL);
+  /* Under a CPU quota, yielding on an idle core spends the time that the awaited thread needs. */
+  if (waiter->saves_quota && waiter_elapsed(waiter) > COST_OF_SLEEP_NS && cpu_quota().cores)
+    return false;
+  backoff.waits += !waiter_elapsed(waiter);
+  if (waiter->spins_again) {
+    waiter->spins_again = false;
+    waiter->spins = 1024;
     return true;
   }
-  if (!waiter->ticket) { /* the caller must look once more between arming and sleeping */
-    waiter->ticket = atomic_fetch_or(&waiter->bell->word, 1) | 1;
-    waiter->nap_ns = MILLISECOND;
-    return true;
+  sched_yield();
+  int64_t now_ns = clock_ns();
+  if (now_ns - began_ns > late_ns)
+    note_late_yield(now_ns - began_ns, now_ns);
+  return true;
+}
+
+static void sleep_once(waiter_t *waiter) {
+  int64_t nap_ns = waiter_elapsed(waiter) / 32; /* oversleeps by a few percent of the wait */
+  if (!waiter->bell) {
+    nanosleep(&(struct timespec){.tv_nsec = MIN(nap_ns + 1, MILLISECOND)}, NULL);
+    return;
   }
-  int64_t limit_ns = waiter->pump ? MIN(elapsed / 32, 10 * MILLISECOND) : SECOND;
+  int64_t limit_ns = waiter->pump ? MIN(nap_ns + 1, 10 * MILLISECOND) : SECOND;
   sleep_on(waiter->bell, waiter->ticket, MIN(waiter->nap_ns, limit_ns));
   waiter->nap_ns = MIN(waiter->nap_ns * 8, LONGEST_NAP_NS);
   if (atomic_load(&waiter->bell->word) != waiter->ticket)
     waiter->ticket = 0;
-  return true;
+}
+
+/* The caller then polls a little longer, until a store whose ring it has missed is visible. */
+static void arm_bell(waiter_t *waiter) {
+  waiter->ticket = atomic_fetch_or(&waiter->bell->word, 1) | 1;
+  waiter->nap_ns = MILLISECOND;
+  waiter->spins = 8;
+}
+
+bool waiter_rest(waiter_t *waiter) {
+  bool moved = waiter->pump && waiter->pump->take_turn(waiter->pump);
+  bool is_long = stopwatch_read(&waiter->stopwatch) >= waiter->yield_ns;
+  if (moved || (!is_long && try_yield(waiter)))
+    return is_long;
+  if (waiter->bell && !waiter->ticket) {
+    arm_bell(waiter);
+    return is_long;
+  }
+  sleep_once(waiter);
+  return stopwatch_read(&waiter->stopwatch) >= waiter->yield_ns;
 }

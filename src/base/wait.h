@@ -46,7 +46,9 @@ typedef struct waiter {
   bell_t *bell; /* NULL if nobody rings: the waiter then takes short naps */
   pump_t *pump; /* optional; the waiter then naps too, if no bell wakes it sooner */
   uint32_t spins;
-  uint32_t ticket; /* the bell's word when it was armed, or 0 */
+  uint32_t ticket;  /* the bell's word when it was armed, or 0 */
+  bool spins_again; /* for longer, unless busy threads share the core */
+  bool saves_quota; /* sleeps early if the process has a CPU quota */
   int64_t yield_ns;
   int64_t nap_ns;
   stopwatch_t stopwatch;
@@ -113,7 +115,9 @@ static inline void bell_ring(bell_t *bell) {
 static inline waiter_t waiter_start_pumping(pump_t *pump, bell_t *bell, bool crowded) {
   return (waiter_t){.bell = bell,
                     .pump = pump,
-                    .spins = crowded || pump ? 0 : 1024,
+                    .spins = crowded || pump ? 0 : 32,
+                    .spins_again = !crowded && !pump,
+                    .saves_quota = crowded && bell && !pump,
                     .yield_ns = 500 * MICROSECOND};
 }
 

@@ -115,13 +115,26 @@ static inline galop_status_t bootstrap_check(const galop_bootstrap_t *bootstrap)
   return bootstrap_fail_aborted(bootstrap);
 }
 
+/* This rank's entry on the board. */
+static inline member_t *bootstrap_self(const galop_bootstrap_t *bootstrap) {
+  return &bootstrap->board->members[bootstrap->root->rank];
+}
+
+/* Shows those who wait for this rank that it is making progress. */
+static inline void bootstrap_count_operation(const galop_bootstrap_t *bootstrap) {
+  _Atomic uint64_t *count = &bootstrap_self(bootstrap)->operations;
+  atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                        memory_order_relaxed);
+}
+
 static inline bell_t *bootstrap_bell(const galop_bootstrap_t *bootstrap, int rank) {
   return &bootstrap->board->members[bootstrap->board_ranks[rank]].bell;
 }
 
 /* Waits until `peer` has raised `*counter` to `target`. Fails if the family is aborted, the peer is
  * gone or has been stopped by a later failure, the deadline passes, or the optional `check`, which
- * runs now and then, fails. A session's worker leaves the deadline to its controller. */
+ * runs now and then, fails. The peer's progress restarts the deadline, and a session's worker
+ * leaves the deadline to its controller. */
 galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
                               const _Atomic uint64_t *counter, uint64_t target,
                               galop_status_t (*check)(void *context), void *context);

@@ -1,5 +1,6 @@
 /* The exchanges that set things up: bytes, regions and splits. */
 #include "base/object.h"
+#include "base/quota.h"
 #include "bootstrap/offer.h"
 #include "bootstrap/seat.h"
 #include "bootstrap/talk.h"
@@ -33,6 +34,7 @@ static galop_status_t exchange_by_channel(galop_bootstrap_t *bootstrap, const vo
 static galop_status_t exchange(galop_bootstrap_t *bootstrap, const void *send, size_t bytes,
                                char *recv) {
   GALOP_TRY(bootstrap_check(bootstrap));
+  bootstrap_count_operation(bootstrap);
   if (bootstrap->channel)
     return exchange_by_channel(bootstrap, send, bytes, recv);
   bootstrap_note_process(bootstrap);
@@ -97,19 +99,24 @@ void bootstrap_reset(galop_bootstrap_t *bootstrap) {
 }
 
 galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
-  cpu_set_t any, theirs;
-  if (sched_getaffinity(0, sizeof any, &any) != 0)
-    memset(&any, 0xff, sizeof any);
-  GALOP_TRY(bootstrap_all_gather(bootstrap, &any, sizeof any, NULL));
-  int near = 0;
+  struct {
+    cpu_set_t cores;
+    uint64_t cgroup;
+  } ours = {.cgroup = cpu_quota().cgroup}, theirs;
+  if (sched_getaffinity(0, sizeof ours.cores, &ours.cores) != 0)
+    memset(&ours.cores, 0xff, sizeof ours.cores);
+  GALOP_TRY(bootstrap_all_gather(bootstrap, &ours, sizeof ours, NULL));
+  int near = 0, under_our_quota = 0;
   for (int peer = 0; peer < bootstrap->size; peer++) {
     if (!bootstrap_is_near(bootstrap, peer))
       continue;
     read_seat(bootstrap, peer, &theirs, sizeof theirs);
-    CPU_OR(&any, &any, &theirs);
+    CPU_OR(&ours.cores, &ours.cores, &theirs.cores);
     near++;
+    under_our_quota += theirs.cgroup == ours.cgroup;
   }
-  bootstrap->crowded = near > CPU_COUNT(&any);
+  bootstrap->crowded =
+      near > CPU_COUNT(&ours.cores) || under_our_quota > quota_limit(under_our_quota);
   return GALOP_OK;
 }
 

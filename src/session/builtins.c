@@ -2,6 +2,7 @@
 #include "session/builtins.h"
 
 #include "base/log.h"
+#include "base/quota.h"
 #include "base/value.h"
 #include "comm/comm.h"
 #include "device/device.h"
@@ -228,6 +229,6 @@ BUILTIN(bind_worker_to_cpu_core) {
   CPU_SET((size_t)cores->dims[worker->public.id], &own);
   if (sched_setaffinity(0, sizeof own, &own) != 0)
     return FAIL_ERRNO("cannot run on core %" PRId64, cores->dims[worker->public.id]);
-  worker->bootstrap->crowded = CPU_COUNT(&all) < workers;
+  worker->bootstrap->crowded = quota_limit(CPU_COUNT(&all)) < workers;
   return GALOP_OK;
 }

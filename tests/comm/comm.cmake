@@ -5,7 +5,7 @@ hold_whole_library(test_watchdog)
 
 get_target_property(layers galop SOURCES)
 list(FILTER layers INCLUDE REGEX "galop-loops-")
-target_sources(test_loops PRIVATE ${layers} ../src/base/host.c)
+target_sources(test_loops PRIVATE ${layers} ../src/base/host.c ../src/base/quota.c)
 target_link_libraries(test_loops PRIVATE galop-internals)
 target_link_libraries(test_fp_mode PRIVATE galop-internals)
 

@@ -99,7 +99,7 @@ galop_status_t shm_wait_long(shm_t *shm, int peer, const _Atomic uint64_t *count
 /* Waits for `peer` to raise a counter in the shared memory. */
 static inline galop_status_t shm_wait(shm_t *shm, int peer, const _Atomic uint64_t *counter,
                                       uint64_t target, const signature_t *signature) {
-  enum { QUICK_POLLS = 256 };
+  enum { QUICK_POLLS = 64 };
   int polls = shm->bootstrap->root->crowded ? 1 : QUICK_POLLS;
   for (; polls; polls--) {
     if (atomic_load_explicit(counter, memory_order_acquire) >= target)
