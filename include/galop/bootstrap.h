@@ -15,8 +15,8 @@ typedef struct galop_bootstrap galop_bootstrap_t;
 typedef galop_status_t galop_all_gather_t(void *context, const void *send, size_t bytes,
                                           void *recv);
 
-/* Fills `out` with `size` handles, one for each thread to take and release. `timeout` bounds every
- * wait for another rank, in seconds; 0 is the default of status.h. */
+/* Fills `out` with `size` handles, one for each thread to take and release. `timeout` is how long
+ * a wait may see no progress of the awaited rank, in seconds; 0 is the default of status.h. */
 GALOP_API galop_status_t galop_bootstrap_create_threads(int size, double timeout,
                                                         galop_bootstrap_t **out);
 

@@ -87,7 +87,7 @@ galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64
 }
 
 void bootstrap_note_process(const galop_bootstrap_t *bootstrap) {
-  atomic_store(&bootstrap->board->members[bootstrap->root->rank].pid, getpid());
+  atomic_store(&bootstrap_self(bootstrap)->pid, getpid());
 }
 
 galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id) {
@@ -161,6 +161,7 @@ typedef struct greeting {
   int rank;
   galop_status_t status;
   region_offer_t offer;
+  uint64_t session; /* the identity of its board, if the rank is a worker */
   char message[200];
 } greeting_t;
 
@@ -173,7 +174,10 @@ typedef struct introduction {
 
 /* There is no board yet, so a failure travels in the exchange and every rank returns it. */
 static galop_status_t greet(introduction_t *ranks, galop_status_t status, region_t *region) {
-  greeting_t mine = {.rank = ranks->rank, .status = status, .offer = region_offer(region)};
+  greeting_t mine = {.rank = ranks->rank,
+                     .status = status,
+                     .offer = region_offer(region),
+                     .session = worker_root ? worker_root->board->identity : 0};
   if (status != GALOP_OK)
     text_append(mine.message, sizeof mine.message, "%s", galop_error_message());
   error_clear();
@@ -209,6 +213,17 @@ static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, regio
   return GALOP_OK;
 }
 
+/* A session's workers get a bootstrap in its family, which then fails and recovers with it. */
+static galop_status_t join_session(const introduction_t *ranks, galop_bootstrap_t **bootstrap) {
+  for (int rank = 0; rank < ranks->size; rank++)
+    if (!ranks->all[rank].session || ranks->all[rank].session != ranks->all[0].session)
+      return GALOP_OK;
+  galop_bootstrap_t *root = *bootstrap;
+  GALOP_TRY(bootstrap_split(root, 0, 0, bootstrap));
+  galop_release(root);
+  return GALOP_OK;
+}
+
 galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *all_gather,
                                       void *context, double timeout, galop_bootstrap_t **out) {
   int64_t timeout_ns;
@@ -220,6 +235,8 @@ galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *al
   region_t *region = NULL;
   galop_bootstrap_t *bootstrap = NULL;
   galop_status_t status = introduce(&ranks, timeout_ns, &region, &bootstrap);
+  if (status == GALOP_OK)
+    status = join_session(&ranks, &bootstrap);
   galop_release(region);
   RETURN_OBJECT(status, bootstrap, out);
 }

@@ -33,8 +33,9 @@ static galop_status_t learn_hosts(galop_bootstrap_t *bootstrap) {
       first++;
     bootstrap->network->ranks[rank].host = first;
   }
+  /* A process id from another PID namespace would pass for a dead process. */
   for (int rank = 0; rank < bootstrap->size; rank++)
-    if (bootstrap_is_near(bootstrap, rank))
+    if (bootstrap_is_near(bootstrap, rank) && mine.processes != HOST_UNKNOWN)
       atomic_store(&bootstrap->board->members[rank].pid, (pid_t)all[rank].pid);
   return GALOP_OK;
 }

@@ -51,6 +51,17 @@ galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer)
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "rank %d%s", bootstrap_name(bootstrap, peer), detail);
 }
 
+typedef struct watch {
+  galop_bootstrap_t *bootstrap;
+  int peer;
+  const _Atomic uint64_t *counter;
+  uint64_t target;
+  uint64_t progress; /* the latest of peers_progress */
+  /* These are times since the wait began. */
+  int64_t progress_at_ns, asked_at_ns;
+  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
+} watch_t;
+
 /* A session's controller sees every worker's progress, so it alone can tell a stall from a peer
  * that is working through a long queue. */
 static bool controller_keeps_deadline(const galop_bootstrap_t *bootstrap) {
@@ -58,16 +69,41 @@ static bool controller_keeps_deadline(const galop_bootstrap_t *bootstrap) {
          bootstrap->timeout_ns == bootstrap->root->timeout_ns;
 }
 
-static galop_status_t check_deadline(galop_bootstrap_t *bootstrap, int peer, int64_t waited_ns) {
-  int place = bootstrap->board_ranks[peer];
+/* Changes when the peer begins anything, or the rank that it waits for in turn does, and so on.
+ * With `ask`, ranks across a network are asked for newer figures. */
+static uint64_t peers_progress(const watch_t *watch, bool ask) {
+  const galop_bootstrap_t *bootstrap = watch->bootstrap;
+  int place = bootstrap->board_ranks[watch->peer];
+  uint64_t progress = 0;
+  for (int hops = 0; place >= 0 && hops < bootstrap->board->size; hops++) {
+    const member_t *member = &bootstrap->board->members[place];
+    if (ask && bootstrap->network)
+      network_ask(bootstrap->network, place);
+    progress += atomic_load(&member->calls) + atomic_load(&member->operations);
+    place = atomic_load(&member->awaited) - 1;
+  }
+  return progress;
+}
+
+static galop_status_t check_deadline(watch_t *watch, int64_t waited_ns) {
+  const galop_bootstrap_t *bootstrap = watch->bootstrap;
   if (controller_keeps_deadline(bootstrap))
     return GALOP_OK;
-  if (bootstrap->network && waited_ns > bootstrap->timeout_ns - ASK_AHEAD_NS)
-    network_ask(bootstrap->network, place);
+  int64_t timeout_ns = bootstrap->timeout_ns;
+  bool ask = waited_ns > watch->asked_at_ns + timeout_ns / 32 ||
+             waited_ns > watch->progress_at_ns + timeout_ns - ASK_AHEAD_NS;
+  if (ask)
+    watch->asked_at_ns = waited_ns;
+  uint64_t progress = peers_progress(watch, ask);
+  if (progress != watch->progress)
+    watch->progress_at_ns = waited_ns;
+  watch->progress = progress;
   /* A peer that is itself waiting is not to blame: give it time to name the one that is. */
-  int64_t grace_ns = member_is_waiting(&bootstrap->board->members[place]) ? 500 * MILLISECOND : 0;
-  return waited_ns > bootstrap->timeout_ns + grace_ns ? bootstrap_fail_late(bootstrap, peer)
-                                                      : GALOP_OK;
+  if (member_is_waiting(&bootstrap->board->members[bootstrap->board_ranks[watch->peer]]))
+    timeout_ns += 500 * MILLISECOND;
+  return waited_ns > watch->progress_at_ns + timeout_ns
+             ? bootstrap_fail_late(bootstrap, watch->peer)
+             : GALOP_OK;
 }
 
 /* Whether the peer has reached a failure that lies ahead of this rank, and so communicates no more.
@@ -90,14 +126,6 @@ static galop_status_t fail_stranded(galop_bootstrap_t *bootstrap) {
   return bootstrap_fail_aborted(bootstrap);
 }
 
-typedef struct watch {
-  galop_bootstrap_t *bootstrap;
-  int peer;
-  const _Atomic uint64_t *counter;
-  uint64_t target;
-  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
-} watch_t;
-
 static bool has_come(const watch_t *watch) {
   return atomic_load_explicit(watch->counter, memory_order_acquire) >= watch->target;
 }
@@ -108,7 +136,8 @@ static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
   bool left = has_left(bootstrap, peer); /* first: a failure explains it */
   bool stranded = is_past_failure(bootstrap, peer);
   GALOP_TRY(bootstrap_check(bootstrap));
-  atomic_store(&bootstrap->board->members[bootstrap->root->rank].waited_at_ns, clock_ns());
+  atomic_store(&bootstrap_self(bootstrap)->waited_at_ns, clock_ns());
+  atomic_store(&bootstrap_self(bootstrap)->awaited, 1 + bootstrap->board_ranks[peer]);
   GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
   if (!left && !stranded)
     watch->hopeful_at_ns = waited_ns;
@@ -118,7 +147,7 @@ static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
     return stranded ? fail_stranded(bootstrap) : fail_left(bootstrap, peer);
   if (waited_ns > 10 * MILLISECOND)
     GALOP_TRY(check_alive(bootstrap, peer));
-  return check_deadline(bootstrap, peer, waited_ns);
+  return check_deadline(watch, waited_ns);
 }
 
 static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
@@ -127,7 +156,7 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
   waiter_t waiter =
       waiter_start_pumping(bootstrap_pump(bootstrap), bootstrap_bell(bootstrap, bootstrap->rank),
                            bootstrap->root->crowded);
-  watch_t watch = {bootstrap, peer, counter, target, 0};
+  watch_t watch = {.bootstrap = bootstrap, .peer = peer, .counter = counter, .target = target};
   while (!has_come(&watch)) {
     if (!waiter_pause(&waiter))
       continue;
@@ -148,6 +177,7 @@ galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
     return GALOP_OK;
   int64_t began_ns = trace_is_on() ? trace_enter("wait for a peer") : 0;
   galop_status_t status = wait_for(bootstrap, peer, counter, target, check, context);
+  atomic_store_explicit(&bootstrap_self(bootstrap)->awaited, 0, memory_order_relaxed);
   if (began_ns)
     trace_leave(began_ns, EVENT_WAIT, &(int){bootstrap_name(bootstrap, peer)}, sizeof(int));
   return status;

@@ -47,6 +47,7 @@ ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const request_t *re
 ALWAYS_INLINE galop_status_t run_checked(galop_comm_t *comm, const request_t *request) {
   const galop_bootstrap_t *bootstrap = comm->bootstrap;
   GALOP_TRY(comm_check(comm));
+  bootstrap_count_operation(bootstrap);
   collective_t c;
   c.to = comm->spans;
   c.from = comm->spans + bootstrap->size;

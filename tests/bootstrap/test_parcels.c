@@ -68,6 +68,7 @@ TEST(each_kind_is_taken_at_its_own_size_alone) {
     assert_true(refuses(kinds[i].kind, zeros, kinds[i].bytes + 1));
     assert_true(!kinds[i].bytes || refuses(kinds[i].kind, zeros, kinds[i].bytes - 1));
   }
+  assert_true(refuses(PARCEL_ANSWER, &(answer_t){.awaited = 2}, sizeof(answer_t)));
   assert_true(refuses(PARCEL_STOPPED + 1, NULL, 0));
   make_pending(PARCEL_DATA, NULL, 0);
   pending->bytes--;

@@ -50,6 +50,43 @@ TEST(the_deadline_names_the_late_rank) {
   on_threads(3, 0.5, one_is_late);
 }
 
+/* Rank 0 waits for rank 1, which waits for rank 2, which makes calls with rank 3. */
+static void two_are_busy(galop_comm_t *comm, int rank) {
+  galop_comm_t *pair;
+  int32_t token = rank;
+  assert_ok(galop_comm_split(comm, rank / 2, 0, &pair));
+  for (int i = 0; rank >= 2 && i < 40; i++) {
+    sleep_seconds(0.05);
+    assert_ok(expect_sum(pair, rank, 5));
+  }
+  if (rank < 2)
+    assert_ok(galop_comm_recv(comm, HOST(&token, GALOP_INT32, 1), rank + 1, NULL));
+  if (rank == 1 || rank == 2)
+    assert_ok(galop_comm_send(comm, HOST(&token, GALOP_INT32, 1), rank - 1, NULL));
+  assert_ok(expect_sum(comm, token, 2 + 2 + 2 + 3));
+  galop_release(pair);
+}
+
+TEST(waiting_behind_ranks_that_finish_call_after_call_does_not_time_out) {
+  on_threads(4, 1, two_are_busy);
+}
+
+/* Ranks 0 and 1 wait for each other in different communicators, until the others are told. */
+static void two_are_stuck(galop_comm_t *comm, int rank) {
+  galop_comm_t *pair;
+  galop_status_t status = GALOP_OK;
+  assert_ok(galop_comm_split(comm, rank / 2, 0, &pair));
+  for (int32_t token; status == GALOP_OK; sleep_seconds(0.01))
+    status = rank ? galop_comm_barrier(pair)
+                  : galop_comm_recv(comm, HOST(&token, GALOP_INT32, 1), 1, NULL);
+  assert_fails(status, GALOP_ERR_TIMEOUT, "has not arrived after 1 s");
+  galop_release(pair);
+}
+
+TEST(the_progress_of_other_ranks_does_not_hide_a_stall) {
+  on_threads(4, 1, two_are_stuck);
+}
+
 static void one_aborts(galop_comm_t *comm, int rank) {
   if (rank == 2) {
     sleep_seconds(0.2);

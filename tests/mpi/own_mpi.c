@@ -97,6 +97,23 @@ static void failures(void) {
   galop_release(comm);
 }
 
+/* Rank 0 waits for rank 1, which waits for rank 2, which makes calls with rank 3. */
+static void progress(void) {
+  galop_comm_t *comm = join(NULL, 1), *pair = NULL;
+  int32_t token = rank;
+  CHECK(galop_comm_split(comm, rank / 2, 0, &pair) == GALOP_OK);
+  for (int i = 0; rank >= 2 && i < 40; i++) {
+    usleep(rank == 3 ? 50000 : 0);
+    CHECK(galop_comm_barrier(pair) == GALOP_OK);
+  }
+  CHECK(rank >= 2 || galop_comm_recv(comm, INTS(&token, 1), rank + 1, NULL) == GALOP_OK);
+  if (rank == 1 || rank == 2)
+    CHECK(galop_comm_send(comm, INTS(&token, 1), rank - 1, NULL) == GALOP_OK);
+  CHECK(token == (rank == 3 ? 3 : 2));
+  galop_release(pair);
+  galop_release(comm);
+}
+
 static size_t resident_bytes(void) {
   char text[128] = "";
   FILE *file = fopen("/proc/self/statm", "r");
@@ -151,11 +168,10 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
     int level;
-  } cases[] = {{"adopt", adopt, MPI_THREAD_SINGLE},
-               {"places", places, MPI_THREAD_SINGLE},
-               {"failures", failures, MPI_THREAD_SINGLE},
-               {"bounded", bounded, MPI_THREAD_SINGLE},
-               {"sessions", sessions, MPI_THREAD_SERIALIZED}};
+  } cases[] = {
+      {"adopt", adopt, MPI_THREAD_SINGLE},       {"places", places, MPI_THREAD_SINGLE},
+      {"failures", failures, MPI_THREAD_SINGLE}, {"progress", progress, MPI_THREAD_SINGLE},
+      {"bounded", bounded, MPI_THREAD_SINGLE},   {"sessions", sessions, MPI_THREAD_SERIALIZED}};
   for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
     if (strcmp(argv[1], cases[i].name) != 0)
       continue;

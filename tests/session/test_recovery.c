@@ -40,11 +40,7 @@ TEST_ON(a_communicator_from_another_bootstrap_recovers, MODES_AND_DEVICES MPIS) 
   assert_stays_in_step(s, probe(s, "make_comm", ARGS(galop_bool(true))));
 }
 
-TEST_ON(a_heap_recovers_after_its_communicator_has_gone, MODES_AND_DEVICES) {
-  galop_session_t *s = open_session(2, 1, NEVER);
-  galop_ref_t *comm = builtin(s, "split", ARGS(SHAPE(0, 0)));
-  galop_ref_t *heap = builtin(s, "symmetric_heap", ARGS(REF(comm)));
-  assert_ok(galop_session_set(s, comm, ALL, galop_none()));
+static void assert_heap_recovers(galop_session_t *s, galop_ref_t *heap) {
   fail_late_on_worker_1(s);
   builtin(s, "symmetric_empty", ARGS(REF(heap), SHAPE(5), galop_dtype(GALOP_FLOAT32)));
   recover_from_worker_1(s);
@@ -52,6 +48,19 @@ TEST_ON(a_heap_recovers_after_its_communicator_has_gone, MODES_AND_DEVICES) {
       builtin(s, "symmetric_empty", ARGS(REF(heap), SHAPE(2), galop_dtype(GALOP_FLOAT32)));
   assert_ok(galop_session_write(s, x, ALL, HOST(((float[]){1, 2}), GALOP_FLOAT32, 2)));
   assert_floats(s, builtin(s, "allreduce_sum", ARGS(REF(x))), 1, 2, 4);
+}
+
+TEST_ON(a_heap_recovers_after_its_communicator_has_gone, MODES_AND_DEVICES) {
+  galop_session_t *s = open_session(2, 1, NEVER);
+  galop_ref_t *comm = builtin(s, "split", ARGS(SHAPE(0, 0)));
+  galop_ref_t *heap = builtin(s, "symmetric_heap", ARGS(REF(comm)));
+  assert_ok(galop_session_set(s, comm, ALL, galop_none()));
+  assert_heap_recovers(s, heap);
+}
+
+TEST_ON(a_heap_from_another_bootstrap_recovers, MODES) {
+  galop_session_t *s = open_session(2, 1, NEVER);
+  assert_heap_recovers(s, probe(s, "make_heap", NO_ARGS));
 }
 
 TEST_ON(a_communicator_that_one_worker_has_dropped_does_not_hinder_recovery, MODES " gpu-nccl") {

@@ -246,10 +246,22 @@ FUNCTION(make_comm) {
   return status;
 }
 
-/* Adds one byte to a file, by default "mark". */
+/* A heap of all workers, from a new bootstrap. */
+FUNCTION(make_heap) {
+  START("");
+  galop_bootstrap_t *bootstrap;
+  galop_symmetric_heap_t *heap = NULL;
+  GALOP_TRY(galop_bootstrap_create(w->id, w->workers, gather_by_world, (void *)w, 0, &bootstrap));
+  galop_status_t status = galop_symmetric_heap_create(bootstrap, w->device, &heap);
+  galop_release(bootstrap);
+  *result = galop_object(heap);
+  return status;
+}
+
+/* Adds one byte to a file. */
 FUNCTION(append_to) {
-  const char *path = "mark";
-  START("|s", &path);
+  const char *path;
+  START("s", &path);
   FILE *file = fopen(path, "a");
   if (!file)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s", path);
@@ -266,11 +278,11 @@ FUNCTION(descriptors) {
 }
 
 GALOP_MODULE({"stop_job_on", stop_job_on}, {"wait_for_stream", wait_for_stream},
-             {"make_comm", make_comm}, {"append_to", append_to}, {"descriptors", descriptors},
-             {"ramp", ramp}, {"fail_on", fail_on}, {"fail_silently", fail_silently},
-             {"sleep_on", sleep_on}, {"hold_stream_on", hold_stream_on}, {"signal_on", signal_on},
-             {"hang", hang}, {"crash", crash}, {"last_exits", last_exits},
-             {"last_is_killed", last_is_killed}, {"last_stops", last_stops},
-             {"forbid_pulling_on", forbid_pulling_on}, {"pid", pid}, {"core", core}, {"add", add},
-             {"tally", tally}, {"live_bytes", live_bytes}, {"only_on", only_on},
-             {"load_and_free_on", load_and_free_on})
+             {"make_comm", make_comm}, {"make_heap", make_heap}, {"append_to", append_to},
+             {"descriptors", descriptors}, {"ramp", ramp}, {"fail_on", fail_on},
+             {"fail_silently", fail_silently}, {"sleep_on", sleep_on},
+             {"hold_stream_on", hold_stream_on}, {"signal_on", signal_on}, {"hang", hang},
+             {"crash", crash}, {"last_exits", last_exits}, {"last_is_killed", last_is_killed},
+             {"last_stops", last_stops}, {"forbid_pulling_on", forbid_pulling_on}, {"pid", pid},
+             {"core", core}, {"add", add}, {"tally", tally}, {"live_bytes", live_bytes},
+             {"only_on", only_on}, {"load_and_free_on", load_and_free_on})

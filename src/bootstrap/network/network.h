@@ -35,7 +35,8 @@ typedef struct failure_news {
 /* Of a PARCEL_ANSWER. */
 typedef struct answer {
   label_t activity;
-  uint64_t position;
+  uint64_t position, calls, operations;
+  int awaited;
   uint8_t waiting;
 } answer_t;
 
@@ -87,7 +88,7 @@ galop_status_t network_create(carrier_t *carrier, region_t *region, board_t *boa
 /* Sends what is due now, unless this thread may not use the carrier. */
 void network_flush(network_t *network);
 
-/* Has a rank's activity and position, and whether it waits or is silent, appear on the board a
+/* Has a rank's activity and progress, and whether it waits or is silent, appear on the board a
  * little later. */
 void network_ask(network_t *network, int rank);
 

@@ -21,11 +21,15 @@ static void hear_failure(network_t *network, int from, const failure_news_t *new
 
 static void answer(network_t *network, int to) {
   int rank = network->carrier->rank;
+  const member_t *self = &network->board->members[rank];
   answer_t answer;
   memset(&answer, 0, sizeof answer);
   answer.activity = board_activity(network->board, rank);
-  answer.position = atomic_load(&network->board->members[rank].position);
-  answer.waiting = member_is_waiting(&network->board->members[rank]);
+  answer.position = atomic_load(&self->position);
+  answer.calls = atomic_load(&self->calls);
+  answer.operations = atomic_load(&self->operations);
+  answer.awaited = atomic_load(&self->awaited);
+  answer.waiting = member_is_waiting(self);
   network_post(network, to, PARCEL_ANSWER, &answer, sizeof answer);
 }
 
@@ -34,6 +38,9 @@ static void hear_answer(network_t *network, int rank, const answer_t *answer) {
   board_set_activity(network->board, rank, &answer->activity);
   atomic_store(&member->waited_at_ns, answer->waiting ? clock_ns() : 0);
   atomic_store(&member->position, answer->position);
+  atomic_store(&member->calls, answer->calls);
+  atomic_store(&member->operations, answer->operations);
+  atomic_store(&member->awaited, answer->awaited);
   atomic_store(&member->answered, true);
 }
 
@@ -79,7 +86,10 @@ static bool is_well_formed(const network_t *network, parcel_t *parcel) {
   switch (parcel_envelope(parcel)->kind) {
   case PARCEL_CREDIT: return bytes == sizeof(uint64_t);
   case PARCEL_ASK: return bytes == 0;
-  case PARCEL_ANSWER: return bytes == sizeof(answer_t);
+  case PARCEL_ANSWER:
+    return bytes == sizeof(answer_t) &&
+           (unsigned)((const answer_t *)parcel_contents(parcel))->awaited <=
+               (unsigned)network->carrier->size;
   case PARCEL_FAILURE:
     return is_sound_news(network, (const failure_news_t *)parcel_contents(parcel), bytes);
   default: return true;
