@@ -146,8 +146,10 @@ static galop_status_t event_query(int id, void *event, bool *done) {
 
 static bool stream_is_captured(int id, void *stream) {
   CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream && stream != CU_STREAM_LEGACY) /* which cannot be */
-    CUDA_RESULT(id, cuStreamIsCapturing, stream, &state);
+  /* The legacy stream cannot be. Any other knows its context, and a warm allocation may be asking.
+   */
+  if (stream && stream != CU_STREAM_LEGACY)
+    cuda.cuStreamIsCapturing(stream, &state);
   return state != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 

@@ -150,11 +150,19 @@ TEST_ON(a_wait_for_a_stream_holds_no_lock_and_can_be_interrupted, "mapped segmen
   assert_int_equal(stats_of(pool).reserved_bytes, 0);
 }
 
+static bool interrupt(void *context) {
+  return true;
+}
+
 static bool trim_the_pool(void *context, size_t bytes) {
   galop_resource_t *const *pools = context;
   size_t before = stats_of(pools[1]).reserved_bytes;
   assert_int_equal(stats_of(pools[0]).live_bytes, 0);
   assert_ok(galop_resource_trim(pools[0], 0));
+  galop_interrupt_set(interrupt, NULL); /* other growth waits for this one */
+  assert_fails(galop_alloc(pools[0], 256, NULL, &(void *){NULL}), GALOP_ERR_CANCELLED,
+               "interrupted");
+  galop_interrupt_set(NULL, NULL);
   assert_ok(galop_resource_trim(pools[1], 0));
   return before;
 }
