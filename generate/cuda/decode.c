@@ -17,8 +17,7 @@ static galop_status_t make_device_comm(const model_t *model, gpu_t *gpu) {
   return status;
 }
 
-/* Shared memory holds a product's input and the block's rows of the stream. The rest is the ring.
- */
+/* Shared memory holds a product's input, the block's rows of the stream, and then the ring. */
 static galop_status_t plan_launch(const model_t *model, gpu_t *gpu) {
   const shape_t *s = &model->shape;
   decode_t *k = &gpu->decode;
@@ -72,29 +71,39 @@ galop_status_t decode_reserve(model_t *model) {
   k->logits = model->logits->dl.data;
   k->candidates = gpu->candidates->dl.data;
   GALOP_TRY(alloc_words(model, padded_rows(model->layers->qkv.rows), &k->qkv));
-  GALOP_TRY(alloc_words(model, partials * partial_words(s), &k->partials));
+  GALOP_TRY(alloc_words(model, partials * partial_words(head_pitch(s)), &k->partials));
   GALOP_TRY(alloc_words(model, s->heads * s->head_dim, &k->heads));
   GALOP_TRY(alloc_words(model, padded_rows(2 * s->mlp_width) / 2, &k->hidden));
   GALOP_TRY(model_alloc(model, layer_bytes, &k->layers));
   return galop_copy((void *)k->layers, model->layers, layer_bytes, model->worker->stream);
 }
 
-/* Queues steps `first` up to `end`. All of the stage's workers launch together, because one that
- * loaded or freed anything on a shared GPU would wait for a kernel that waits for it. */
+/* Workers that share a GPU launch between barriers, because one that loaded or freed anything would
+ * wait for a kernel that waits for it. They take turns, or all but one would sleep on the driver's
+ * lock. */
+static galop_status_t launch_in_turn(const galop_worker_t *w, gpu_t *gpu) {
+  const galop_device_view_t *comm = &gpu->decode.comm;
+  int turns = comm->shares_gpu && comm->size > 1 ? comm->size : 0;
+  for (int turn = 0; turn <= turns; turn++) {
+    if (turns)
+      GALOP_TRY(galop_comm_barrier(w->group));
+    if (!turns || turn == comm->rank)
+      GALOP_TRY(galop_kernel_launch(gpu->kernels[DECODE], &gpu->decode_launch,
+                                    (void *[]){&gpu->decode}, w->stream));
+  }
+  return GALOP_OK;
+}
+
+/* Queues steps `first` up to `end`. */
 static galop_status_t launch(const model_t *model, int32_t token, int first, int end) {
   gpu_t *gpu = model->state;
-  const galop_worker_t *w = model->worker;
   decode_t *k = &gpu->decode;
-  bool has_peers = k->comm.size > 1;
   k->token = token;
   k->first_step = first;
   k->end_step = end;
-  if (has_peers)
-    GALOP_TRY(galop_comm_barrier(w->group));
-  GALOP_TRY(
-      galop_kernel_launch(gpu->kernels[DECODE], &gpu->decode_launch, (void *[]){k}, w->stream));
+  GALOP_TRY(launch_in_turn(model->worker, gpu));
   k->round += (uint32_t)(1 + MIN(end, k->last_step) - first);
-  return has_peers ? galop_comm_barrier(w->group) : GALOP_OK;
+  return GALOP_OK;
 }
 
 static galop_status_t launch_in_parts(model_t *model, int32_t token) {
@@ -115,12 +124,18 @@ static galop_status_t launch_in_parts(model_t *model, int32_t token) {
   return launch(model, -1, k->last_step, k->last_step + 1);
 }
 
-/* Waiting for a stream soon turns to naps, which overshoot. So first watch the results arrive, for
- * as long as a token is likely to take. */
-static void watch(const volatile candidate_t *candidate) {
-  const int most_polls = 1 << 16;
-  for (int polls = 0; polls < most_polls && candidate->token < 0; polls++)
-    sched_yield();
+/* Watches the blocks' candidates arrive, and gives the best; false if that takes too many polls. */
+static bool collect(const gpu_t *gpu, candidate_t *best) {
+  int polls_left = 1 << 16;
+  *best = no_candidate();
+  for (uint32_t block = 0; block < gpu->decode_launch.grid[0]; block++) {
+    const volatile candidate_t *candidate = &gpu->decode.candidates[block];
+    for (; __atomic_load_n(&candidate->token, __ATOMIC_ACQUIRE) < 0; sched_yield())
+      if (!polls_left--)
+        return false;
+    *best = better(*best, candidate->logit, candidate->token);
+  }
+  return true;
 }
 
 galop_status_t decode_token(model_t *model, int32_t token, int position, candidate_t *best) {
@@ -128,7 +143,8 @@ galop_status_t decode_token(model_t *model, int32_t token, int position, candida
   decode_t *k = &gpu->decode;
   k->position = position;
   k->rope = model->rope;
-  k->candidates->token = -1;
+  for (uint32_t block = 0; block < gpu->decode_launch.grid[0]; block++)
+    k->candidates[block].token = -1;
   galop_status_t status = k->comm.size == model->worker->workers
                               ? launch(model, token, 0, k->last_step + 1)
                               : launch_in_parts(model, token);
@@ -136,10 +152,11 @@ galop_status_t decode_token(model_t *model, int32_t token, int position, candida
     *k->comm.abandoned = 1;
     return status;
   }
-  watch(k->candidates);
+  /* Waiting for the stream is slower, so it is kept for a long token, and for the NaN that an
+   * abandoned one gives. */
+  if (collect(gpu, best) && best->logit != INFINITY)
+    return GALOP_OK;
   GALOP_TRY(galop_device_comm_sync(gpu->device_comm, model->worker->stream));
-  *best = no_candidate();
-  for (uint32_t block = 0; block < gpu->decode_launch.grid[0]; block++)
-    *best = better(*best, k->candidates[block].logit, k->candidates[block].token);
+  collect(gpu, best); /* all have arrived */
   return GALOP_OK;
 }

@@ -13,6 +13,7 @@
 template <class T, int Pitch> class SplitAttention {
   using Head = Attention<T, Pitch>;
   static constexpr int ENTRY_BYTES = 2 * Pitch * sizeof(T), TILE = SLOT_BYTES / ENTRY_BYTES;
+  static constexpr int JOINED = 2 * WARP; /* partial results that a warp waits for at once */
 
   const decode_t &k;
   const layer_t &layer;
@@ -37,7 +38,7 @@ template <class T, int Pitch> class SplitAttention {
   }
 
   INLINE uint64_t *partial(int head, int index) const {
-    return k.partials + (head * runs * warps_per_head + index) * partial_words(&k.shape);
+    return k.partials + (head * runs * warps_per_head + index) * partial_words(Pitch);
   }
 
   /* Waits for a query, and with `is_first` for this position's key and value too. */
@@ -104,19 +105,29 @@ template <class T, int Pitch> class SplitAttention {
   /* Joins four elements of a head. The lanes share its partial results. */
   INLINE void join(int head, int element, uint32_t round) const {
     float most = NO_SCORE, sums[5] = {}; /* the last is that of the weights */
+    int count = runs * warps_per_head;
 #pragma unroll 1
-    for (int index = lane_id(); index < runs * warps_per_head; index += WARP) {
-      const uint64_t *from = partial(head, index);
-      float2 got[3];
+    for (int first = lane_id(); first < count; first += JOINED) {
+      const uint64_t *from = partial(head, first);
+      auto exists = [&](int turn) { return first + turn * WARP < count; };
+      float2 got[3 * JOINED / WARP];
       galop::get(
-          k.comm, round, [&](int i) { return from + (i < 2 ? element + 2 * i : Pitch); },
-          [](int) { return true; }, got);
-      const float theirs[] = {got[0].x, got[0].y, got[1].x, got[1].y, got[2].y};
-      float highest = fmaxf(most, got[2].x);
+          k.comm, round,
+          [&](int i) {
+            return from + i / 3 * WARP * partial_words(Pitch) +
+                   (i % 3 < 2 ? element + i % 3 * 2 : Pitch);
+          },
+          [&](int i) { return exists(i / 3); }, got);
 #pragma unroll
-      for (int i = 0; i < 5; i++)
-        sums[i] = sums[i] * exp2f(most - highest) + theirs[i] * exp2f(got[2].x - highest);
-      most = highest;
+      for (int turn = 0; turn < JOINED / WARP; turn++) {
+        const float2 *one = got + 3 * turn;
+        const float theirs[] = {one[0].x, one[0].y, one[1].x, one[1].y, one[2].y};
+        float score = exists(turn) ? one[2].x : NO_SCORE, highest = fmaxf(most, score);
+#pragma unroll
+        for (int i = 0; i < 5; i++)
+          sums[i] = sums[i] * exp2f(most - highest) + theirs[i] * exp2f(score - highest);
+        most = highest;
+      }
     }
     float factor = exp2f(most - warp_max(most));
 #pragma unroll
@@ -137,7 +148,7 @@ public:
     start = window_start(layer.window, k.position);
     int earlier = k.position - start, stride = Head::STRIDE * warps_per_head;
     int most_runs = min(int(gridDim.x) / max(k.shape.kv_heads * jobs_per_run, 1),
-                        max(WARP / warps_per_head, earlier / (16 * stride)));
+                        max(JOINED / warps_per_head, earlier / (16 * stride)));
     run_length = max(divide_up(earlier, max(most_runs, 1) * stride), 1) * stride;
     runs = max(divide_up(earlier, run_length), 1);
   }

@@ -104,8 +104,8 @@ typedef struct decode {
 
 /* One warp's attention over part of the cache: a head's weighted sum, its highest score, and the
  * sum of its weights. A head has at most WARPS of these for each block. */
-SHARED int partial_words(const shape_t *shape) {
-  return head_pitch(shape) + 2;
+SHARED int partial_words(int pitch) {
+  return pitch + 2;
 }
 
 /* The floats that each of those warps needs: a query, key and value, and an entry of the cache. */
@@ -113,8 +113,7 @@ SHARED int attention_scratch(int pitch) {
   return 5 * pitch;
 }
 
-/* What a block's code is compiled for decides what it may use; the host reads this from the module.
- */
+/* What the kernels may use depends on the GPU they were compiled for, so the module tells it. */
 typedef struct abilities {
   int shared_bytes;
   bool has_bulk_copy, has_mma;

@@ -16,6 +16,9 @@ struct Tile {
 };
 
 class Ring {
+  /* More tiles on their way at once add nothing to the rate, and hold up all other reads. */
+  static constexpr int IN_FLIGHT = 2;
+
   char *slots;
   uint64_t *filled, *emptied; /* a barrier for each slot */
   int count, slot = 0;
@@ -56,6 +59,8 @@ public:
     if (tile.row_bytes == tile.pitch)
       tile.row_bytes *= tile.rows, tile.rows = 1;
     await(emptied + slot, lap ^ 1);
+    int earlier = slot - min(IN_FLIGHT, count);
+    await(filled + (earlier < 0 ? earlier + count : earlier), lap ^ (earlier < 0));
     if (lane_id() == 0)
       asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier),
                    "r"(tile.rows * tile.row_bytes)

@@ -53,20 +53,23 @@ __device__ __forceinline__ void get(const galop_device_view_t &view, uint32_t ro
   uint64_t words[N][2], since = 0;
 #pragma unroll
   for (int i = 0; i < N; i++)
-    words[i][0] = words[i][1] = detail::word(0, round);
+    words[i][0] = words[i][1] = detail::word(0, is_wanted(i) ? round - 1 : round);
+  auto age = [&](int i) {
+    return (uint32_t(words[i][0] >> 32) ^ round) | (uint32_t(words[i][1] >> 32) ^ round);
+  };
   bool abandoned = false;
 #pragma unroll 1
   for (uint32_t polls = 1;; polls++) {
     uint32_t stale = 0;
 #pragma unroll
     for (int i = 0; i < N; i++)
-      if (is_wanted(i))
+      if (age(i))
         asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
                      : "=l"(words[i][0]), "=l"(words[i][1])
                      : "l"(address(i)));
 #pragma unroll
     for (int i = 0; i < N; i++)
-      stale |= (uint32_t(words[i][0] >> 32) ^ round) | (uint32_t(words[i][1] >> 32) ^ round);
+      stale |= age(i);
     if (!stale)
       break;
     if (__builtin_expect(polls % polls_between_checks == 0, 0) &&

@@ -3,7 +3,7 @@
  *
  * A kernel that waits for its peers needs all its blocks running at once, and theirs. So launch at
  * most `processors` blocks of the view. Loading a module or freeing memory waits for the GPU's
- * kernels: where ranks may share one, put a galop_comm_barrier before and after each launch. */
+ * kernels: if `shares_gpu`, put a galop_comm_barrier before and after each launch. */
 #ifndef GALOP_DEVICE_COMM_H
 #define GALOP_DEVICE_COMM_H
 

@@ -11,6 +11,7 @@ typedef struct galop_device_view {
   int32_t rank, size;
   int32_t pairs;      /* the most pairs of floats in one allreduce */
   int32_t processors; /* a rank's share of the multiprocessors, where ranks share a GPU */
+  int32_t shares_gpu; /* nonzero if any ranks do; the same on all */
   uint64_t timeout_ns;
   uint64_t *inboxes[GALOP_DEVICE_MAX_RANKS]; /* each is [2][size][2 * pairs] words */
   uint32_t *abandoned; /* in host memory; nonzero once the host or a kernel has given up */

@@ -1,6 +1,7 @@
 /* The memory behind an allreduce in a user's kernel. */
 #include "base/object.h"
 #include "comm/comm.h"
+#include "comm/watchdog.h"
 #include "device/device.h"
 
 #include <galop/device_comm.h>
@@ -11,11 +12,13 @@ struct galop_device_comm {
   galop_comm_t *comm;
   galop_symmetric_t *inboxes;
   galop_tensor_t *abandoned;
+  watchdog_t *watchdog;
   galop_device_view_t view;
 };
 
 static void destroy_device_comm(void *self) {
   galop_device_comm_t *device_comm = self;
+  galop_release(device_comm->watchdog);
   galop_release(device_comm->abandoned);
   galop_release(device_comm->inboxes);
   galop_release(device_comm->comm);
@@ -50,8 +53,15 @@ static galop_status_t make_flag(galop_device_comm_t *self) {
   return status;
 }
 
+static void abandon_after_failure(void *context) {
+  galop_device_comm_t *self = context;
+  if (watchdog_sees_failure(self->comm))
+    __atomic_store_n(self->view.abandoned, 1, __ATOMIC_RELAXED);
+}
+
 static galop_status_t connect_ranks(galop_device_comm_t *self) {
   GALOP_TRY(make_flag(self));
+  GALOP_TRY(watchdog_start(abandon_after_failure, self, &self->watchdog));
   GALOP_TRY(make_inboxes(self));
   return galop_comm_barrier(self->comm); /* so that nobody writes to an inbox before it is clear */
 }
@@ -76,6 +86,7 @@ static galop_status_t create(galop_comm_t *comm, int32_t pairs, galop_device_com
                                      .size = bootstrap->size,
                                      .pairs = pairs,
                                      .processors = MAX(comm->topology.processors_each, 1),
+                                     .shares_gpu = comm->topology.gpu_is_shared,
                                      .timeout_ns = (uint64_t)bootstrap->timeout_ns};
   RETURN_OBJECT(connect_ranks(self), self, out);
 }
