@@ -101,13 +101,13 @@ static galop_status_t check_neighbours(const char *folder, listing_t listing, co
 
 static galop_status_t add_best(galop_weights_t *weights, listing_t listing) {
   role_t best = UNRELATED;
-  const char *cache = NULL;
+  const char *cache = "";
   for (int i = 0; i < listing.count; i++) {
     role_t role = role_of(listing.items[i]->d_name);
     best = MAX(best, role);
     cache = role == CACHE || role == OLD_CACHE ? listing.items[i]->d_name : cache;
   }
-  if (cache && best > CACHE)
+  if (*cache && best > CACHE)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s holds both safetensors and %s: name one file",
                       weights->path, cache);
   if (best == UNRELATED)

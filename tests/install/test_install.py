@@ -216,6 +216,8 @@ def test_pip_installs_a_wheel_that_needs_nothing_else(wheel, user, toy):
 
 
 def test_the_extra_generates_text(wheel, real_checkpoint, tmp_path):
+    if run(*PIP, "index", "versions", "--retries=0", "jinja2").returncode:
+        pytest.skip("pip cannot reach its index")
     venv = new_environment(tmp_path / "venv", "--no-compile", f"{wheel}[generate]")
     (tmp_path / "tokenizers.py").write_text("raise SystemExit('a file of the user was imported')")
     command = [venv / "bin/galop", "generate", DEFAULT_MODEL, "--chat", "--workers", 3]
