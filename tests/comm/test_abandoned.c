@@ -155,15 +155,17 @@ static void abandon_two_calls(galop_comm_t *comm, int rank) {
   galop_symmetric_t *buffer = NULL;
   galop_tensor_t *plain = NULL;
   galop_graph_t *graph = NULL;
+  char *memory;
   assert_ok(galop_stream_create(test_device(), &stream));
   if (trial->kind == SYMMETRIC_ALLREDUCE) {
     assert_ok(galop_symmetric_heap_create(galop_comm_bootstrap(comm), test_device(), &heap));
     assert_ok(galop_symmetric_alloc(heap, 2 * each, stream, &buffer));
+    memory = buffer->data[rank];
   } else {
     assert_ok(
         galop_tensor_create(GALOP_UINT8, 1, &(int64_t){2 * (int64_t)each}, NULL, stream, &plain));
+    memory = plain->dl.data;
   }
-  char *memory = plain ? plain->dl.data : buffer->data[rank];
   assert_ok(galop_fill(memory, INPUT_BYTE, 2 * each, stream));
   assert_ok(galop_comm_sync(comm, stream));
   assert_ok(galop_comm_barrier(comm));
