@@ -57,9 +57,12 @@ TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *x = ramp(s, 2), *graph = record_average(s, x);
   assert_ok(galop_session_call(s, graph, NO_ARGS, NULL));
-  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(2)));
   average(s, x);
-  assert_int_equal(int_on(s, builtin(s, "worker_id", NO_ARGS), 0), 0);
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(0)));
+  assert_ok(galop_session_sync(s, ALL)); /* so that all is loaded and connected */
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(3)));
+  average(s, x);
+  sleep_seconds(1); /* any wait for a worker would also wait for its stream */
   galop_session_cancel(s);
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_CANCELLED, "");
   assert_ok(galop_session_recover(s));
