@@ -86,8 +86,9 @@ def place(
     device: object, resource: Resource | None, stream: Stream | None
 ) -> tuple[Resource, Stream | None]:
     """Fills in where a new tensor goes, from whichever of the three are given."""
+    device = None if device is None else Device(device)
     if resource is None:
         resource = default_resource(device or (stream.device if stream else "cpu"))
-    elif device and Device(device) != resource.device:
+    elif device and device != resource.device:
         raise Error(f"the resource is of {resource.device}, not {device}", Code.ARGUMENT)
     return resource, stream or default_stream(resource.device)

@@ -85,7 +85,7 @@ class Tensor(_core.Object):
 
     def copy(self, device: object = None) -> Tensor:
         """A new tensor with the same elements. A copy to or from the host waits."""
-        target = Device(device or self.device)
+        target = self.device if device is None else Device(device)
         stream = self.stream if target == self.device else None
         copy = empty(self.shape, self.dtype, target, stream=stream)
         with lent(copy, self) as (stream, capsules):

@@ -125,3 +125,10 @@ def test_a_norms_rows_are_as_long_as_its_weight(send, residual, out, weight, cul
         return
     with fails("ARGUMENT", f"the {culprit} tensor is .*, so its rows do not fit a weight of"):
         on_ranks(1, rank)
+
+
+def test_a_gpus_number_is_not_taken_for_no_device():
+    with fails("ARGUMENT", "unknown device '0'"):
+        galop.empty(1, "float32", 0)
+    with fails("ARGUMENT", "unknown device '0'"):
+        galop.empty(1, "float32").copy(0)
