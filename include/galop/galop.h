@@ -18,8 +18,8 @@
  *            sessions, bootstraps, communicators, symmetric heaps, and a stream during a capture.
  *            A callback runs on the thread whose call or release needs it, so on several at once.
  * Waiting    A call waits for a GPU, a worker or a rank only if it says so or is collective, or if
- *            it allocates or frees memory and the resource says so. Galop's own waits have a
- *            deadline.
+ *            it allocates or frees memory and the resource says so. A wait for a worker, a rank or
+ *            a stream has a deadline; docs/sessions.md lists what has none.
  * Stdio      If standard input, output or error is closed, Galop keeps its number from being
  *            reused, with a descriptor that fails reads and writes as a closed one does.
  * Ranks      A call is local unless it is called collective. All ranks make a collective call, and

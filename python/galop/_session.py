@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import inspect
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast, final
@@ -80,8 +81,10 @@ class Session(_core.Object):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        """After an exception, the queued calls are cancelled and that exception stands."""
-        if error is None:
+        """After an exception, the queued calls are cancelled and that exception stands.
+        Exceptions that only stop early, such as that of sys.exit(0), count as none."""
+        exits_cleanly = isinstance(error, SystemExit) and error.code in (None, 0)
+        if error is None or exits_cleanly or isinstance(error, GeneratorExit):
             self.close()
             return
         with contextlib.suppress(Error):
@@ -89,10 +92,11 @@ class Session(_core.Object):
             self.close()
 
     def __del__(self) -> None:
-        try:  # noqa: SIM105 (contextlib may be gone by now)
+        try:
             self.close()
-        except Exception:
-            pass
+        except Exception as error:
+            if getattr(error, "worker", None) is not None:  # there is no caller to raise it to
+                warnings.warn(f"a session ended with a failure: {error}", RuntimeWarning, 1)
 
     def close(self) -> None:
         """Lets the queued calls finish, stops the workers, and raises any failure that stands."""

@@ -127,6 +127,29 @@ def test_a_session_left_open_finishes_its_calls_at_exit():
     assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")
 
 
+def test_a_clean_exit_from_the_block_finishes_the_calls():
+    source = """
+        import galop, sys, time
+        with galop.Session() as session:
+            pause, save = session.put(time.sleep), session.put(print)
+            pause(0.2)
+            save("saved")
+            sys.exit()
+        """
+    assert succeed(*script(source), env=ENVIRONMENT).stdout == "saved\n"
+
+
+def test_a_failure_that_no_wait_has_seen_is_reported_at_exit():
+    source = """
+        import galop
+        session = galop.Session()
+        session.put(lambda: 1 / 0)()
+        """
+    stderr = succeed(*script(source), env=ENVIRONMENT).stderr
+    assert "a session ended with a failure: worker 0" in stderr
+    assert "ZeroDivisionError" in stderr
+
+
 def test_the_package_imports_no_array_library():
     source = "import galop, sys; print({'numpy', 'torch', 'cupy'} & set(sys.modules))"
     assert succeed(*script(source), env=ENVIRONMENT).stdout == "set()\n"
