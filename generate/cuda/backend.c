@@ -2,11 +2,41 @@
 #include "formats.h"
 #include "gpu.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 extern const char generate_image[], generate_image_end[]; /* kernels.cu, embedded by the build */
+
+/* A process's workers share one module: two copies of the code would overflow the instruction cache
+ * that a GPU's multiprocessors share. */
+static struct {
+  pthread_mutex_t lock;
+  galop_module_t *module;
+  int users;
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static galop_status_t take_module(gpu_t *gpu) {
+  size_t bytes = (uintptr_t)generate_image_end - (uintptr_t)generate_image;
+  pthread_mutex_lock(&shared.lock);
+  galop_status_t status =
+      shared.users ? GALOP_OK : galop_cuda_module_create(generate_image, bytes, &shared.module);
+  if (status == GALOP_OK) {
+    gpu->module = galop_retain(shared.module);
+    shared.users++;
+  }
+  pthread_mutex_unlock(&shared.lock);
+  return status;
+}
+
+static void return_module(const gpu_t *gpu) {
+  pthread_mutex_lock(&shared.lock);
+  if (gpu->module && --shared.users == 0)
+    galop_release(shared.module);
+  pthread_mutex_unlock(&shared.lock);
+  galop_release(gpu->module);
+}
 
 galop_status_t gpu_launch(const model_t *model, kernel_id_t id, int blocks, const void *argument) {
   const gpu_t *gpu = model->state;
@@ -15,7 +45,7 @@ galop_status_t gpu_launch(const model_t *model, kernel_id_t id, int blocks, cons
                              model->worker->stream);
 }
 
-static galop_status_t load_kernels(const model_t *model, galop_module_t *module, gpu_t *gpu) {
+static galop_status_t load_kernels(const model_t *model, gpu_t *gpu) {
   static const char *const names[KERNELS] = {"place",    "embed",       "rms_norm", "gate",
                                              "add_bias", "store_heads", "attend",   "decode"};
   static const char *const formats[] = {"float32", "float16", "bfloat16"};
@@ -25,12 +55,12 @@ static galop_status_t load_kernels(const model_t *model, galop_module_t *module,
     int length = snprintf(name, sizeof name, "%s_%s", names[id], formats[model->shape.format]);
     if (id == ATTEND)
       snprintf(name + length, sizeof name - (size_t)length, "_%d", head_pitch(&model->shape));
-    GALOP_TRY(galop_module_kernel(module, name, &gpu->kernels[id]));
+    GALOP_TRY(galop_module_kernel(gpu->module, name, &gpu->kernels[id]));
     GALOP_TRY(galop_kernel_preload(gpu->kernels[id], w->device));
   }
   void *abilities;
-  GALOP_TRY(
-      galop_cuda_module_global(module, "abilities", sizeof gpu->abilities, w->device, &abilities));
+  GALOP_TRY(galop_cuda_module_global(gpu->module, "abilities", sizeof gpu->abilities, w->device,
+                                     &abilities));
   GALOP_TRY(galop_copy(&gpu->abilities, abilities, sizeof gpu->abilities, w->stream));
   return galop_stream_sync(w->stream, 0);
 }
@@ -39,12 +69,8 @@ static galop_status_t open_gpu(model_t *model) {
   gpu_t *gpu = model->state = calloc(1, sizeof *gpu);
   if (!gpu)
     return GALOP_FAIL(GALOP_ERR_MEMORY, "out of host memory");
-  galop_module_t *module;
-  GALOP_TRY(galop_cuda_module_create(
-      generate_image, (uintptr_t)generate_image_end - (uintptr_t)generate_image, &module));
-  galop_status_t status = load_kernels(model, module, gpu);
-  galop_release(module);
-  GALOP_TRY(status);
+  GALOP_TRY(take_module(gpu));
+  GALOP_TRY(load_kernels(model, gpu));
   GALOP_TRY(cublas_open(model->worker->stream, &gpu->cublas));
   return decode_open(model);
 }
@@ -58,6 +84,7 @@ static void close_gpu(model_t *model) {
   galop_release(gpu->cublas);
   for (int id = 0; id < KERNELS; id++)
     galop_release(gpu->kernels[id]);
+  return_module(gpu);
   free(gpu);
 }
 

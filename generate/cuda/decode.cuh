@@ -18,7 +18,8 @@ struct DecodeShared {
 };
 
 template <class T> class Decoder {
-  static constexpr int BATCH = 8; /* pairs of the stream that a thread waits for at once */
+  /* Pairs of the stream that a thread waits for at once. Few make the shorter code. */
+  static constexpr int FEW = 2, MANY = 8;
 
   /* The products, in the order that they come. A step is two of them, or the last alone. */
   enum Kind { QKV, OUT, GATE_UP, DOWN, LOGITS };
@@ -75,14 +76,14 @@ template <class T> class Decoder {
   }
 
   /* Makes the stream times the norm's weights the input, and gives the norm's remaining factor. */
-  INLINE float receive_stream(const float *norm) {
+  template <int Batch> INLINE float receive_stream(const float *norm) {
     int pairs = pitch_of(k.shape.width) / 2;
     float squares = 0;
 #pragma unroll 1
-    for (int first = threadIdx.x; first < pairs; first += BATCH * THREADS) {
-      float2 weights[BATCH] = {}, sums[BATCH];
+    for (int first = threadIdx.x; first < pairs; first += Batch * THREADS) {
+      float2 weights[Batch] = {}, sums[Batch];
 #pragma unroll
-      for (int i = 0, pair = first; i < BATCH; i++, pair += THREADS) {
+      for (int i = 0, pair = first; i < Batch; i++, pair += THREADS) {
         if (2 * pair < k.shape.width)
           weights[i].x = __ldg(norm + 2 * pair);
         if (2 * pair + 1 < k.shape.width)
@@ -90,7 +91,7 @@ template <class T> class Decoder {
       }
       galop::allreduce_receive(k.comm, round, first, THREADS, k.comm.pairs, sums);
 #pragma unroll
-      for (int i = 0, pair = first; i < BATCH; i++, pair += THREADS) {
+      for (int i = 0, pair = first; i < Batch; i++, pair += THREADS) {
         squares += sums[i].x * sums[i].x + sums[i].y * sums[i].y;
         if (pair < pairs)
           input[pair] = {sums[i].x * weights[i].x, sums[i].y * weights[i].y};
@@ -110,20 +111,32 @@ template <class T> class Decoder {
   }
 
   /* Makes `count` values from this worker's blocks the input. */
-  INLINE void receive_input(const uint64_t *words, int count) {
+  template <int Batch> INLINE void receive_input(const uint64_t *words, int count) {
     int pairs = pitch_of(count) / 2;
 #pragma unroll 1
-    for (int first = threadIdx.x; first < pairs; first += 2 * BATCH * THREADS) {
-      float2 got[2 * BATCH];
+    for (int first = threadIdx.x; first < pairs; first += 2 * Batch * THREADS) {
+      float2 got[2 * Batch];
       galop::get(
           k.comm, round, [&](int i) { return words + 2 * first + 2 * i * THREADS; },
           [&](int i) { return 2 * (first + i * THREADS) < count; }, got);
 #pragma unroll
-      for (int i = 0, pair = first; i < 2 * BATCH; i++, pair += THREADS)
+      for (int i = 0, pair = first; i < 2 * Batch; i++, pair += THREADS)
         if (pair < pairs)
           input[pair] = got[i];
     }
     meet();
+  }
+
+  /* Waits for a product's input, and gives the factor for its results. */
+  template <int Batch> INLINE float receive(int product, int columns) {
+    Kind kind = kind_of(product);
+    if (kind == OUT || kind == DOWN) {
+      receive_input<Batch>(kind == OUT ? k.heads : k.hidden, columns);
+      return 1;
+    }
+    return receive_stream<Batch>(kind == LOGITS ? k.final_norm
+                                 : kind == QKV  ? k.layers[product / 4].attention_norm
+                                                : k.layers[product / 4].mlp_norm);
   }
 
   INLINE void send(Kind kind, int pair, float2 values, candidate_t &best) const {
@@ -164,14 +177,9 @@ template <class T> class Decoder {
     for (int product = 2 * k.first_step; product <= 2 * k.last_step; product++) {
       Kind kind = kind_of(product);
       Product<T> multiply(matrix_of(product));
-      float scale = 1;
       meet();
-      if (kind == OUT || kind == DOWN)
-        receive_input(kind == OUT ? k.heads : k.hidden, multiply.matrix.columns);
-      else
-        scale = receive_stream(kind == LOGITS ? k.final_norm
-                               : kind == QKV  ? k.layers[product / 4].attention_norm
-                                              : k.layers[product / 4].mlp_norm);
+      float scale = k.comm.pairs <= FEW * THREADS ? receive<FEW>(product, multiply.matrix.columns)
+                                                  : receive<MANY>(product, multiply.matrix.columns);
       if (product == end_product())
         return write_stream();
       multiply.compute(ring, &input->x, scale,

@@ -19,6 +19,7 @@ typedef enum kernel_id {
 } kernel_id_t;
 
 typedef struct gpu {
+  galop_module_t *module;
   galop_kernel_t *kernels[KERNELS];
   abilities_t abilities;
 
