@@ -199,16 +199,25 @@ TEST_ON(workers_know_their_place, MODES_AND_DEVICES MPIS) {
   }
 }
 
+/* Counted once the other worker, which may be of the same process, has finished loading. */
+static int64_t descriptors_on_worker_1(galop_session_t *s) {
+  galop_ref_t *module, *function, *count;
+  assert_ok(galop_session_load(s, TEST_FOLDER "/probe.so", &module));
+  assert_ok(galop_session_function(s, until_the_end(module), "descriptors", &function));
+  assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
+  assert_ok(galop_session_call(s, until_the_end(function), NO_ARGS, &count));
+  return int_on(s, until_the_end(count), 1);
+}
+
 TEST_ON(live_communicators_and_heaps_hold_no_descriptor, MODES " openmpi-together") {
   galop_session_t *s = open_session(2, 1, 0);
-  int64_t before = int_on(s, probe(s, "descriptors", NO_ARGS), 1);
+  int64_t before = descriptors_on_worker_1(s);
   for (int i = 0; i < 4; i++) {
     galop_ref_t *heap = builtin(s, "symmetric_heap",
                                 ARGS(galop_object(probe(s, "make_comm", ARGS(galop_bool(i % 2))))));
     builtin(s, "symmetric_empty", ARGS(galop_object(heap), SHAPE(8), galop_dtype(GALOP_INT32)));
   }
-  assert_ok(galop_session_sync(s, GALOP_ALL_WORKERS));
-  assert_int_equal(int_on(s, probe(s, "descriptors", NO_ARGS), 1), before);
+  assert_int_equal(descriptors_on_worker_1(s), before);
 }
 
 /* Each worker has added one byte to the file, which then goes. */
