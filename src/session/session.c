@@ -112,9 +112,20 @@ int galop_session_workers(const galop_session_t *session) {
   return session->control->settings.workers;
 }
 
+/* A sync's command has workers wait for their streams, free what has been released, and show that
+ * they are alive. Where none of that applies, it would only wake them a second time. */
+static bool sync_needs_command(const galop_session_t *session) {
+  const settings_t *settings = &session->control->settings;
+  return settings->mode != GALOP_MODE_THREAD || settings->device_type != kDLCPU ||
+         session->unsent || atomic_load_explicit(&session->released, memory_order_relaxed);
+}
+
 galop_status_t galop_session_sync(galop_session_t *session, int worker) {
   GALOP_TRY(session_check_can_wait(session, worker));
-  return session_run(session, &(order_t){.kind = COMMAND_SYNC, .worker = worker});
+  if (sync_needs_command(session))
+    return session_run(session, &(order_t){.kind = COMMAND_SYNC, .worker = worker});
+  GALOP_TRY(session_status(session));
+  return session_await(session, worker, session->position, UNTIL_ANY_FAILURE);
 }
 
 galop_status_t galop_session_recover(galop_session_t *session) {
