@@ -149,7 +149,7 @@ galop_status_t decode_token(model_t *model, int32_t token, int position, candida
                               ? launch(model, token, 0, k->last_step + 1)
                               : launch_in_parts(model, token);
   if (status != GALOP_OK) {
-    *k->comm.abandoned = 1;
+    k->comm.watch->abandoned = 1;
     return status;
   }
   /* Waiting for the stream is slower, so it is kept for a long token, and for the NaN that an

@@ -18,13 +18,12 @@ __device__ __forceinline__ uint64_t word(float value, uint32_t round) {
 }
 
 /* Gives when the wait was first checked, or 0 if it should end. */
-static __device__ __noinline__ uint64_t check_wait(volatile uint32_t *abandoned,
-                                                   uint64_t timeout_ns, uint64_t since) {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  if (since && now - since > timeout_ns)
-    *abandoned = 1;
-  return *abandoned ? 0 : since ? since : now;
+static __device__ __noinline__ uint64_t check_wait(volatile galop_device_watch_t *watch,
+                                                   uint64_t timeout, uint64_t since) {
+  uint64_t now = watch->clock;
+  if (since && now - since > timeout)
+    watch->abandoned = 1;
+  return watch->abandoned ? 0 : since ? since : now;
 }
 
 __device__ __forceinline__ uint64_t *inbox(const galop_device_view_t &view, int owner, int sender,
@@ -73,7 +72,7 @@ __device__ __forceinline__ void get(const galop_device_view_t &view, uint32_t ro
     if (!stale)
       break;
     if (__builtin_expect(polls % polls_between_checks == 0, 0) &&
-        (abandoned = !(since = detail::check_wait(view.abandoned, view.timeout_ns, since))))
+        (abandoned = !(since = detail::check_wait(view.watch, view.timeout, since))))
       break;
   }
   uint32_t nan = abandoned ? 0x7fffffff : 0;

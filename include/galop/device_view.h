@@ -7,14 +7,20 @@
 
 #define GALOP_DEVICE_MAX_RANKS 8
 
+/* In host memory. */
+typedef struct galop_device_watch {
+  uint64_t clock;     /* the host counts it up from 1, so it stops when the process does */
+  uint32_t abandoned; /* nonzero once the host or a kernel has given up */
+} galop_device_watch_t;
+
 typedef struct galop_device_view {
   int32_t rank, size;
   int32_t pairs;      /* the most pairs of floats in one allreduce */
   int32_t processors; /* a rank's share of the multiprocessors, where ranks share a GPU */
   int32_t shares_gpu; /* nonzero if any ranks do; the same on all */
-  uint64_t timeout_ns;
+  uint64_t timeout;   /* on the watch's clock */
   uint64_t *inboxes[GALOP_DEVICE_MAX_RANKS]; /* each is [2][size][2 * pairs] words */
-  uint32_t *abandoned; /* in host memory; nonzero once the host or a kernel has given up */
+  volatile galop_device_watch_t *watch;
 } galop_device_view_t;
 
 #endif

@@ -11,7 +11,7 @@ struct galop_device_comm {
   galop_object_t header;
   galop_comm_t *comm;
   galop_symmetric_t *inboxes;
-  galop_tensor_t *abandoned;
+  galop_tensor_t *watch;
   watchdog_t *watchdog;
   galop_device_view_t view;
 };
@@ -19,7 +19,7 @@ struct galop_device_comm {
 static void destroy_device_comm(void *self) {
   galop_device_comm_t *device_comm = self;
   galop_release(device_comm->watchdog);
-  galop_release(device_comm->abandoned);
+  galop_release(device_comm->watch);
   galop_release(device_comm->inboxes);
   galop_release(device_comm->comm);
 }
@@ -43,25 +43,31 @@ static galop_status_t make_inboxes(galop_device_comm_t *self) {
   return status;
 }
 
-static galop_status_t make_flag(galop_device_comm_t *self) {
+static galop_status_t make_watch(galop_device_comm_t *self) {
   galop_resource_t *pinned;
+  int64_t bytes = sizeof *self->view.watch;
   GALOP_TRY(galop_plain_resource_create((DLDevice){kDLCUDAHost, 0}, &pinned));
-  galop_status_t status = galop_tensor_create(GALOP_INT32, 0, NULL, pinned, NULL, &self->abandoned);
+  galop_status_t status = galop_tensor_create(GALOP_UINT8, 1, &bytes, pinned, NULL, &self->watch);
   object_discard(pinned);
   if (status == GALOP_OK)
-    *(self->view.abandoned = self->abandoned->dl.data) = 0;
+    *(self->view.watch = self->watch->dl.data) = (galop_device_watch_t){.clock = 1};
   return status;
 }
 
-static void abandon_after_failure(void *context) {
-  galop_device_comm_t *self = context;
+static void abandon(const galop_device_comm_t *self) {
+  __atomic_store_n(&self->view.watch->abandoned, 1, __ATOMIC_RELAXED);
+}
+
+static void keep_watch(void *context) {
+  const galop_device_comm_t *self = context;
+  self->view.watch->clock++;
   if (watchdog_sees_failure(self->comm))
-    __atomic_store_n(self->view.abandoned, 1, __ATOMIC_RELAXED);
+    abandon(self);
 }
 
 static galop_status_t connect_ranks(galop_device_comm_t *self) {
-  GALOP_TRY(make_flag(self));
-  GALOP_TRY(watchdog_start(abandon_after_failure, self, &self->watchdog));
+  GALOP_TRY(make_watch(self));
+  GALOP_TRY(watchdog_start(keep_watch, self, &self->watchdog));
   GALOP_TRY(make_inboxes(self));
   return galop_comm_barrier(self->comm); /* so that nobody writes to an inbox before it is clear */
 }
@@ -87,7 +93,7 @@ static galop_status_t create(galop_comm_t *comm, int32_t pairs, galop_device_com
                                      .pairs = pairs,
                                      .processors = MAX(comm->topology.processors_each, 1),
                                      .shares_gpu = comm->topology.gpu_is_shared,
-                                     .timeout_ns = (uint64_t)bootstrap->timeout_ns};
+                                     .timeout = bootstrap->timeout_ns / WATCHDOG_PERIOD_NS + 1};
   RETURN_OBJECT(connect_ranks(self), self, out);
 }
 
@@ -105,8 +111,8 @@ galop_status_t galop_device_comm_sync(galop_device_comm_t *self, galop_stream_t 
   REQUIRE(self);
   galop_status_t status = galop_comm_sync(self->comm, stream);
   if (status != GALOP_OK)
-    __atomic_store_n(self->view.abandoned, 1, __ATOMIC_RELAXED);
-  else if (__atomic_load_n(self->view.abandoned, __ATOMIC_RELAXED))
+    abandon(self);
+  else if (__atomic_load_n(&self->view.watch->abandoned, __ATOMIC_RELAXED))
     status = bootstrap_abort_on(
         self->comm->bootstrap,
         GALOP_FAIL(GALOP_ERR_TIMEOUT, "a kernel of rank %d gave up waiting, so its results are NaN",
