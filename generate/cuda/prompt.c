@@ -44,12 +44,17 @@ static galop_status_t from_stream(model_t *model, const float *norm, const matri
                          padded_rows(matrix->rows), pitch_of(matrix->columns), false, gpu->product);
 }
 
+/* A collective comes next. On a shared GPU its kernels may start only once every worker's products
+ * are done: some of cuBLAS's need whole groups of multiprocessors, which waiting kernels would keep
+ * from them for ever. */
 static galop_status_t to_stream(model_t *model, const matrix_t *matrix, const void *in, int count) {
   const gpu_t *gpu = model->state;
+  const galop_worker_t *w = model->worker;
   GALOP_TRY(cublas_multiply(gpu->cublas, model->shape.format, in, count, matrix->data, matrix->rows,
                             pitch_of(matrix->columns), model->shape.keeps_residual, model->stream));
-  return matrix->bias ? gpu_launch(model, ADD_BIAS, count, &(add_bias_t){*matrix, model->stream})
-                      : GALOP_OK;
+  if (matrix->bias)
+    GALOP_TRY(gpu_launch(model, ADD_BIAS, count, &(add_bias_t){*matrix, model->stream}));
+  return gpu->decode.comm.shares_gpu ? galop_comm_sync(w->world, w->stream) : GALOP_OK;
 }
 
 static galop_status_t attend(const model_t *model, attend_t *k) {
