@@ -61,9 +61,10 @@ def rate_meter(device: str) -> Callable[[], float]:
         matrix = torch.ones((1 << 16, 1 << 14), device=device)
 
     def seconds(read: Callable[[], Any]) -> float:
+        repeats = 1 if device == "cpu" else 16  # queued together, which hides their launches
         start = time.perf_counter()
-        read().item()
-        return time.perf_counter() - start
+        torch.stack([read() for _ in range(repeats)]).cpu()
+        return (time.perf_counter() - start) / repeats
 
     reads = [matrix.sum, lambda: matrix.mv(matrix[0])[0]] * 2
     return lambda: float(matrix.nbytes / min(map(seconds, reads)) / 1e3)
