@@ -31,6 +31,7 @@ typedef struct member {
   _Atomic uint64_t calls;                /* that it has begun, the steps of programs included */
   _Atomic uint64_t operations;  /* collectives, transfers and exchanges that it has begun */
   _Atomic int awaited;          /* 1 + the rank that it is in a long wait for, or 0 */
+  _Atomic int awaited_name;     /* that rank's number in the communicator */
   _Atomic int64_t waited_at_ns; /* when it was last seen waiting long for a peer */
   _Atomic pid_t pid;            /* 0 if it is on another host */
   _Atomic int64_t asked_at_ns;  /* these three are for a rank across a network */

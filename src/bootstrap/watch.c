@@ -137,6 +137,7 @@ static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
   bool stranded = is_past_failure(bootstrap, peer);
   GALOP_TRY(bootstrap_check(bootstrap));
   atomic_store(&bootstrap_self(bootstrap)->waited_at_ns, clock_ns());
+  atomic_store(&bootstrap_self(bootstrap)->awaited_name, bootstrap_name(bootstrap, peer));
   atomic_store(&bootstrap_self(bootstrap)->awaited, 1 + bootstrap->board_ranks[peer]);
   GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
   if (!left && !stranded)

@@ -74,6 +74,16 @@ static void describe_late_worker(const galop_session_t *session, int worker, cha
     text_append(text, MESSAGE_BYTES, ", %s", ailment);
 }
 
+/* A peer that has run the whole queue is not late itself, but has left out its part. */
+static void describe_absent_peer(const galop_session_t *session, int worker, char *text) {
+  const member_t *member = &session->board->members[worker];
+  int peer = atomic_load(&member->awaited) - 1;
+  if (peer >= 0 && position_of(session, peer) >= session->position)
+    text_append(text, MESSAGE_BYTES,
+                ", and rank %d (worker %d) has not arrived, though it has run all its calls",
+                atomic_load(&member->awaited_name), peer);
+}
+
 /* Names those that hold the others up first. */
 static galop_status_t time_out(galop_session_t *session, int awaited) {
   const settings_t *settings = &session->control->settings;
@@ -87,6 +97,7 @@ static galop_status_t time_out(galop_session_t *session, int awaited) {
         continue;
       text_append(text, sizeof text, blamed < 0 ? ": " : "; ");
       describe_late_worker(session, worker, text);
+      describe_absent_peer(session, worker, text);
       blamed = blamed < 0 ? worker : blamed;
     }
   log_line(LOG_ERROR, "%s", text);

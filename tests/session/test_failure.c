@@ -165,6 +165,15 @@ TEST_ON(a_slow_worker_is_named_with_its_call, MODES MPIS) {
   assert_ok(galop_session_close(s));
 }
 
+TEST_ON(a_worker_that_leaves_out_a_collective_is_named_with_its_rank, MODES " openmpi") {
+  galop_session_t *s = open_session(4, 2, 1);
+  call_on(s, 2, "barrier", ARGS(galop_bool(true)));
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_TIMEOUT, "rank 1 (worker 3) has not arrived");
+  assert_ok(galop_session_recover(s));
+  builtin(s, "barrier", ARGS(galop_bool(true)));
+  assert_ok(galop_session_close(s));
+}
+
 /* They take twice the timeout, on worker 1 alone. */
 static void queue_short_calls(galop_session_t *s) {
   for (int i = 0; i < 40; i++)

@@ -36,7 +36,7 @@ typedef struct failure_news {
 typedef struct answer {
   label_t activity;
   uint64_t position, calls, operations;
-  int awaited;
+  int awaited, awaited_name;
   uint8_t waiting;
 } answer_t;
 

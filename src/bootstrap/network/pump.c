@@ -29,6 +29,7 @@ static void answer(network_t *network, int to) {
   answer.calls = atomic_load(&self->calls);
   answer.operations = atomic_load(&self->operations);
   answer.awaited = atomic_load(&self->awaited);
+  answer.awaited_name = atomic_load(&self->awaited_name);
   answer.waiting = member_is_waiting(self);
   network_post(network, to, PARCEL_ANSWER, &answer, sizeof answer);
 }
@@ -40,6 +41,7 @@ static void hear_answer(network_t *network, int rank, const answer_t *answer) {
   atomic_store(&member->position, answer->position);
   atomic_store(&member->calls, answer->calls);
   atomic_store(&member->operations, answer->operations);
+  atomic_store(&member->awaited_name, answer->awaited_name);
   atomic_store(&member->awaited, answer->awaited);
   atomic_store(&member->answered, true);
 }
