@@ -99,7 +99,10 @@ def test_an_answer_goes_on_until_the_positions_are_full(chatty):
 def conversation(chatty):
     """A process that waits for the first message, and its keyboard."""
     keyboard, terminal = os.openpty()
-    with start(*GENERATE, chatty, "--chat", "--tokens", 6, stdin=terminal) as process:
+    as_in_the_foreground = ["env", "--default-signal=INT"]
+    with start(
+        *as_in_the_foreground, *GENERATE, chatty, "--chat", "--tokens", 6, stdin=terminal
+    ) as process:
         try:
             assert select.select([process.stderr], [], [], 60)[0]
             assert "Ctrl-D" in process.stderr.readline()

@@ -61,9 +61,11 @@ def test_tvm_reads_our_bytes_and_writes_the_same(folder, kind):
 
 def test_tvm_reads_our_files_and_writes_the_same(folder):
     assert same(folder / "from-files-ours-ptx.bin", folder / "ours-ptx.bin")
-    theirs = (folder / "rewritten-ours-ptx.tvm_meta.json").read_text()
-    theirs = re.sub(r"\[\s+\]", "[]", theirs)  # TVM breaks the line in an empty list
-    assert theirs == (folder / "ours-ptx.tvm_meta.json").read_text()
+    theirs, ours = (  # TVM and some versions of json-c break the line in an empty list
+        re.sub(r"\[\s+\]", "[]", (folder / f"{name}-ptx.tvm_meta.json").read_text())
+        for name in ("rewritten-ours", "ours")
+    )
+    assert theirs == ours
 
 
 @pytest.mark.parametrize(

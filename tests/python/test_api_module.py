@@ -12,7 +12,7 @@ SCALE = "scale", ["handle", "float32", "int32"], ["blockIdx.x", "threadIdx.x"]
 
 def test_modules_and_functions_without_a_session():
     module = galop.Module(PROBE)
-    assert (module.kind, module.names()[0]) == ("library", "ramp")
+    assert (module.kind, module.names()[0]) == ("library", "stop_job_on")
     with fails("STATE", "not a worker"):
         module.function("add")(1, 2)
     assert module.function("pid")() == os.getpid()
