@@ -46,16 +46,20 @@ INLINE floats_t choose(ints_t mask, floats_t yes, floats_t no) {
 }
 
 INLINE float sum_of_lanes(floats_t x) {
-  FOR_UNROLLED(round, __builtin_ctz(LANES))
-    FOR_UNROLLED(i, LANES / 2 >> round)
-      x[i] += x[i + (LANES / 2 >> round)];
+  FOR_UNROLLED(round, __builtin_ctz(LANES)) {
+    const int half = LANES / 2 >> round;
+    FOR_UNROLLED(i, half)
+      x[i] += x[i + half];
+  }
   return x[0];
 }
 
 INLINE float highest_lane(floats_t x) {
-  FOR_UNROLLED(round, __builtin_ctz(LANES))
-    FOR_UNROLLED(i, LANES / 2 >> round)
-      x[i] = x[i] > x[i + (LANES / 2 >> round)] ? x[i] : x[i + (LANES / 2 >> round)];
+  FOR_UNROLLED(round, __builtin_ctz(LANES)) {
+    const int half = LANES / 2 >> round;
+    FOR_UNROLLED(i, half)
+      x[i] = x[i] > x[i + half] ? x[i] : x[i + half];
+  }
   return x[0];
 }
 
