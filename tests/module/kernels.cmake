@@ -14,7 +14,7 @@ target_link_libraries(test_packing PRIVATE json-c ${CMAKE_DL_LIBS})
 hold_whole_library(test_images)
 hold_whole_library(test_old_driver)
 hold_whole_library(test_opaque_fatbin)
-target_link_options(test_opaque_fatbin PRIVATE LINKER:--wrap=dlopen)
+target_link_options(test_opaque_fatbin PRIVATE LINKER:--wrap=symbols_load)
 
 add_executable(module_tool module/module_tool.c)
 target_link_libraries(module_tool PRIVATE galop)

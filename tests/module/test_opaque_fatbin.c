@@ -1,16 +1,22 @@
 /* A compressed fatbin on a host with no decompressor, so that only the driver can read it. */
 #include "modules.h"
 
+#include "base/symbols.h"
+
 #include <string.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-void *__real_dlopen(const char *name, int mode);
+galop_status_t __real_symbols_load(void *library, const symbol_t *symbols, size_t count);
 
-void *__wrap_dlopen(const char *name, int mode) {
-  bool hidden = name && (strstr(name, "libzstd") || strstr(name, "liblz4"));
-  return __real_dlopen(hidden ? "absent.so" : name, mode);
+galop_status_t __wrap_symbols_load(void *library, const symbol_t *symbols, size_t count) {
+  return strstr(symbols->name, "_decompress") ? GALOP_ERR_UNAVAILABLE
+                                              : __real_symbols_load(library, symbols, count);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+TEST(it_opens_and_takes_any_signature_until_it_is_loaded) {
+  assert_ok(galop_cuda_module_declare(load(KERNELS ".fatbin"), "scale", "handle", ""));
+}
 
 TEST_ON(the_driver_checks_the_signature, "gpu gpu-preloaded") {
   galop_stream_t *stream = open_stream();
