@@ -156,6 +156,10 @@ VISIBLE char *strndup(const char *text, size_t most) {
   return copy ? memcpy(copy, text, length) : NULL;
 }
 
+VISIBLE char *strdup(const char *text) {
+  return strndup(text, strlen(text));
+}
+
 /* json-c's parser fails as a whole: before 0.17 it ignores some allocations that fail inside it. */
 VISIBLE json_object *json_tokener_parse_ex(json_tokener *parser, const char *text, int length) {
   if (ALLOCATION_FAILS())

@@ -170,7 +170,7 @@ TEST_ON(streams_that_take_turns_share_twice_the_peak_at_most, POOLS) {
   assert_true(stats_of(pool).peak_reserved_bytes <= 32 * MIB);
 }
 
-TEST_ON(blocks_of_thousands_of_live_streams_are_found, "mapped segments") {
+TEST_ON(blocks_of_thousands_of_live_streams_are_found, "mapped segments-heavy") {
   enum { STREAMS = 3000 };
   static galop_stream_t *streams[STREAMS];
   static char *blocks[STREAMS];
