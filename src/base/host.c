@@ -70,11 +70,9 @@ uint64_t host_identity(void) {
   return hash;
 }
 
-/* In a new PID namespace, /proc may still be the old one's, with other numbers. */
-static bool proc_is_ours(void) {
-  char text[32];
-  read_start("/proc/self/stat", text, sizeof text);
-  return strtol(text, NULL, 10) == getpid();
+bool proc_is_ours(void) {
+  char own[32] = "";
+  return readlink("/proc/self", own, sizeof own - 1) > 0 && strtol(own, NULL, 10) == getpid();
 }
 
 process_state_t process_state(pid_t pid) {
@@ -84,11 +82,13 @@ process_state_t process_state(pid_t pid) {
   snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
   read_start(path, text, sizeof text);
   const char *field = strrchr(text, ')'); /* "pid (name) state ..." */
-  if (!field || !field[1] || !proc_is_ours())
+  if (!field || !field[1])
     return PROCESS_RUNNING;
-  char state = field[2];
-  if (state != 'Z' && state != 'X')
-    return state == 'T' || state == 't' ? PROCESS_STOPPED : PROCESS_RUNNING;
+  bool stopped = field[2] == 'T' || field[2] == 't', ended = field[2] == 'Z' || field[2] == 'X';
+  if (!(stopped || ended) || !proc_is_ours())
+    return PROCESS_RUNNING;
+  if (stopped)
+    return PROCESS_STOPPED;
   /* That is the state of the main thread, which may have ended before the others. */
   enum { NAME_FIELD = 2, THREADS_FIELD = 20 };
   for (int number = NAME_FIELD; field && number < THREADS_FIELD; number++)

@@ -28,4 +28,7 @@ typedef enum process_state { PROCESS_RUNNING, PROCESS_STOPPED, PROCESS_GONE } pr
 /* A process that has ended but is not yet reaped is gone. */
 process_state_t process_state(pid_t pid);
 
+/* False if /proc is missing, or is another PID namespace's and so has other numbers. */
+bool proc_is_ours(void);
+
 #endif

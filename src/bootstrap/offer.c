@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,10 +18,10 @@ region_offer_t region_offer(const region_t *region) {
 /* Why /proc gave errno for a live peer's descriptor, and what to do. Leaves errno as it was. */
 static const char *explain_refusal(pid_t peer) {
   int error = errno;
-  char own[32] = "", path[32];
+  char path[32];
   const char *advice = "";
   snprintf(path, sizeof path, "/proc/%d/fd", (int)peer);
-  if (readlink("/proc/self", own, sizeof own - 1) < 0 || strtol(own, NULL, 10) != getpid())
+  if (!proc_is_ours())
     advice = "; /proc is missing or is another PID namespace's: mount one for this namespace, as "
              "`unshare --mount-proc` does, or use thread workers";
   else if (error == EACCES || error == EPERM || (error == ENOENT && access(path, F_OK) != 0))
