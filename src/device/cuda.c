@@ -144,13 +144,39 @@ static galop_status_t event_query(int id, void *event, bool *done) {
   return query_status(CUDA_RESULT(id, cuEventQuery, event), done);
 }
 
-static bool stream_is_captured(int id, void *stream) {
+/* Needs no current context, since any stream but the legacy one knows its own. */
+static CUresult capture_info(CUstream stream, cuuint64_t *id, CUgraph *graph) {
+  CUstreamCaptureStatus state;
+#if CUDA_VERSION >= 13000
+  return cuda.cuStreamGetCaptureInfo(stream, &state, id, graph, NULL, NULL, NULL);
+#else
+  return cuda.cuStreamGetCaptureInfo(stream, &state, id, graph, NULL, NULL);
+#endif
+}
+
+static uint64_t capture_id(void *stream) {
   CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-  /* The legacy stream cannot be. Any other knows its context, and a warm allocation may be asking.
-   */
-  if (stream && stream != CU_STREAM_LEGACY)
+  if (stream && stream != CU_STREAM_LEGACY) /* which cannot be captured */
     cuda.cuStreamIsCapturing(stream, &state);
-  return state != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (state == CU_STREAM_CAPTURE_STATUS_NONE)
+    return 0;
+  cuuint64_t id = UINT64_MAX - 1; /* the driver gives none for a capture that has failed */
+  capture_info(stream, &id, NULL);
+  return id + 1;
+}
+
+/* A user object passes from a graph to its clones and executables, and outlasts their launches. */
+static galop_status_t capture_watch(int id, void *stream, void (*on_end)(void *), void *context) {
+  CUgraph graph = NULL;
+  CUuserObject watcher;
+  GALOP_TRY(cuda_status(capture_info(stream, NULL, &graph), "cuStreamGetCaptureInfo"));
+  if (!graph)
+    return GALOP_FAIL(GALOP_ERR_STATE, "the stream's capture has failed, and must be ended");
+  GALOP_TRY(CUDA_CALL(id, cuUserObjectCreate, &watcher, context, on_end, 1,
+                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  /* With its arguments right this cannot fail. If it did, a leak would be the safe outcome. */
+  CUDA_RESULT(id, cuGraphRetainUserObject, graph, watcher, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  return GALOP_OK;
 }
 
 /* Relaxed mode lets a pool grow during the capture, and leaves other threads' calls alone. */
@@ -199,7 +225,8 @@ const device_ops_t cuda_device_ops = {
     .event_destroy = event_destroy,
     .event_record = event_record,
     .event_query = event_query,
-    .stream_is_captured = stream_is_captured,
+    .capture_id = capture_id,
+    .capture_watch = capture_watch,
     .graph_begin = graph_begin,
     .graph_end = graph_end,
     .graph_launch = graph_launch,

@@ -38,6 +38,7 @@ enum { MAX_GPUS = 64 };
   X(cuGraphKernelNodeGetParams)                                                                    \
   X(cuGraphKernelNodeSetParams)                                                                    \
   X(cuGraphLaunch)                                                                                 \
+  X(cuGraphRetainUserObject)                                                                       \
   X(cuGraphUpload)                                                                                 \
   X(cuInit)                                                                                        \
   X(cuIpcCloseMemHandle)                                                                           \
@@ -88,7 +89,8 @@ enum { MAX_GPUS = 64 };
   X(cuStreamIsCapturing)                                                                           \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
-  X(cuStreamWaitEvent)
+  X(cuStreamWaitEvent)                                                                             \
+  X(cuUserObjectCreate)
 
 /* Since CUDA 12.4 at the latest; NULL with an older driver. */
 #define CUDA_OPTIONAL_SYMBOLS(X)                                                                   \

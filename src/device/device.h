@@ -38,7 +38,9 @@ typedef struct device_ops {
   galop_status_t (*event_record)(int id, void *event, void *stream);
   galop_status_t (*event_query)(int id, void *event, bool *done);
 
-  bool (*stream_is_captured)(int id, void *stream); /* NULL if only Galop can capture */
+  /* These two are NULL if only Galop can capture. `on_end` may not call the device. */
+  uint64_t (*capture_id)(void *stream);
+  galop_status_t (*capture_watch)(int id, void *stream, void (*on_end)(void *), void *context);
   galop_status_t (*graph_begin)(int id, void *stream);
   galop_status_t (*graph_end)(int id, void *stream, void **out);
   galop_status_t (*graph_launch)(int id, void *graph, void *stream);
@@ -80,7 +82,7 @@ struct galop_stream {
   DLDevice device;
   void *handle;
   bool borrowed;
-  _Atomic bool is_shared; /* other code has its handle */
+  _Atomic bool is_shared; /* other code has its handle, or has drawn it into a capture */
   /* Under `lock`, which keeps a capture from starting, or the stream from ending, during a mark. */
   pthread_mutex_t lock;
   galop_event_t
@@ -129,12 +131,24 @@ galop_status_t copy_and_wait(void *to, const void *from, size_t bytes, galop_str
 /* The graph that the calling thread is capturing on `stream`, or NULL. */
 galop_graph_t *stream_capture(const galop_stream_t *stream);
 
-/* Whether a capture is under way that this thread did not begin with galop_graph_begin on this
- * wrapper, as in another library's. Galop then knows nothing of the graph's launches or life. */
-static inline bool stream_in_foreign_capture(const galop_stream_t *stream) {
-  return stream->ops->stream_is_captured && !stream_capture(stream) &&
-         stream->ops->stream_is_captured(stream->device.device_id, stream->handle);
+/* Names the capture that a GPU's stream is in, whoever began it, or is 0. Streams that were forked
+ * within a capture share its id, and no later capture has it. */
+static inline uint64_t stream_capture_id(const galop_stream_t *stream) {
+  bool may_be_captured = atomic_load_explicit(&stream->is_shared, memory_order_relaxed) ||
+                         atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed);
+  return may_be_captured && stream->ops->capture_id ? stream->ops->capture_id(stream->handle) : 0;
 }
+
+/* Whether a capture is under way that this thread did not begin with galop_graph_begin on this
+ * wrapper, as in another library's. Galop then knows nothing of the graph's launches. */
+static inline bool stream_in_foreign_capture(const galop_stream_t *stream) {
+  return stream_capture_id(stream) && !stream_capture(stream);
+}
+
+/* Lends the graph that `stream` is being captured into, by anyone, or gives NULL. That of a foreign
+ * capture only holds attachments: it is released, on a thread of its own, once the real graph and
+ * its executables are gone and their work is done. */
+galop_status_t stream_capturing_graph(galop_stream_t *stream, galop_graph_t **out);
 
 /* The stream's part of galop_graph_begin and galop_graph_end. `handle` is the device's graph. */
 galop_status_t stream_begin_capture(galop_stream_t *stream);
@@ -142,7 +156,7 @@ galop_status_t stream_end_capture(galop_stream_t *stream, void **handle);
 
 /* What something that takes part in a graph needs to hear of it. */
 typedef struct graph_hooks {
-  /* Optional; runs before and after each launch. */
+  /* Optional; runs before and after each galop_graph_launch. */
   galop_status_t (*around_launch)(void *context, galop_stream_t *stream);
   void (*release)(void *context); /* the graph is gone and its work is done */
 } graph_hooks_t;
@@ -155,7 +169,7 @@ galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, vo
 /* Attaches and retains a counted object, unless it is already attached with those hooks. */
 galop_status_t graph_keep_with(galop_graph_t *graph, const graph_hooks_t *hooks, void *object);
 
-/* Makes the graph that is being captured on `stream`, if any, retain `object`. */
+/* Makes the graph that anyone is capturing on `stream`, if any, retain `object`. */
 galop_status_t stream_capture_keep(galop_stream_t *stream, void *object);
 
 #endif

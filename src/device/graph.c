@@ -1,9 +1,11 @@
 /* Graphs, on any device, and the things that must live and act with them. */
 #include "base/object.h"
+#include "base/thread.h"
 #include "base/wait.h"
 #include "device/device.h"
 
 #include <stdlib.h>
+#include <sys/queue.h>
 
 typedef struct attachment {
   const graph_hooks_t *hooks;
@@ -18,7 +20,14 @@ struct galop_graph {
   galop_event_t *last_launch;
   attachment_t *attachments;
   size_t attached;
+  /* For one that stands for a foreign capture. */
+  uint64_t capture_id;
+  LIST_ENTRY(galop_graph) in_foreign;
 };
+
+/* Guards the list, and every graph's attachments, since threads may share a foreign capture. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, galop_graph) foreign_graphs;
 
 static void destroy_graph(void *self) {
   galop_graph_t *graph = self;
@@ -38,19 +47,24 @@ static const galop_class_t graph_class = {"graph", destroy_graph};
 
 void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
                  bool (*matches)(const void *context, const void *key), const void *key) {
-  for (size_t i = 0; i < graph->attached; i++)
+  void *found = NULL;
+  pthread_mutex_lock(&lock);
+  for (size_t i = 0; !found && i < graph->attached; i++)
     if (graph->attachments[i].hooks == hooks && matches(graph->attachments[i].context, key))
-      return graph->attachments[i].context;
-  return NULL;
+      found = graph->attachments[i].context;
+  pthread_mutex_unlock(&lock);
+  return found;
 }
 
 galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, void *context) {
+  pthread_mutex_lock(&lock);
   attachment_t *grown = reallocarray(graph->attachments, graph->attached + 1, sizeof *grown);
-  if (!grown)
-    return FAIL_MEMORY();
-  graph->attachments = grown;
-  grown[graph->attached++] = (attachment_t){hooks, context};
-  return GALOP_OK;
+  if (grown) {
+    graph->attachments = grown;
+    grown[graph->attached++] = (attachment_t){hooks, context};
+  }
+  pthread_mutex_unlock(&lock);
+  return grown ? GALOP_OK : FAIL_MEMORY();
 }
 
 static bool is_same(const void *a, const void *b) {
@@ -75,8 +89,56 @@ galop_status_t galop_graph_keep(galop_graph_t *graph, void *object) {
   return graph_keep_with(graph, &keep, object);
 }
 
+static void *release_foreign(void *self) {
+  galop_graph_t *graph = self;
+  pthread_mutex_lock(&lock);
+  LIST_REMOVE(graph, in_foreign);
+  pthread_mutex_unlock(&lock);
+  galop_release(graph);
+  return NULL;
+}
+
+/* The driver's thread may not call the driver, as releasing does. With no thread, this leaks. */
+static void on_foreign_end(void *graph) {
+  pthread_t thread;
+  if (thread_start(&thread, release_foreign, graph) == GALOP_OK)
+    pthread_detach(thread);
+}
+
+static galop_status_t foreign_graph_locked(galop_stream_t *stream, uint64_t capture_id,
+                                           galop_graph_t **out) {
+  for (*out = LIST_FIRST(&foreign_graphs); *out; *out = LIST_NEXT(*out, in_foreign))
+    if ((*out)->capture_id == capture_id)
+      return GALOP_OK;
+  galop_graph_t *graph = object_new(&graph_class, sizeof *graph);
+  if (!graph)
+    return FAIL_MEMORY();
+  graph->capture_id = capture_id;
+  galop_status_t status =
+      stream->ops->capture_watch(stream->device.device_id, stream->handle, on_foreign_end, graph);
+  if (status != GALOP_OK) {
+    object_discard(graph);
+    return status;
+  }
+  LIST_INSERT_HEAD(&foreign_graphs, graph, in_foreign);
+  *out = graph;
+  return GALOP_OK;
+}
+
+galop_status_t stream_capturing_graph(galop_stream_t *stream, galop_graph_t **out) {
+  *out = stream_capture(stream);
+  uint64_t capture_id = stream && !*out ? stream_capture_id(stream) : 0;
+  if (!capture_id)
+    return GALOP_OK;
+  pthread_mutex_lock(&lock);
+  galop_status_t status = foreign_graph_locked(stream, capture_id, out);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
 galop_status_t stream_capture_keep(galop_stream_t *stream, void *object) {
-  galop_graph_t *graph = stream_capture(stream);
+  galop_graph_t *graph;
+  GALOP_TRY(stream_capturing_graph(stream, &graph));
   return graph ? galop_graph_keep(graph, object) : GALOP_OK;
 }
 

@@ -158,7 +158,10 @@ galop_status_t galop_stream_wait(galop_stream_t *stream, galop_event_t *event) {
     return GALOP_OK;
   if (event->ops != stream->ops)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a CPU stream cannot queue a wait: use galop_event_sync");
-  return stream->ops->stream_wait(stream->device.device_id, stream->handle, event->handle);
+  GALOP_TRY(stream->ops->stream_wait(stream->device.device_id, stream->handle, event->handle));
+  if (!stream->is_shared && !stream->capturing_thread && stream->ops->capture_id(stream->handle))
+    stream->is_shared = true;
+  return GALOP_OK;
 }
 
 galop_status_t galop_stream_call(galop_stream_t *stream, void (*function)(void *context),
