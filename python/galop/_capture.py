@@ -43,7 +43,7 @@ _pools: weakref.WeakValueDictionary[int, _PrivatePool] = weakref.WeakValueDictio
 
 
 def _torch_memory(torch: Any, stream: Stream) -> contextlib.AbstractContextManager[None]:
-    ours = sys.modules.get("galop.torch")
+    ours = sys.modules.get("galop.torch._allocator")
     if ours and ours._serves_pytorch():
         scope: contextlib.AbstractContextManager[None] = ours._allocating_for_graph(stream)
         return scope

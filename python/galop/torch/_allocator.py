@@ -1,4 +1,4 @@
-"""Galop under PyTorch. `import galop` alone does not import PyTorch."""
+"""Galop's memory resources as PyTorch's CUDA allocator."""
 
 import contextlib
 import ctypes
@@ -8,37 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed
 
-from galop import Bootstrap, Code, Communicator, Error, Resource, Stream, _core
-from galop._rendezvous import Rendezvous
-
-__all__ = ["communicator", "use_allocator"]
-
-
-def communicator(
-    group: Any = None,
-    *,
-    device: object = "cpu",
-    backend: str = "auto",
-    timeout: float | None = None,
-) -> Communicator:
-    """Collective. A communicator of the ranks of a process group, which must be on one host.
-    `torch.distributed` only introduces them; it takes no part in the collectives. `timeout`
-    bounds every wait for a rank, this one included."""
-    rank, size = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
-    if rank < 0:
-        raise Error("this process is not a member of that group", Code.ARGUMENT)
-    store = torch.distributed.distributed_c10d._get_process_group_store(
-        group or torch.distributed.group.WORLD
-    )
-    with Rendezvous(store, rank, size, timeout or _core.default_timeout) as rendezvous:
-        bootstrap = Bootstrap(rank, size, rendezvous.all_gather, timeout)
-    return Communicator(bootstrap, device, backend)
+from galop import Code, Error, Resource, Stream, _core
 
 
 @functools.cache
-def _allocator() -> tuple[ctypes.CDLL, Any]:
+def _load() -> tuple[ctypes.CDLL, Any]:
     path = Path(_core.__file__).with_name("torch_allocator.so")
     if not path.exists():
         raise Error(
@@ -59,13 +34,13 @@ def _allocator() -> tuple[ctypes.CDLL, Any]:
 
 
 def _serves_pytorch() -> bool:
-    return bool(_allocator.cache_info().currsize)
+    return bool(_load.cache_info().currsize)
 
 
 @contextlib.contextmanager
 def _allocating_for_graph(stream: Stream) -> Iterator[None]:
     """Has this thread allocate on `stream`, which Galop is capturing."""
-    switch = _allocator()[0].galop_torch_set_captured
+    switch = _load()[0].galop_torch_set_captured
     switch.argtypes, switch.restype = [ctypes.c_void_p], ctypes.c_void_p
     outer = switch(stream._address)
     try:
@@ -84,7 +59,7 @@ def use_allocator(resource: Resource, *others: Resource) -> None:
         raise Error("two of the resources are of one GPU", Code.ARGUMENT)
     if torch.cuda.is_initialized() or _serves_pytorch():
         raise Error("PyTorch already has its CUDA allocator", Code.STATE)
-    library, allocator = _allocator()
+    library, allocator = _load()
     for each in resources:
         library.galop_torch_serve(ctypes.c_void_p(each._address))
     torch.cuda.memory.change_current_allocator(allocator)

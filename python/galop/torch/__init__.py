@@ -1,0 +1,33 @@
+"""Galop under PyTorch. `import galop` alone does not import PyTorch."""
+
+from typing import Any
+
+import torch
+import torch.distributed
+
+from galop import Bootstrap, Code, Communicator, Error, _core
+from galop._rendezvous import Rendezvous
+from galop.torch._allocator import use_allocator
+
+__all__ = ["communicator", "use_allocator"]
+
+
+def communicator(
+    group: Any = None,
+    *,
+    device: object = "cpu",
+    backend: str = "auto",
+    timeout: float | None = None,
+) -> Communicator:
+    """Collective. A communicator of the ranks of a process group, which must be on one host.
+    `torch.distributed` only introduces them; it takes no part in the collectives. `timeout`
+    bounds every wait for a rank, this one included."""
+    rank, size = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
+    if rank < 0:
+        raise Error("this process is not a member of that group", Code.ARGUMENT)
+    store = torch.distributed.distributed_c10d._get_process_group_store(
+        group or torch.distributed.group.WORLD
+    )
+    with Rendezvous(store, rank, size, timeout or _core.default_timeout) as rendezvous:
+        bootstrap = Bootstrap(rank, size, rendezvous.all_gather, timeout)
+    return Communicator(bootstrap, device, backend)
