@@ -11,7 +11,7 @@
  * All ranks pass counts, or none. In place means that the smaller tensor is this rank's part of the
  * larger, or that the two are the same; any other overlap is refused.
  *
- * Reductions combine in rank order, half types in float32 with one rounding, so a result has the
+ * Reductions combine in rank order, narrow floats in float32 with one rounding, so a result has the
  * same bits on every rank, at any size and offset, on CPU and GPU (NaN payloads aside). NCCL rounds
  * its own way; the "strict" back end keeps its arithmetic out.
  *
@@ -27,14 +27,18 @@
 
 typedef struct galop_comm galop_comm_t;
 
-/* For integers of 8 to 64 bits, float16, bfloat16, float32 and float64. Integer sums and products
- * wrap. */
+/* Integers of 8 to 64 bits have all of these, and their sums and products wrap. float8 (but for
+ * e8m0), float16, bfloat16, float32 and float64 have the first five. Complex numbers have sum, prod
+ * and avg. Bools have all but avg: sum and max mean or, and prod and min mean and. */
 typedef enum galop_reduction {
   GALOP_SUM = 0,
   GALOP_PROD = 1,
   GALOP_MIN = 2, /* a NaN wins */
   GALOP_MAX = 3, /* likewise */
   GALOP_AVG = 4, /* the sum divided by the rank count; for integers, exact and toward zero */
+  GALOP_AND = 5, /* bit by bit, as are the next two */
+  GALOP_OR = 6,
+  GALOP_XOR = 7,
 } galop_reduction_t;
 
 typedef struct galop_comm_options {

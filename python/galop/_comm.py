@@ -12,9 +12,9 @@ from galop._device import Device, Stream
 from galop._error import Error, choose
 from galop._tensor import Array, announce_write, capsule_of, lent
 
-Reduction = Literal["sum", "prod", "min", "max", "avg"]
+Reduction = Literal["sum", "prod", "min", "max", "avg", "and", "or", "xor"]
 Counts = Sequence[int] | None
-_REDUCTIONS = {"sum": 0, "prod": 1, "min": 2, "max": 3, "avg": 4}
+_REDUCTIONS = {"sum": 0, "prod": 1, "min": 2, "max": 3, "avg": 4, "and": 5, "or": 6, "xor": 7}
 
 
 class Choice(NamedTuple):

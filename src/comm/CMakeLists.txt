@@ -1,5 +1,5 @@
-add_layer(comm capture.c choice.c create.c device_comm.c family.c meeting.c operations.c rows.c
-          shapes.c signature.c staged.c watchdog.c
+add_layer(comm capture.c choice.c create.c device_comm.c family.c meeting.c operations.c reduction.c
+          rows.c shapes.c signature.c staged.c watchdog.c
           cluster/layout.c cluster/meeting.c cluster/pairwise.c cluster/rounds.c
           shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c shm/transport.c
           WITH_CUDA streams.c topology.c
@@ -23,7 +23,7 @@ function(add_cpu_loops isa)
   add_layer(loops-${isa} reduce.c)
   target_compile_definitions(galop-loops-${isa} PRIVATE CPU_LOOPS=cpu_loops_${isa})
   target_compile_options(galop-loops-${isa} PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno
-                         ${ARGN})
+                         -fno-trapping-math ${ARGN})
 endfunction()
 add_cpu_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -37,11 +37,12 @@ extern const backend_t nccl_backend;
 
 /* Whether NCCL's own arithmetic has that reduction as Galop defines it, rounding aside. */
 static inline bool nccl_can_reduce(const signature_t *signature) {
-  if (signature->flags & SIGNATURE_UNEVEN)
+  if (signature->flags & SIGNATURE_UNEVEN || signature->reduction > GALOP_AVG)
     return false;
   if (signature->dtype.code == kDLFloat || signature->dtype.code == kDLBfloat)
     return signature->reduction != GALOP_MIN && signature->reduction != GALOP_MAX; /* NaNs lose */
-  return signature->dtype.bits != 16 && signature->reduction != GALOP_AVG;
+  return (signature->dtype.code == kDLInt || signature->dtype.code == kDLUInt) &&
+         signature->dtype.bits != 16 && signature->reduction != GALOP_AVG;
 }
 
 #endif

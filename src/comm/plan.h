@@ -114,17 +114,6 @@ ALWAYS_INLINE galop_status_t check_overlap(const collective_t *c, const pattern_
                   : GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors overlap, but are not in place");
 }
 
-ALWAYS_INLINE galop_status_t check_reduction(DLDataType dtype, int reduction) {
-  if (reduction < GALOP_SUM || reduction > GALOP_AVG)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
-                      "unknown reduction %d; there are 0 sum, 1 prod, 2 min, 3 max, 4 avg",
-                      reduction);
-  if (number_of(dtype) == NUMBER_NONE)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%s can be moved but not reduced",
-                      galop_dtype_name(dtype));
-  return GALOP_OK;
-}
-
 ALWAYS_INLINE galop_status_t check_choices(const request_t *request, int rank, int size) {
   if (request->root < 0 || request->root >= size)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no rank %d among %d", request->root, size);

@@ -4,6 +4,7 @@
 #include "base/common.h"
 #include "base/fp_mode.h"
 #include "base/wait.h"
+#include "comm/float8.h"
 #include "comm/norm_loop.h"
 #include "comm/vectors.h"
 
@@ -37,6 +38,31 @@ INLINE void average_integers(char *out, const char *const *inputs, int count, si
   }
 }
 
+/* And, or and xor. Bools become 0 or 1 first, and their other reductions are among these. */
+INLINE void reduce_bits(char *out, const char *const *inputs, int count, size_t bytes,
+                        galop_reduction_t reduction, bool as_bools) {
+  bool needs_all = reduction == GALOP_AND || reduction == GALOP_PROD || reduction == GALOP_MIN;
+  for (size_t at = 0; at < bytes; at += WIDTH) {
+    u8_t total = needs_all ? ~(u8_t){0} : (u8_t){0};
+    for (int i = 0; i < count; i++) {
+      u8_t next = load_up_to(inputs[i] + at, bytes - at);
+      next = as_bools ? (u8_t)(next != 0) & 1 : next;
+      total = needs_all ? total & next : reduction == GALOP_XOR ? total ^ next : total | next;
+    }
+    store_up_to(out + at, total, bytes - at);
+  }
+}
+
+static void reduce_bitwise(char *out, const char *const *inputs, int count, size_t bytes,
+                           galop_reduction_t reduction) {
+  reduce_bits(out, inputs, count, bytes, reduction, false);
+}
+
+static void reduce_bool(char *out, const char *const *inputs, int count, size_t bytes,
+                        galop_reduction_t reduction) {
+  reduce_bits(out, inputs, count, bytes, reduction, true);
+}
+
 #define IS_INTEGER(type) _Generic((type)0, float: false, double: false, default: true)
 #define IS_SIGNED(type) ((type)(-1) < 1)
 
@@ -48,6 +74,13 @@ INLINE void average_integers(char *out, const char *const *inputs, int count, si
     u8_t part = bytes < sizeof x ? load_part(from, bytes) : (u8_t){0};                             \
     memcpy(&x, bytes < sizeof x ? (const char *)&part : from, sizeof x);                           \
     return widen(x);                                                                               \
+  }                                                                                                \
+  INLINE void name##_store(char *to, wide a, size_t bytes) {                                       \
+    stored x = narrow(a);                                                                          \
+    u8_t part = {0};                                                                               \
+    memcpy(bytes < sizeof x ? (char *)&part : to, &x, sizeof x);                                   \
+    if (bytes < sizeof x)                                                                          \
+      store_part(to, part, bytes);                                                                 \
   }                                                                                                \
   INLINE void name##_vector(char *out, const char *const *inputs, int count, size_t at,            \
                             size_t bytes, galop_reduction_t reduction) {                           \
@@ -66,11 +99,7 @@ INLINE void average_integers(char *out, const char *const *inputs, int count, si
     for (size_t i = 0; reduction == GALOP_AVG && !IS_INTEGER(lane) && i < WIDTH / sizeof(lane);    \
          i++)                                                                                      \
       a[i] /= (lane)count;                                                                         \
-    stored x = narrow(a);                                                                          \
-    u8_t part = {0};                                                                               \
-    memcpy(bytes < sizeof x ? (char *)&part : out + at, &x, sizeof x);                             \
-    if (bytes < sizeof x)                                                                          \
-      store_part(out + at, part, bytes);                                                           \
+    name##_store(out + at, a, bytes);                                                              \
   }                                                                                                \
   INLINE void name##_loop(char *out, const char *const *inputs, int count, size_t bytes,           \
                           galop_reduction_t reduction) {                                           \
@@ -85,6 +114,8 @@ INLINE void average_integers(char *out, const char *const *inputs, int count, si
     fp_mode_t mode = fp_mode_enter();                                                              \
     if (reduction == GALOP_SUM && count == 2)                                                      \
       name##_loop(out, (const char *[]){inputs[0], inputs[1]}, 2, bytes, GALOP_SUM);               \
+    else if (reduction >= GALOP_AND && IS_INTEGER(lane))                                           \
+      reduce_bitwise(out, inputs, count, bytes, reduction);                                        \
     else if (reduction == GALOP_AVG && IS_INTEGER(lane))                                           \
       average_integers(out, inputs, count, bytes, sizeof(lane), IS_SIGNED(lane));                  \
     else if (reduction == GALOP_SUM)                                                               \
@@ -106,6 +137,14 @@ INLINE void average_integers(char *out, const char *const *inputs, int count, si
     name(slot + at, (const char *[]){own + at, slot + at}, 2, bytes - at, GALOP_SUM);              \
     memcpy(to + at, slot + at, bytes - at);                                                        \
     fp_mode_leave(mode);                                                                           \
+  }                                                                                                \
+  static void name##_scale(char *out, const char *in, size_t bytes, const void *factor) {          \
+    lane by;                                                                                       \
+    memcpy(&by, factor, sizeof by);                                                                \
+    wrapping factors = (wrapping)(by - (wide){0}); /* a sum would lose the sign of a zero */       \
+    for (size_t at = 0; at < bytes; at += sizeof(stored))                                          \
+      name##_store(out + at, (wide)((wrapping)name##_load(in + at, bytes - at) * factors),         \
+                   bytes - at);                                                                    \
   }
 
 DEFINE_REDUCE(reduce_int8, i8_t, i8_t, u8_t, int8_t, SAME, SAME)
@@ -120,6 +159,125 @@ DEFINE_REDUCE(reduce_float16, halves_t, f32_t, f32_t, float, from_float16, to_fl
 DEFINE_REDUCE(reduce_float32, f32_t, f32_t, f32_t, float, SAME, SAME)
 DEFINE_REDUCE(reduce_float64, f64_t, f64_t, f64_t, double, SAME, SAME)
 DEFINE_REDUCE(reduce_bfloat16, halves_t, f32_t, f32_t, float, from_bfloat16, to_bfloat16)
+
+/* As pairs of floats, but for the product. The partial products are stored first, since GCC's
+ * vectorizer would otherwise fuse them into the sums, whatever -ffp-contract says. */
+#define DEFINE_COMPLEX(name, part, reduce_parts)                                                   \
+  static void name(char *out, const char *const *inputs, int count, size_t bytes,                  \
+                   galop_reduction_t reduction) {                                                  \
+    if (reduction != GALOP_PROD) {                                                                 \
+      reduce_parts(out, inputs, count, bytes, reduction);                                          \
+      return;                                                                                      \
+    }                                                                                              \
+    fp_mode_t mode = fp_mode_enter();                                                              \
+    part a[2], b[2];                                                                               \
+    for (size_t at = 0; at < bytes; at += sizeof a) {                                              \
+      memcpy(a, inputs[0] + at, sizeof a);                                                         \
+      for (int i = 1; i < count; i++) {                                                            \
+        memcpy(b, inputs[i] + at, sizeof b);                                                       \
+        volatile part terms[] = {a[0] * b[0], a[1] * b[1], a[0] * b[1], a[1] * b[0]};              \
+        a[0] = terms[0] - terms[1];                                                                \
+        a[1] = terms[2] + terms[3];                                                                \
+      }                                                                                            \
+      memcpy(out + at, a, sizeof a);                                                               \
+    }                                                                                              \
+    fp_mode_leave(mode);                                                                           \
+  }
+
+DEFINE_COMPLEX(reduce_complex64, float, reduce_float32)
+DEFINE_COMPLEX(reduce_complex128, double, reduce_float64)
+
+/* The float8 types go through float32's loops, a block at a time. */
+enum { BLOCK = 2 * WIDTH };
+
+static void widen_block(float *restrict to, const char *from, size_t count,
+                        float8_format_t format) {
+  uint8_t codes[BLOCK] = {0};
+  memcpy(codes, from, MIN(count, BLOCK));
+  for (int i = 0; i < BLOCK; i++)
+    to[i] = from_float8(format, codes[i]);
+}
+
+static void narrow_block(char *to, const float *from, size_t count, float8_format_t format) {
+  uint8_t codes[BLOCK];
+  for (int i = 0; i < BLOCK; i++)
+    codes[i] = (uint8_t)to_float8(format, from[i]);
+  memcpy(to, codes, MIN(count, BLOCK));
+}
+
+static void reduce_float8(char *out, const char *const *inputs, int count, size_t bytes,
+                          galop_reduction_t reduction, float8_format_t format) {
+  fp_mode_t mode = fp_mode_enter();
+  float total[BLOCK], next[BLOCK];
+  for (size_t at = 0; at < bytes; at += BLOCK) {
+    widen_block(total, inputs[0] + at, bytes - at, format);
+    for (int i = 1; i < count; i++) {
+      widen_block(next, inputs[i] + at, bytes - at, format);
+      reduce_float32((char *)total, (const char *[]){(char *)total, (char *)next}, 2, sizeof total,
+                     reduction == GALOP_AVG ? GALOP_SUM : reduction);
+    }
+    for (int i = 0; reduction == GALOP_AVG && i < BLOCK; i++)
+      total[i] /= (float)count;
+    narrow_block(out + at, total, bytes - at, format);
+  }
+  fp_mode_leave(mode);
+}
+
+#define DEFINE_FLOAT8(name, number)                                                                \
+  static void name(char *out, const char *const *inputs, int count, size_t bytes,                  \
+                   galop_reduction_t reduction) {                                                  \
+    reduce_float8(out, inputs, count, bytes, reduction, float8_format(number));                    \
+  }
+
+DEFINE_FLOAT8(reduce_e4m3fn, NUMBER_E4M3FN)
+DEFINE_FLOAT8(reduce_e4m3fnuz, NUMBER_E4M3FNUZ)
+DEFINE_FLOAT8(reduce_e5m2, NUMBER_E5M2)
+DEFINE_FLOAT8(reduce_e5m2fnuz, NUMBER_E5M2FNUZ)
+
+/* The types with vector loops of their own, which come first in number_t. */
+#define FOR_EACH_VECTOR_TYPE(suffix)                                                               \
+  reduce_int8##suffix, reduce_int16##suffix, reduce_int32##suffix, reduce_int64##suffix,           \
+      reduce_uint8##suffix, reduce_uint16##suffix, reduce_uint32##suffix, reduce_uint64##suffix,   \
+      reduce_float16##suffix, reduce_float32##suffix, reduce_float64##suffix,                      \
+      reduce_bfloat16##suffix
+
+static double real_of(const char *bits, int number) {
+  switch (number) {
+  case NUMBER_FLOAT16: return reduce_float16_load(bits, 2)[0];
+  case NUMBER_BFLOAT16: return reduce_bfloat16_load(bits, 2)[0];
+  case NUMBER_FLOAT32: return reduce_float32_load(bits, 4)[0];
+  case NUMBER_FLOAT64: return reduce_float64_load(bits, 8)[0];
+  default: return from_float8(float8_format(number), (uint8_t)*bits);
+  }
+}
+
+static void scale_float8(const scaling_t *s, float factor) {
+  float values[BLOCK];
+  for (size_t at = 0; at < s->bytes; at += BLOCK) {
+    widen_block(values, s->in + at, s->bytes - at, float8_format(s->number));
+    for (int i = 0; i < BLOCK; i++)
+      values[i] *= factor;
+    narrow_block(s->out + at, values, s->bytes - at, float8_format(s->number));
+  }
+}
+
+static void scale(const scaling_t *s) {
+  static void (*const loops[])(char *, const char *, size_t,
+                               const void *) = {FOR_EACH_VECTOR_TYPE(_scale)};
+  fp_mode_t mode = fp_mode_enter();
+  if (s->number <= NUMBER_UINT64) {
+    loops[s->number](s->out, s->in, s->bytes, &s->factor);
+  } else {
+    double wide = real_of((const char *)&s->factor, s->factor_number);
+    float single = (float)wide;
+    if (s->number >= NUMBER_E4M3FN)
+      scale_float8(s, single);
+    else
+      loops[s->number](s->out, s->in, s->bytes,
+                       s->number == NUMBER_FLOAT64 ? (void *)&wide : &single);
+  }
+  fp_mode_leave(mode);
+}
 
 #if defined(__x86_64__)
 static void copy_past_cache(char *to, const char *from, size_t bytes) {
@@ -156,16 +314,12 @@ static void copy_from_slot(char *to, const char *slot, size_t bytes) {
   memcpy(to + at, slot + at, bytes - at);
 }
 
-#define FOR_EACH_NUMBER(suffix)                                                                    \
-  {                                                                                                \
-      reduce_int8##suffix,    reduce_int16##suffix,   reduce_int32##suffix,                        \
-      reduce_int64##suffix,   reduce_uint8##suffix,   reduce_uint16##suffix,                       \
-      reduce_uint32##suffix,  reduce_uint64##suffix,  reduce_float16##suffix,                      \
-      reduce_float32##suffix, reduce_float64##suffix, reduce_bfloat16##suffix}
-
 const cpu_loops_t CPU_LOOPS = {
-    .reduce = FOR_EACH_NUMBER(),
-    .sum_in_slot = FOR_EACH_NUMBER(_in_slot),
+    .reduce = {FOR_EACH_VECTOR_TYPE(), reduce_e4m3fn, reduce_e4m3fnuz, reduce_e5m2, reduce_e5m2fnuz,
+               reduce_complex64, reduce_complex128, reduce_bool},
+    .sum_in_slot = {FOR_EACH_VECTOR_TYPE(_in_slot), [NUMBER_COMPLEX64] = reduce_float32_in_slot,
+                    reduce_float64_in_slot},
+    .scale = scale,
     .norm = norm_loop,
     .copy_from_slot = copy_from_slot,
     .copy_past_cache = copy_past_cache,

@@ -1,6 +1,7 @@
 #include "comm/signature.h"
 
 #include "base/error.h"
+#include "comm/reduction.h"
 
 #include <galop/comm.h>
 
@@ -19,7 +20,6 @@ const char *operation_name(operation_t operation) {
 }
 
 signature_text_t signature_text(const signature_t *signature) {
-  static const char *const reductions[] = {"sum", "prod", "min", "max", "avg"};
   operation_t operation = signature->operation;
   signature_text_t out = {""};
 #define APPEND(...) text_append(out.text, sizeof out.text, __VA_ARGS__)
@@ -27,8 +27,8 @@ signature_text_t signature_text(const signature_t *signature) {
   if (operation == OP_BARRIER || operation > OP_RECV)
     return out;
   APPEND("(");
-  if (operation <= OP_REDUCE_SCATTER && signature->reduction < LENGTH(reductions))
-    APPEND("%s, ", reductions[signature->reduction]);
+  if (operation <= OP_REDUCE_SCATTER)
+    APPEND("%s, ", reduction_name(signature->reduction));
   if (signature->flags & SIGNATURE_UNEVEN)
     APPEND("given counts, ");
   if (!(signature->flags & SIGNATURE_UNEVEN) || operation != OP_ALL_TO_ALL)

@@ -110,4 +110,19 @@ INLINE void store_part(char *to, u8_t x, size_t bytes) {
 }
 #endif
 
+INLINE u8_t load_up_to(const char *from, size_t left) {
+  u8_t x;
+  if (left < WIDTH)
+    return load_part(from, left);
+  memcpy(&x, from, WIDTH);
+  return x;
+}
+
+INLINE void store_up_to(char *to, u8_t x, size_t left) {
+  if (left < WIDTH)
+    store_part(to, x, left);
+  else
+    memcpy(to, &x, WIDTH);
+}
+
 #endif

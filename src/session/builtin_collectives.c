@@ -121,6 +121,15 @@ BUILTIN(allreduce_max) {
 BUILTIN(allreduce_avg) {
   return allreduce_to_new(args, count, GALOP_AVG, result);
 }
+BUILTIN(allreduce_and) {
+  return allreduce_to_new(args, count, GALOP_AND, result);
+}
+BUILTIN(allreduce_or) {
+  return allreduce_to_new(args, count, GALOP_OR, result);
+}
+BUILTIN(allreduce_xor) {
+  return allreduce_to_new(args, count, GALOP_XOR, result);
+}
 
 BUILTIN(allreduce_rms_norm) {
   call_t c = {0};

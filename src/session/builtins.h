@@ -35,6 +35,9 @@
   X(allreduce_min)                                                                                 \
   X(allreduce_max)                                                                                 \
   X(allreduce_avg)                                                                                 \
+  X(allreduce_and)                                                                                 \
+  X(allreduce_or)                                                                                  \
+  X(allreduce_xor)                                                                                 \
   X(allreduce_rms_norm)                                                                            \
   X(reduce)                                                                                        \
   X(reduce_scatter)                                                                                \

@@ -36,7 +36,8 @@ typedef struct trial {
   int rank, size;
   uint64_t seed;
   int operation, root;
-  DLDataType dtype;
+  DLDataType dtype, scalar; /* a complex element is two scalars, and any other is one */
+  int64_t scalars_each;
   galop_reduction_t reduction;
   int64_t part;
   size_t shift; /* of the tensors from alignment, in bytes */
@@ -75,9 +76,20 @@ static int64_t recv_offset(const trial_t *t, int from, int to) {
   return offset;
 }
 
+/* `index` counts scalars. */
 static uint64_t input(const trial_t *t, int rank, int64_t index) {
   uint64_t seed = t->seed + (uint64_t)index * MOST_RANKS + (uint64_t)rank;
-  return t->exact ? exact_element(t->dtype, seed) : sample_element(t->dtype, seed);
+  return t->exact ? exact_element(t->scalar, seed) : sample_element(t->scalar, seed);
+}
+
+static uint64_t reduced(const trial_t *t, int64_t index) {
+  uint64_t all[2][MOST_RANKS];
+  bool takes_both = t->scalars_each == 2 && t->reduction == GALOP_PROD;
+  for (int part = 0; part <= takes_both; part++)
+    for (int rank = 0; rank < t->size; rank++)
+      all[part][rank] = input(t, rank, takes_both ? index / 2 * 2 + part : index);
+  return takes_both ? reference_complex_product(t->scalar, all[0], all[1], t->size, index % 2)
+                    : reference_reduce(t->scalar, t->reduction, all[0], t->size);
 }
 
 /* Neighbours in a ring; the lower sends first, so that large messages cannot deadlock. */
@@ -124,8 +136,7 @@ static inline void put(char *to, uint64_t bits, size_t element) {
 }
 
 static void write_expected(const trial_t *t, char *recv) {
-  size_t element = galop_dtype_size(t->dtype);
-  uint64_t all[MOST_RANKS];
+  size_t scalar = galop_dtype_size(t->scalar);
   bool reduces = t->operation <= REDUCE_SCATTER;
   if ((t->operation == REDUCE || t->operation == GATHER) && t->rank != t->root)
     return;
@@ -133,15 +144,11 @@ static void write_expected(const trial_t *t, char *recv) {
   for (int from = 0; from < t->size; from++) {
     if (!recv_is_parted(t) && from != only)
       continue;
-    int64_t source = send_offset(t, from, t->rank), count = count_between(t, from, t->rank);
-    char *to = recv + (size_t)recv_offset(t, from, t->rank) * element;
-    for (int64_t i = 0; i < count; i++, to += element) {
-      for (int rank = 0; reduces && rank < t->size; rank++)
-        all[rank] = input(t, rank, source + i);
-      uint64_t bits = reduces ? reference_reduce(t->dtype, t->reduction, all, t->size)
-                              : input(t, from, source + i);
-      put(to, bits, element);
-    }
+    int64_t source = send_offset(t, from, t->rank) * t->scalars_each;
+    int64_t count = count_between(t, from, t->rank) * t->scalars_each;
+    char *to = recv + (size_t)recv_offset(t, from, t->rank) * galop_dtype_size(t->dtype);
+    for (int64_t i = 0; i < count; i++, to += scalar)
+      put(to, reduces ? reduced(t, source + i) : input(t, from, source + i), scalar);
   }
 }
 
@@ -171,28 +178,28 @@ static layout_t lay_out(const trial_t *t) {
 
 static galop_status_t compare(const trial_t *t, const layout_t *l, const char *got,
                               const char *expected) {
-  size_t element = galop_dtype_size(t->dtype);
+  size_t scalar = galop_dtype_size(t->scalar);
   if (memcmp(got, expected, l->bytes) == 0)
     return GALOP_OK;
-  for (size_t at = l->recv_at % element; at + element <= l->bytes; at += element) {
+  for (size_t at = l->recv_at % scalar; at + scalar <= l->bytes; at += scalar) {
     uint64_t a = 0, b = 0;
-    memcpy(&a, got + at, element);
-    memcpy(&b, expected + at, element);
-    if (a != b && !(t->operation <= REDUCE_SCATTER && is_nan(t->dtype, a) && is_nan(t->dtype, b)))
-      return GALOP_FAIL(GALOP_ERR_FUNCTION, "element %td is %" PRIx64 ", not %" PRIx64,
-                        (ptrdiff_t)(at - l->recv_at) / (ptrdiff_t)element, a, b);
+    memcpy(&a, got + at, scalar);
+    memcpy(&b, expected + at, scalar);
+    if (a != b && !(t->operation <= REDUCE_SCATTER && is_nan(t->scalar, a) && is_nan(t->scalar, b)))
+      return GALOP_FAIL(GALOP_ERR_FUNCTION, "scalar %td is %" PRIx64 ", not %" PRIx64,
+                        (ptrdiff_t)(at - l->recv_at) / (ptrdiff_t)scalar, a, b);
   }
   return GALOP_OK;
 }
 
 static galop_status_t run_in(const trial_t *t, layout_t *l, char *buffer) {
   galop_stream_t *stream = t->worker->stream;
-  size_t element = galop_dtype_size(t->dtype);
+  size_t scalar = galop_dtype_size(t->scalar);
   bool on_cpu = t->worker->device.device_type == kDLCPU;
   char *expected = t->scratch, *host = on_cpu ? buffer : expected + l->bytes;
   memset(expected, GUARD, l->bytes);
-  for (int64_t i = 0; i < l->send_count; i++)
-    put(expected + l->send_at + (size_t)i * element, input(t, t->rank, i), element);
+  for (int64_t i = 0; i < l->send_count * t->scalars_each; i++)
+    put(expected + l->send_at + (size_t)i * scalar, input(t, t->rank, i), scalar);
   memcpy(host, expected, l->bytes);
   write_expected(t, expected + l->recv_at);
   DLTensor send = {buffer, t->worker->device, 1, t->dtype, &l->send_count, NULL, l->send_at};
@@ -219,6 +226,8 @@ static galop_status_t run_trial(trial_t *t, int operation, DLDataType dtype, int
   uint64_t pick = t->seed = scramble(t->seed);
   t->operation = operation;
   t->dtype = dtype;
+  t->scalars_each = dtype.code == kDLComplex ? 2 : 1;
+  t->scalar = dtype.code == kDLComplex ? GALOP_DTYPE(kDLFloat, dtype.bits / 2) : dtype;
   t->part = bytes / (int64_t)galop_dtype_size(dtype);
   t->root = (int)(pick % 1021) % t->size;
   t->in_place = (pick >> 16 & 1) && operation != SHIFT;
@@ -250,22 +259,47 @@ static galop_status_t run_trial(trial_t *t, int operation, DLDataType dtype, int
                     t->in_place, t->uneven, t->shift, galop_error_message());
 }
 
+static galop_status_t try_type(trial_t *t, DLDataType dtype) {
+  GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 3000 + (int64_t)(t->seed % 3000)));
+  GALOP_TRY(run_trial(t, REDUCE + (int)(t->seed % 2), dtype, (int64_t)(t->seed % 300)));
+  bool may_be_tuned = t->symmetric && (dtype.code == kDLFloat || dtype.code == kDLBfloat);
+  t->aligned = true; /* for the GPU's tuned kernels */
+  for (int repeat = 0; may_be_tuned && repeat < 3; repeat++)
+    GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 16 * (1 + (int64_t)(t->seed % 3000))));
+  t->aligned = false;
+  return GALOP_OK;
+}
+
 static galop_status_t try_every_type(trial_t *t) {
-  static const char *const types[] = {"int8",    "int16",   "int32",   "int64",
-                                      "uint8",   "uint16",  "uint32",  "uint64",
-                                      "float16", "float32", "float64", "bfloat16"};
-  for (size_t i = 0; i < sizeof types / sizeof *types; i++)
-    for (t->reduction = GALOP_SUM; t->reduction <= GALOP_AVG; t->reduction++) {
-      DLDataType dtype;
-      GALOP_TRY(galop_dtype_parse(types[i], &dtype));
-      GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 3000 + (int64_t)(t->seed % 3000)));
-      GALOP_TRY(run_trial(t, REDUCE + (int)(t->seed % 2), dtype, (int64_t)(t->seed % 300)));
-      t->aligned = true; /* for the GPU's tuned kernels */
-      for (int repeat = 0; t->symmetric && i >= 8 && repeat < 3; repeat++)
-        GALOP_TRY(run_trial(t, ALLREDUCE, dtype, 16 * (1 + (int64_t)(t->seed % 3000))));
-      t->aligned = false;
-    }
-  t->reduction = GALOP_SUM;
+  enum { /* a bit for each reduction */
+         INTEGER = (2 << GALOP_XOR) - 1,
+         REAL = (2 << GALOP_AVG) - 1,
+         COMPLEX = REAL & ~(1 << GALOP_MIN | 1 << GALOP_MAX),
+         BOOL = INTEGER & ~(1 << GALOP_AVG),
+  };
+  static const struct {
+    const char *name;
+    int reductions;
+  } types[] = {{"int8", INTEGER},       {"int16", INTEGER},
+               {"int32", INTEGER},      {"int64", INTEGER},
+               {"uint8", INTEGER},      {"uint16", INTEGER},
+               {"uint32", INTEGER},     {"uint64", INTEGER},
+               {"float16", REAL},       {"float32", REAL},
+               {"float64", REAL},       {"bfloat16", REAL},
+               {"float8_e4m3fn", REAL}, {"float8_e4m3fnuz", REAL},
+               {"float8_e5m2", REAL},   {"float8_e5m2fnuz", REAL},
+               {"complex64", COMPLEX},  {"complex128", COMPLEX},
+               {"bool", BOOL}};
+  for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+    DLDataType dtype;
+    GALOP_TRY(galop_dtype_parse(types[i].name, &dtype));
+    for (t->reduction = GALOP_SUM; t->reduction <= GALOP_XOR; t->reduction++)
+      if (types[i].reductions >> t->reduction & 1)
+        GALOP_TRY(try_type(t, dtype));
+    t->reduction = GALOP_SUM;
+    if (dtype.code == kDLComplex || dtype.code == GALOP_CODE_BOOL) /* two ranks sum in a slot */
+      GALOP_TRY(t->size == 2 ? run_trial(t, ALLREDUCE, dtype, 66000) : GALOP_OK);
+  }
   return GALOP_OK;
 }
 
@@ -278,11 +312,11 @@ static galop_status_t try_every_size(trial_t *t, int64_t largest) {
                               GALOP_DTYPE(GALOP_CODE_FLOAT8_E5M2, 8), GALOP_DTYPE(kDLComplex, 64)};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes && sizes[i] <= largest; i++)
     for (int operation = 0; operation < OPERATIONS; operation++) {
-      DLDataType reduced = t->seed % 4 || sizes[i] > 70000 ? GALOP_FLOAT32 : GALOP_BFLOAT16;
+      DLDataType summed = t->seed % 4 || sizes[i] > 70000 ? GALOP_FLOAT32 : GALOP_BFLOAT16;
       DLDataType other = sizes[i] > 70000 ? GALOP_INT64 : moved[t->seed % 4];
       /* Repeated at one size, for a back end that tries its methods in turn. */
       for (int repeat = sizes[i] == 262144 && operation > REDUCE_SCATTER ? 8 : 1; repeat; repeat--)
-        GALOP_TRY(run_trial(t, operation, operation <= REDUCE_SCATTER ? reduced : other, sizes[i]));
+        GALOP_TRY(run_trial(t, operation, operation <= REDUCE_SCATTER ? summed : other, sizes[i]));
       if (i % 8 == 0)
         GALOP_TRY(galop_comm_barrier(t->comm));
     }

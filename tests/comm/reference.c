@@ -9,19 +9,30 @@ uint64_t scramble(uint64_t x) {
 }
 
 static bool is_real(DLDataType dtype) {
-  return dtype.code == kDLFloat || dtype.code == kDLBfloat;
+  return dtype.code == kDLFloat || dtype.code == kDLBfloat ||
+         (dtype.code >= GALOP_CODE_FLOAT8_E4M3FN && dtype.code <= GALOP_CODE_FLOAT8_E5M2FNUZ);
 }
 
 static uint64_t truncated(DLDataType dtype, uint64_t bits) {
   return bits & UINT64_MAX >> (64 - dtype.bits);
 }
 
-typedef struct half_format {
+/* A floating-point type of 8 or 16 bits. One with no infinity has a single NaN of each sign, or
+ * one in all, which takes the place of negative zero. */
+typedef struct narrow_format {
   int fraction_bits, bias;
-} half_format_t;
+  uint64_t infinity, nan;
+} narrow_format_t;
 
-static half_format_t half_format(DLDataType dtype) {
-  return dtype.code == kDLBfloat ? (half_format_t){7, 127} : (half_format_t){10, 15};
+static narrow_format_t narrow_format(DLDataType dtype) {
+  switch (dtype.code) {
+  case kDLBfloat: return (narrow_format_t){7, 127, 0x7f80, 0x7fc0};
+  case kDLFloat: return (narrow_format_t){10, 15, 0x7c00, 0x7e00};
+  case GALOP_CODE_FLOAT8_E5M2: return (narrow_format_t){2, 15, 0x7c, 0x7e};
+  case GALOP_CODE_FLOAT8_E4M3FN: return (narrow_format_t){3, 7, .nan = 0x7f};
+  case GALOP_CODE_FLOAT8_E5M2FNUZ: return (narrow_format_t){2, 16, .nan = 0x80};
+  default: return (narrow_format_t){3, 8, .nan = 0x80};
+  }
 }
 
 typedef union wide {
@@ -34,35 +45,39 @@ typedef union single {
   float value;
 } single_t;
 
-static double decode_half(DLDataType dtype, uint64_t bits) {
-  half_format_t f = half_format(dtype);
-  int one = 1 << f.fraction_bits, fraction = (int)bits % one, exponent = (int)(bits & 0x7fff) / one;
-  double size = exponent == 2 * f.bias + 1 ? (fraction ? NAN : INFINITY)
+static double decode_narrow(DLDataType dtype, uint64_t bits) {
+  narrow_format_t f = narrow_format(dtype);
+  uint64_t sign = 1u << (dtype.bits - 1), magnitude = bits % sign;
+  int one = 1 << f.fraction_bits, fraction = (int)magnitude % one, exponent = (int)magnitude / one;
+  if (f.infinity ? magnitude > f.infinity : bits == f.nan || magnitude == f.nan)
+    return NAN;
+  double size = f.infinity && magnitude == f.infinity ? INFINITY
                 : exponent ? ldexp(one + fraction, exponent - f.bias - f.fraction_bits)
                            : ldexp(fraction, 1 - f.bias - f.fraction_bits);
-  return bits & 0x8000 ? -size : size;
+  return bits & sign ? -size : size;
 }
 
 double decode(DLDataType dtype, uint64_t bits) {
-  if (dtype.bits == 16)
-    return decode_half(dtype, bits);
+  if (dtype.bits <= 16)
+    return decode_narrow(dtype, bits);
   return dtype.bits == 64 ? (wide_t){bits}.value : (single_t){(uint32_t)bits}.value;
 }
 
-static uint64_t encode_half(DLDataType dtype, double value) {
-  half_format_t f = half_format(dtype);
-  uint64_t infinity = (uint64_t)(2 * f.bias + 1) << f.fraction_bits;
+static uint64_t encode_narrow(DLDataType dtype, double value) {
+  narrow_format_t f = narrow_format(dtype);
+  uint64_t sign = signbit(value) ? 1u << (dtype.bits - 1) : 0;
+  uint64_t too_large = f.infinity ? f.infinity : f.nan;
   if (!isfinite(value))
-    return (signbit(value) ? 0x8000 : 0) | infinity | (isnan(value) ? 1 : 0);
+    return sign | (isnan(value) ? f.nan : too_large);
   int exponent = value == 0 || ilogb(value) < 1 - f.bias ? 1 - f.bias : ilogb(value);
   uint64_t bits = ((uint64_t)(exponent + f.bias - 1) << f.fraction_bits) +
                   (uint64_t)nearbyint(ldexp(fabs(value), f.fraction_bits - exponent));
-  return (signbit(value) ? 0x8000 : 0) | (bits < infinity ? bits : infinity);
+  return !bits && sign == f.nan ? 0 : sign | (bits < too_large ? bits : too_large);
 }
 
 uint64_t encode(DLDataType dtype, double value) {
-  if (dtype.bits == 16)
-    return encode_half(dtype, value);
+  if (dtype.bits <= 16)
+    return encode_narrow(dtype, value);
   return dtype.bits == 64 ? (wide_t){.value = value}.bits : (single_t){.value = (float)value}.bits;
 }
 
@@ -72,7 +87,9 @@ bool is_nan(DLDataType dtype, uint64_t bits) {
 
 uint64_t sample_element(DLDataType dtype, uint64_t seed) {
   uint64_t bits = scramble(seed), kind = is_real(dtype) ? scramble(bits) % 32 : 0;
-  if (kind < 3)
+  if (dtype.code == GALOP_CODE_BOOL)
+    return bits % 2;
+  if (kind < (dtype.bits == 8 ? 16 : 3))
     return truncated(dtype, bits);
   static const double scales[] = {0, 0x1p-16, 1};
   double near_one = (double)(int64_t)bits * 0x1p-62;
@@ -107,6 +124,18 @@ static __int128 integer_value(DLDataType dtype, uint64_t bits) {
   return negative ? value - ((__int128)1 << dtype.bits) : value;
 }
 
+static uint64_t combine(DLDataType dtype, galop_reduction_t reduction, uint64_t a, uint64_t b) {
+  switch (reduction) {
+  case GALOP_PROD: return a * b;
+  case GALOP_MIN: return integer_value(dtype, b) < integer_value(dtype, a) ? b : a;
+  case GALOP_MAX: return integer_value(dtype, b) > integer_value(dtype, a) ? b : a;
+  case GALOP_AND: return a & b;
+  case GALOP_OR: return a | b;
+  case GALOP_XOR: return a ^ b;
+  default: return a + b;
+  }
+}
+
 uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const uint64_t *elements,
                           int count) {
   if (is_real(dtype))
@@ -115,13 +144,26 @@ uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const u
   __int128 exact_sum = integer_value(dtype, total);
   for (int i = 1; i < count; i++) {
     exact_sum += integer_value(dtype, elements[i]);
-    bool less = integer_value(dtype, elements[i]) < integer_value(dtype, total);
-    if (reduction == GALOP_MIN || reduction == GALOP_MAX)
-      total = less == (reduction == GALOP_MIN) ? elements[i] : total;
-    else
-      total = reduction == GALOP_PROD ? total * elements[i] : total + elements[i];
+    total = combine(dtype, reduction, total, elements[i]);
   }
   if (reduction == GALOP_AVG)
     total = (uint64_t)(exact_sum / count);
-  return truncated(dtype, total);
+  return dtype.code == GALOP_CODE_BOOL ? total != 0 : truncated(dtype, total);
+}
+
+static uint64_t pair_of(DLDataType dtype, galop_reduction_t reduction, uint64_t a, uint64_t b) {
+  return reduce_reals(dtype, reduction, (uint64_t[]){a, b}, 2);
+}
+
+uint64_t reference_complex_product(DLDataType part, const uint64_t *reals,
+                                   const uint64_t *imaginaries, int count, bool imaginary) {
+  uint64_t re = reals[0], im = imaginaries[0], sign = UINT64_C(1) << (part.bits - 1);
+  for (int i = 1; i < count; i++) {
+    uint64_t next_re = pair_of(part, GALOP_SUM, pair_of(part, GALOP_PROD, re, reals[i]),
+                               pair_of(part, GALOP_PROD, im, imaginaries[i]) ^ sign);
+    im = pair_of(part, GALOP_SUM, pair_of(part, GALOP_PROD, re, imaginaries[i]),
+                 pair_of(part, GALOP_PROD, im, reals[i]));
+    re = next_re;
+  }
+  return imaginary ? im : re;
 }

@@ -42,7 +42,8 @@ TEST(on_cpus_everything_is_on_the_host) {
                "'gossip'; there are allreduce, reduce");
   assert_ok(galop_session_recover(s));
   builtin(s, "explain",
-          ARGS(galop_string("reduce"), galop_dtype(GALOP_DTYPE(kDLComplex, 64)), galop_int(1)));
+          ARGS(galop_string("reduce"), galop_dtype(GALOP_DTYPE(GALOP_CODE_FLOAT8_E8M0FNU, 8)),
+               galop_int(1)));
   assert_fails(galop_session_sync(s, 0), GALOP_ERR_ARGUMENT, "moved but not reduced");
 }
 

@@ -94,12 +94,14 @@ TEST_ON(wrong_arguments_are_refused, "thread") {
   expect(s, GALOP_ERR_ARGUMENT, "worker 0: scatter: the send tensor has 11", "12 are needed");
   builtin(s, "all_to_all", ARGS(y, WORLD, y));
   expect(s, GALOP_ERR_ARGUMENT, "cannot divide 11 elements among 3 ranks", "give counts");
-  builtin(s, "allreduce", ARGS(x, galop_int(5), WORLD, x));
-  expect(s, GALOP_ERR_ARGUMENT, "unknown reduction 5", "4 avg");
+  builtin(s, "allreduce", ARGS(x, galop_int(8), WORLD, x));
+  expect(s, GALOP_ERR_ARGUMENT, "unknown reduction 8", "7 xor");
+  builtin(s, "allreduce_xor", ARGS(x));
+  expect(s, GALOP_ERR_ARGUMENT, "float32 has no reduction 'xor'", "sum, prod, min, max, avg");
   builtin(s, "allreduce", ARGS(x, SUM, WORLD, tensor(s, SHAPE(4), galop_dtype(GALOP_INT32))));
   expect(s, GALOP_ERR_ARGUMENT, "int32", "float32");
-  builtin(s, "allreduce_sum", ARGS(tensor(s, SHAPE(4), galop_dtype(GALOP_DTYPE(kDLComplex, 64)))));
-  expect(s, GALOP_ERR_ARGUMENT, "complex64", "moved but not reduced");
+  builtin(s, "allreduce_max", ARGS(tensor(s, SHAPE(4), galop_dtype(GALOP_DTYPE(kDLComplex, 64)))));
+  expect(s, GALOP_ERR_ARGUMENT, "complex64 has no reduction 'max'", "it has sum, prod, avg");
   builtin(s, "broadcast", ARGS(x, WORLD, x, galop_int(3)));
   expect(s, GALOP_ERR_ARGUMENT, "broadcast", "no rank 3 among 3");
   builtin(s, "broadcast", ARGS(galop_none(), WORLD, x));

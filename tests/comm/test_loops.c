@@ -48,7 +48,7 @@ static void check_sum(const cpu_loops_t *loops, number_t number, size_t at, size
 TEST_ON(a_sum_in_a_slot_reaches_both_places, INSTRUCTION_SETS) {
   const cpu_loops_t *loops = loops_of_variant();
   for (number_t number = 0; number < NUMBER_NONE; number++)
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+    for (size_t i = 0; loops->sum_in_slot[number] && i < COUNT_OF(sizes); i++)
       for (size_t j = 0; j < COUNT_OF(offsets); j++) {
         check_sum(loops, number, offsets[j], sizes[i], false);
         check_sum(loops, number, offsets[j], sizes[i], true);

@@ -37,6 +37,28 @@ def test_reductions(op, reduce):
     assert on_ranks(RANKS, rank) == [expected] * RANKS
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "ufunc"),
+    [
+        ("and", np.int16, np.bitwise_and),
+        ("or", np.uint64, np.bitwise_or),
+        ("xor", np.bool_, np.logical_xor),
+        ("sum", np.bool_, np.logical_or),
+        ("prod", np.complex128, np.multiply),
+    ],
+)
+def test_reductions_of_bits_bools_and_complex_numbers(op, dtype, ufunc):
+    rows = np.random.default_rng(0).integers(0, 4, (RANKS, 50)).astype(dtype)
+    rows = rows + 1j * rows[::-1] if dtype == np.complex128 else rows
+
+    def rank(comm):
+        mine = rows[comm.rank].copy()
+        comm.allreduce(mine, op=op)
+        return mine.tolist()
+
+    assert on_ranks(RANKS, rank) == [ufunc.reduce(rows).tolist()] * RANKS
+
+
 def test_moves():
     def rank(comm):
         r, everything = comm.rank, ROWS.ravel().tolist()

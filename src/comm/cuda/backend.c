@@ -30,8 +30,10 @@ static size_t most_blocks(const galop_comm_t *comm) {
   return (size_t)MAX(1, MIN(comm->topology.processors_each, MAX_DATA_BLOCKS));
 }
 
+/* A packet holds half of a complex128, which is enough for any reduction but the product. */
 static bool goes_in_packets(const galop_comm_t *comm, const collective_t *c) {
-  return c->longest <= comm->topology.packet_bytes;
+  bool needs_vectors = c->signature.reduction == GALOP_PROD && c->signature.dtype.bits == 128;
+  return c->longest <= (needs_vectors ? 0 : comm->topology.packet_bytes);
 }
 
 static bool is_aligned(const collective_t *c, size_t unit) {

@@ -10,9 +10,9 @@
 static void reduce_slice_in_slot(shm_t *shm, const collective_t *c, span_t slice) {
   const size_t block = 16384;
   char *sum = slot_to(shm, 1 - shm->rank)->large;
-  if (c->signature.reduction == GALOP_SUM && !writes_past_cache(shm, c)) {
-    shm->loops->sum_in_slot[number_of(c->signature.dtype)](sum, c->recv + slice.offset,
-                                                           c->send + slice.offset, slice.bytes);
+  sum_in_slot_t *sum_in_slot = shm->loops->sum_in_slot[number_of(c->signature.dtype)];
+  if (sum_in_slot && c->signature.reduction == GALOP_SUM && !writes_past_cache(shm, c)) {
+    sum_in_slot(sum, c->recv + slice.offset, c->send + slice.offset, slice.bytes);
     return;
   }
   for (size_t done = 0; done < slice.bytes; done += block) {

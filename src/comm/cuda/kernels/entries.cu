@@ -1,6 +1,7 @@
 /* The kernels by name. kernels.c lists the same. */
 #include "bulk.cuh"
 #include "exchange.cuh"
+#include "local.cuh"
 #include "one_shot.cuh"
 #include "pairwise.cuh"
 
@@ -74,11 +75,11 @@ KERNEL(guard, guard_t) {
 }
 
 KERNEL(local_reduce, local_reduce_t) {
-  uint64_t stride = uint64_t(gridDim.x) * blockDim.x * sizeof(Word);
-  for (uint64_t at = grid_thread() * sizeof(Word); at < call.bytes; at += stride)
-    General::store(call.out + at, call.bytes - at,
-                   reduce_list(reinterpret_cast<const Word *>(call.inputs + at),
-                               call.stride / sizeof(Word), call.count, call.arithmetic));
+  run_local_reduce(call);
+}
+
+KERNEL(scale, scaling_t) {
+  run_scaling(call);
 }
 
 /* A thread for each rank writes into that rank's mailbox. Once all have, each checks what its rank

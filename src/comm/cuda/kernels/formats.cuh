@@ -118,11 +118,7 @@ struct General {
     for (int rank = 0; rank < bound; rank++)
       if (rank < size)
         listed[rank] = units[rank];
-    const Word *words = reinterpret_cast<const Word *>(listed);
-    if constexpr (sizeof(Unit) == sizeof(Word))
-      return reduce_list(words, 1, size, how);
-    else
-      return {reduce_list(words, 2, size, how), reduce_list(words + 1, 2, size, how)};
+    return reduce_list(listed, 1, size, how);
   }
 };
 
