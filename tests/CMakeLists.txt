@@ -8,7 +8,7 @@ add_library(test-support OBJECT support/check.c support/ranks.c)
 target_include_directories(test-support PUBLIC support)
 target_include_directories(test-support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(test-support PUBLIC TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(test-support PUBLIC galop ${CMOCKA_LIBRARY} Threads::Threads m)
+target_link_libraries(test-support PUBLIC galop ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
 
 function(add_test_module name)
   add_library(${name} MODULE ${ARGN})

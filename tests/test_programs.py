@@ -9,7 +9,8 @@ def cases():
     for source in sorted((ROOT / "tests").glob("*/test_*.c")):
         program = BUILD / "tests" / source.stem
         for case in succeed(program).stdout.split():
-            marks = [getattr(pytest.mark, mark) for mark in ("gpu", "heavy") if mark in case]
+            known = ("heavy",) if "/standin" in case else ("gpu", "heavy")
+            marks = [getattr(pytest.mark, mark) for mark in known if mark in case]
             yield pytest.param(program, case, id=f"{source.stem[5:]}.{case}", marks=marks)
 
 

@@ -14,6 +14,7 @@ static struct test {
 static size_t test_count;
 static const char *variant;
 static char **command_line;
+static _Thread_local int own_gpu;
 
 static void *held[8192];
 static size_t held_count;
@@ -31,8 +32,20 @@ const char *test_variant(void) {
   return variant;
 }
 
+int stand_in_gpus(void) {
+  const char *word = strstr(variant, "standin");
+  return word ? (int)strtol(word + strlen("standin"), NULL, 10) : 0;
+}
+
 DLDevice test_device(void) {
-  return (DLDevice){strstr(variant, "gpu") ? kDLCUDA : kDLCPU, 0};
+  return (DLDevice){strstr(variant, "gpu") || stand_in_gpus() ? kDLCUDA : kDLCPU, own_gpu};
+}
+
+void use_gpu_of_rank(int rank) {
+  int gpus = 1;
+  if (test_device().device_type == kDLCUDA)
+    assert_ok(galop_device_count(kDLCUDA, &gpus));
+  own_gpu = rank % gpus;
 }
 
 bool test_uses_processes(void) {
@@ -325,10 +338,27 @@ void check_floats(galop_session_t *session, galop_ref_t *ref, int worker, const 
       fail_msg("element %zu on worker %d is %g, not %g", i, worker, got[i], expected[i]);
 }
 
+/* Once it is loaded, its soname finds it. Child processes find it along the library path. */
+static void load_stand_in(void) {
+  char text[4096];
+  const char *path = getenv("LD_LIBRARY_PATH");
+  snprintf(text, sizeof text, TEST_FOLDER "/stand_in%s%s", path ? ":" : "", path ? path : "");
+  setenv("LD_LIBRARY_PATH", text, 1);
+  snprintf(text, sizeof text, "%d", stand_in_gpus());
+  setenv("STAND_IN_GPUS", text, 1);
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  if (!GALOP_WITH_CUDA)
+    skip_because("this build has no CUDA, and so no stand-in driver");
+  if (!dlopen(TEST_FOLDER "/stand_in/libcuda.so.1", RTLD_NOW | RTLD_GLOBAL))
+    assert_ok(GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "%s", dlerror()));
+}
+
 static int run_case(const struct test *test) {
   int gpus;
   variant = strchr(test->name, '/') + 1;
-  if (test_device().device_type == kDLCUDA && galop_device_count(kDLCUDA, &gpus) != GALOP_OK)
+  if (stand_in_gpus())
+    load_stand_in();
+  else if (test_device().device_type == kDLCUDA && galop_device_count(kDLCUDA, &gpus) != GALOP_OK)
     skip_because(galop_error_message());
   const struct CMUnitTest only[] = {{.name = test->name, .test_func = test->body}};
   int failures = cmocka_run_group_tests(only, NULL, NULL);

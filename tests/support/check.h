@@ -5,6 +5,7 @@
 
 #include <galop/galop.h>
 
+#include <dlfcn.h>
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -18,7 +19,8 @@ void register_test(const char *name, const char *variants, CMUnitTestFunction bo
 /* One case for each word of `variants`. "gpu" in the word selects the GPU, "process" process
  * workers, "openmpi" or "mpich" the ranks of that MPI, and "heavy" marks a case that sanitizer runs
  * leave out. MPI ranks act as hosts of two, unless the word has "apart", "dealt" or "together".
- * "nccl" selects that back end on process workers, or with "auto" or "strict" lets those use it. */
+ * "nccl" selects that back end on process workers, or with "auto" or "strict" lets those use it.
+ * "standin4" selects the stand-in driver with that many GPUs; such a word has no "gpu". */
 #define TEST_ON(name, variants)                                                                    \
   static void name(void **unused);                                                                 \
   __attribute__((constructor)) static void register_##name(void) {                                 \
@@ -34,8 +36,17 @@ void register_test(const char *name, const char *variants, CMUnitTestFunction bo
 
 const char *test_variant(void);
 DLDevice test_device(void);
+int stand_in_gpus(void); /* 0 if the variant has no stand-in driver */
+
+/* From now on, test_device() on this thread is that rank's. Ranks take the GPUs in turn. */
+void use_gpu_of_rank(int rank);
+
 bool test_uses_processes(void); /* MPI ranks count */
 bool test_uses_mpi(void);
+
+/* A function of the stand-in driver: one of CUDA's, or of stand_in/stand_in.h. */
+#define DRIVER(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, DRIVER_TEXT(name)))
+#define DRIVER_TEXT(name) #name
 
 /* $GALOP_TEST_FULL selects the full size. */
 long size_of_run(long usual, long full);

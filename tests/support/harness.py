@@ -32,6 +32,17 @@ def find_package(name):
     return spec if spec and spec.origin else None
 
 
+def stand_in(gpus, **settings):
+    """An environment in which programs find the stand-in driver; links="pcie" is STAND_IN_LINKS."""
+    folder = BUILD / "tests" / "stand_in"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("this build has no CUDA, and so no stand-in driver")
+    environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+    path = ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    chosen = {f"STAND_IN_{k.upper()}": str(v) for k, v in (settings | {"gpus": gpus}).items()}
+    return environment | chosen | {"LD_LIBRARY_PATH": path}
+
+
 def start(*command, **options):
     """Starts a program in a session of its own, so that all its descendants can be found."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -13,6 +13,7 @@ typedef struct rank {
 static void *run_rank(void *argument) {
   rank_t *rank = argument;
   galop_comm_t *comm;
+  use_gpu_of_rank(galop_bootstrap_rank(rank->bootstrap));
   galop_comm_options_t options = {.struct_size = sizeof options, .device = test_device()};
   assert_ok(galop_comm_create(rank->bootstrap, &options, &comm));
   galop_release(rank->bootstrap);
