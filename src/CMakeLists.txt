@@ -30,7 +30,7 @@ function(add_layer name)
   set_property(TARGET galop APPEND PROPERTY LAYERS galop-${name})
 endfunction()
 
-foreach(layer base device memory tensor module bootstrap symmetric comm weights session)
+foreach(layer base device memory tensor module status transport bootstrap symmetric comm weights session)
   add_subdirectory(${layer})
 endforeach()
 

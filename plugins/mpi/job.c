@@ -30,16 +30,16 @@ static void nap(stopwatch_t *waited) {
             NULL);
 }
 
-static galop_status_t send_parcel(carrier_t *carrier, int to, parcel_t *parcel) {
+static galop_status_t send_message(transport_t *transport, int to, message_t *message) {
   pthread_mutex_lock(&lock);
-  galop_status_t status = ended ? fail_ended() : link_send((link_t *)carrier, to, parcel);
+  galop_status_t status = ended ? fail_ended() : link_send((link_t *)transport, to, message);
   pthread_mutex_unlock(&lock);
   return status;
 }
 
-static galop_status_t receive_parcel(carrier_t *carrier, parcel_t **out) {
+static galop_status_t receive_message(transport_t *transport, message_t **out) {
   pthread_mutex_lock(&lock);
-  galop_status_t status = ended ? fail_ended() : link_receive((link_t *)carrier, out);
+  galop_status_t status = ended ? fail_ended() : link_receive((link_t *)transport, out);
   pthread_mutex_unlock(&lock);
   return status;
 }
@@ -55,10 +55,10 @@ static void free_drained_links(void) {
   }
 }
 
-static void close_link(carrier_t *carrier) {
+static void close_link(transport_t *transport) {
   pthread_mutex_lock(&lock);
   if (!ended) {
-    link_close((link_t *)carrier);
+    link_close((link_t *)transport);
     free_drained_links();
   }
   pthread_mutex_unlock(&lock);
@@ -71,7 +71,7 @@ static bool end_links(bool failing) {
   ended = true;
   for (link_t *link = links; link; link = link->next) {
     if (failing && !link->closed)
-      atomic_store(&link->carrier.doubtful, true);
+      atomic_store(&link->transport.doubtful, true);
     link_close(link);
   }
   for (stopwatch_t waited = {0};; nap(&waited)) {
@@ -79,7 +79,7 @@ static bool end_links(bool failing) {
     for (link_t *link = links; link; link = link->next)
       if (!link_drain(link)) {
         drained = false;
-        doubtful |= atomic_load(&link->carrier.doubtful);
+        doubtful |= atomic_load(&link->transport.doubtful);
       }
     if (drained || (doubtful && waited.elapsed_ns > SECOND))
       return drained && !abandoned_copy;
@@ -165,19 +165,19 @@ static galop_status_t open_link(const MPI_Comm *given, int64_t timeout_ns, link_
   GALOP_TRY(duplicate(given ? *given : MPI_COMM_WORLD, timeout_ns, &comm));
   GALOP_TRY(link_create(comm, out));
   MPI_Query_thread(&level);
-  carrier_t *carrier = &(*out)->carrier;
-  carrier->any_thread = level >= MPI_THREAD_SERIALIZED;
-  carrier->send = send_parcel;
-  carrier->receive = receive_parcel;
-  carrier->close = close_link;
+  transport_t *transport = &(*out)->transport;
+  transport->any_thread = level >= MPI_THREAD_SERIALIZED;
+  transport->send = send_message;
+  transport->receive = receive_message;
+  transport->close = close_link;
   (*out)->next = links;
   links = *out;
   return GALOP_OK;
 }
 
 /* Takes a pointer to an MPI_Comm or NULL, a timeout in nanoseconds, and the library's version. */
-static galop_status_t open_carrier(void *context, const galop_value_t *args, int32_t count,
-                                   galop_value_t *result) {
+static galop_status_t open_transport(void *context, const galop_value_t *args, int32_t count,
+                                     galop_value_t *result) {
   void *comm;
   int64_t timeout_ns;
   const char *version;
@@ -190,7 +190,7 @@ static galop_status_t open_carrier(void *context, const galop_value_t *args, int
   galop_status_t status = open_link(comm, timeout_ns, &link);
   pthread_mutex_unlock(&lock);
   if (status == GALOP_OK)
-    *result = (galop_value_t){.type = GALOP_TYPE_POINTER, .as.pointer = &link->carrier};
+    *result = (galop_value_t){.type = GALOP_TYPE_POINTER, .as.pointer = &link->transport};
   return status;
 }
 
@@ -205,4 +205,4 @@ static galop_status_t check(void *context, const galop_value_t *args, int32_t co
   return galop_string_create(text, length, result);
 }
 
-GALOP_MODULE({"open", open_carrier}, {"check", check})
+GALOP_MODULE({"open", open_transport}, {"check", check})

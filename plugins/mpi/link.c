@@ -7,11 +7,11 @@
 struct transfer {
   transfer_t *next;
   MPI_Request request;
-  parcel_t *parcel;
+  message_t *message;
   int peer;
 };
 
-static shelf_t shelf;
+static buffer_cache_t cache;
 
 galop_status_t mpi_status(int code, const char *call) {
   if (code == MPI_SUCCESS)
@@ -33,9 +33,9 @@ galop_status_t link_create(MPI_Comm comm, link_t **out) {
     free((void *)delivered);
     return FAIL_MEMORY();
   }
-  link->carrier.rank = rank;
-  link->carrier.size = size;
-  link->carrier.delivered = delivered;
+  link->transport.rank = rank;
+  link->transport.size = size;
+  link->transport.delivered = delivered;
   link->comm = comm;
   link->sending.end = &link->sending.first;
   link->receiving.end = &link->receiving.first;
@@ -43,23 +43,23 @@ galop_status_t link_create(MPI_Comm comm, link_t **out) {
   return GALOP_OK;
 }
 
-/* Starts a transfer, which takes over a reference to `parcel` even on failure. */
-static galop_status_t begin(link_t *link, queue_t *queue, int peer, parcel_t *parcel) {
-  transfer_t *transfer = parcel ? malloc(sizeof *transfer) : NULL;
+/* Starts a transfer, which takes over a reference to `message` even on failure. */
+static galop_status_t begin(link_t *link, queue_t *queue, int peer, message_t *message) {
+  transfer_t *transfer = message ? malloc(sizeof *transfer) : NULL;
   galop_status_t status = transfer ? GALOP_OK : FAIL_MEMORY();
   if (transfer) {
-    *transfer = (transfer_t){.parcel = parcel, .peer = peer};
-    int bytes = (int)parcel->bytes;
-    status = queue == &link->sending ? mpi_status(MPI_Isend(parcel->data, bytes, MPI_BYTE, peer, 0,
+    *transfer = (transfer_t){.message = message, .peer = peer};
+    int bytes = (int)message->bytes;
+    status = queue == &link->sending ? mpi_status(MPI_Isend(message->data, bytes, MPI_BYTE, peer, 0,
                                                             link->comm, &transfer->request),
                                                   "MPI_Isend")
-                                     : mpi_status(MPI_Irecv(parcel->data, bytes, MPI_BYTE, peer, 0,
+                                     : mpi_status(MPI_Irecv(message->data, bytes, MPI_BYTE, peer, 0,
                                                             link->comm, &transfer->request),
                                                   "MPI_Irecv");
   }
   if (status != GALOP_OK) {
     free(transfer);
-    parcel_release(parcel);
+    message_release(message);
     return status;
   }
   *queue->end = transfer;
@@ -69,7 +69,7 @@ static galop_status_t begin(link_t *link, queue_t *queue, int peer, parcel_t *pa
 
 /* Sweeps on from `*at`, and takes out the next finished transfer, if there is one. */
 static galop_status_t take_finished(link_t *link, queue_t *queue, transfer_t ***at, int *peer,
-                                    parcel_t **out) {
+                                    message_t **out) {
   for (transfer_t *transfer; (transfer = **at); *at = &transfer->next) {
     int finished = 0;
     if (link->peers[transfer->peer].held_in_sweep != link->sweeps)
@@ -82,7 +82,7 @@ static galop_status_t take_finished(link_t *link, queue_t *queue, transfer_t ***
     if (!transfer->next)
       queue->end = *at;
     *peer = transfer->peer;
-    *out = transfer->parcel;
+    *out = transfer->message;
     free(transfer);
     return GALOP_OK;
   }
@@ -95,32 +95,31 @@ static galop_status_t retire_sends(link_t *link) {
   link->sweeps++;
   for (;;) {
     int peer;
-    parcel_t *parcel;
-    GALOP_TRY(take_finished(link, &link->sending, &at, &peer, &parcel));
-    if (!parcel)
+    message_t *message;
+    GALOP_TRY(take_finished(link, &link->sending, &at, &peer, &message));
+    if (!message)
       return GALOP_OK;
-    parcel_release(parcel);
+    message_release(message);
     if (!link->peers[peer].gone)
-      atomic_fetch_add(&link->carrier.delivered[peer], 1);
+      atomic_fetch_add(&link->transport.delivered[peer], 1);
   }
 }
 
-galop_status_t link_send(link_t *link, int to, parcel_t *parcel) {
+galop_status_t link_send(link_t *link, int to, message_t *message) {
   bool idle = !link->sending.first;
-  atomic_fetch_add(&parcel->references, 1);
-  GALOP_TRY(begin(link, &link->sending, to, parcel));
+  atomic_fetch_add(&message->references, 1);
+  GALOP_TRY(begin(link, &link->sending, to, message));
   return idle ? retire_sends(link) : GALOP_OK; /* a small one is done at once */
 }
 
-galop_status_t link_receive(link_t *link, parcel_t **out) {
+galop_status_t link_receive(link_t *link, message_t **out) {
   int found, bytes, peer;
-  MPI_Status envelope;
+  MPI_Status header;
   GALOP_TRY(retire_sends(link));
-  TRY_MPI(MPI_Iprobe, MPI_ANY_SOURCE, 0, link->comm, &found, &envelope);
+  TRY_MPI(MPI_Iprobe, MPI_ANY_SOURCE, 0, link->comm, &found, &header);
   if (found) {
-    TRY_MPI(MPI_Get_count, &envelope, MPI_BYTE, &bytes);
-    GALOP_TRY(
-        begin(link, &link->receiving, envelope.MPI_SOURCE, parcel_new(&shelf, (size_t)bytes)));
+    TRY_MPI(MPI_Get_count, &header, MPI_BYTE, &bytes);
+    GALOP_TRY(begin(link, &link->receiving, header.MPI_SOURCE, message_new(&cache, (size_t)bytes)));
   }
   link->sweeps++;
   GALOP_TRY(
@@ -131,7 +130,7 @@ galop_status_t link_receive(link_t *link, parcel_t **out) {
   if (!(*out)->bytes) {
     link->farewells++;
     link->peers[peer].gone = true;
-    atomic_store(&link->carrier.delivered[peer], UINT64_MAX); /* it wants nothing more */
+    atomic_store(&link->transport.delivered[peer], UINT64_MAX); /* it wants nothing more */
   }
   return GALOP_OK;
 }
@@ -140,26 +139,26 @@ void link_close(link_t *link) {
   if (link->closed)
     return;
   link->closed = true;
-  parcel_t *farewell = parcel_new(&shelf, 0);
-  for (int peer = 0; peer < link->carrier.size; peer++)
-    if (peer != link->carrier.rank && (!farewell || link_send(link, peer, farewell) != GALOP_OK))
-      atomic_store(&link->carrier.doubtful, true);
-  parcel_release(farewell);
+  message_t *farewell = message_new(&cache, 0);
+  for (int peer = 0; peer < link->transport.size; peer++)
+    if (peer != link->transport.rank && (!farewell || link_send(link, peer, farewell) != GALOP_OK))
+      atomic_store(&link->transport.doubtful, true);
+  message_release(farewell);
 }
 
 bool link_drain(link_t *link) {
-  parcel_t *parcel;
+  message_t *message;
   do {
-    parcel = NULL;
-    if (link_receive(link, &parcel) != GALOP_OK)
-      atomic_store(&link->carrier.doubtful, true);
-    parcel_release(parcel);
-  } while (parcel);
-  return link->farewells == link->carrier.size - 1 && !link->sending.first;
+    message = NULL;
+    if (link_receive(link, &message) != GALOP_OK)
+      atomic_store(&link->transport.doubtful, true);
+    message_release(message);
+  } while (message);
+  return link->farewells == link->transport.size - 1 && !link->sending.first;
 }
 
 void link_free(link_t *link) {
   MPI_Comm_free(&link->comm);
-  free((void *)link->carrier.delivered);
+  free((void *)link->transport.delivered);
   free(link);
 }

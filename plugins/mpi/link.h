@@ -1,12 +1,12 @@
-/* A carrier over a private duplicate of an MPI communicator.
+/* A transport over a private duplicate of an MPI communicator.
  *
  * Only non-blocking sends, probes and receives are used, so every wait is Galop's own and has its
- * deadline. Every parcel is received whether it is wanted or not, so no request is ever cancelled.
+ * deadline. Every message is received whether it is wanted or not, so no request is ever cancelled.
  * The functions here need the job's lock. */
 #ifndef GALOP_PLUGINS_MPI_LINK_H
 #define GALOP_PLUGINS_MPI_LINK_H
 
-#include "bootstrap/network/carrier.h"
+#include "transport/ops.h"
 
 #include <mpi.h>
 
@@ -18,7 +18,7 @@ typedef struct queue {
 } queue_t;
 
 typedef struct link {
-  carrier_t carrier;
+  transport_t transport;
   struct link *next;
   MPI_Comm comm;
   queue_t sending, receiving;
@@ -34,11 +34,11 @@ typedef struct link {
 /* Fails with MPI's own words unless `code` is MPI_SUCCESS. */
 galop_status_t mpi_status(int code, const char *call);
 
-/* Takes over `comm` on success. The caller fills in the carrier's functions. */
+/* Takes over `comm` on success. The caller fills in the transport's functions. */
 galop_status_t link_create(MPI_Comm comm, link_t **out);
 
-galop_status_t link_send(link_t *link, int to, parcel_t *parcel);
-galop_status_t link_receive(link_t *link, parcel_t **out);
+galop_status_t link_send(link_t *link, int to, message_t *message);
+galop_status_t link_receive(link_t *link, message_t **out);
 
 /* Says farewell to every rank, once. */
 void link_close(link_t *link);

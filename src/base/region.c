@@ -16,17 +16,17 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static region_t *mapped;
 
-typedef struct keepsake {
-  struct keepsake *next;
+typedef struct attachment {
+  struct attachment *next;
   void *object;
-} keepsake_t;
+} attachment_t;
 
 void region_keep(region_t *region, void *object) {
-  keepsake_t *keepsake = malloc(sizeof *keepsake);
-  if (!keepsake) /* it then stays for ever */
+  attachment_t *attachment = malloc(sizeof *attachment);
+  if (!attachment) /* it then stays for ever */
     return;
-  *keepsake = (keepsake_t){atomic_load(&region->kept), object};
-  while (!atomic_compare_exchange_weak(&region->kept, &keepsake->next, keepsake))
+  *attachment = (attachment_t){atomic_load(&region->kept), object};
+  while (!atomic_compare_exchange_weak(&region->kept, &attachment->next, attachment))
     continue;
 }
 
@@ -44,10 +44,10 @@ static void destroy_region(void *self) {
     link = &(*link)->next_mapped;
   *link = region->next_mapped;
   pthread_mutex_unlock(&lock);
-  for (keepsake_t *keepsake = region->kept, *next; keepsake; keepsake = next) {
-    next = keepsake->next;
-    galop_release(keepsake->object);
-    free(keepsake);
+  for (attachment_t *attachment = region->kept, *next; attachment; attachment = next) {
+    next = attachment->next;
+    galop_release(attachment->object);
+    free(attachment);
   }
   munmap(region->base, region->bytes);
   region_close_descriptor(region);

@@ -11,7 +11,7 @@ typedef struct region {
   _Atomic int fd; /* -1 once closed */
   uint64_t inode; /* tells regions apart across processes */
   struct region *next_mapped;
-  _Atomic(struct keepsake *) kept;
+  _Atomic(struct attachment *) kept;
 } region_t;
 
 /* Zeroed, and reserved in full so that no later access can fault for lack of memory. */

@@ -52,20 +52,20 @@ bool wait_set_cancellable(bool cancellable) {
   return was;
 }
 
-void bell_wake(bell_t *bell) {
-  uint32_t word = atomic_load(&bell->word);
-  if ((word & 1) && atomic_compare_exchange_strong(&bell->word, &word, word + 1))
-    syscall(SYS_futex, &bell->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+void eventcount_wake(eventcount_t *wakeup) {
+  uint32_t word = atomic_load(&wakeup->word);
+  if ((word & 1) && atomic_compare_exchange_strong(&wakeup->word, &word, word + 1))
+    syscall(SYS_futex, &wakeup->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-static void sleep_on(bell_t *bell, uint32_t ticket, int64_t ns) {
-  syscall(SYS_futex, &bell->word, FUTEX_WAIT, ticket, &(struct timespec){.tv_nsec = ns}, NULL, 0);
+static void sleep_on(eventcount_t *wakeup, uint32_t epoch, int64_t ns) {
+  syscall(SYS_futex, &wakeup->word, FUTEX_WAIT, epoch, &(struct timespec){.tv_nsec = ns}, NULL, 0);
 }
 
-void bell_sleep_unless(bell_t *bell, const _Atomic bool *done, int64_t ns) {
-  uint32_t ticket = atomic_fetch_or(&bell->word, 1) | 1;
+void eventcount_sleep_unless(eventcount_t *wakeup, const _Atomic bool *done, int64_t ns) {
+  uint32_t epoch = atomic_fetch_or(&wakeup->word, 1) | 1;
   if (!atomic_load(done))
-    sleep_on(bell, ticket, ns);
+    sleep_on(wakeup, epoch, ns);
 }
 
 /* A yield is the quickest way to hand the core to a thread that will soon hand it back. But a busy
@@ -116,31 +116,32 @@ static bool try_yield(waiter_t *waiter) {
 
 static void sleep_once(waiter_t *waiter) {
   int64_t nap_ns = waiter_elapsed(waiter) / 32; /* oversleeps by a few percent of the wait */
-  if (!waiter->bell) {
+  if (!waiter->wakeup) {
     nanosleep(&(struct timespec){.tv_nsec = MIN(nap_ns + 1, MILLISECOND)}, NULL);
     return;
   }
-  int64_t limit_ns = waiter->pump ? MIN(nap_ns + 1, 10 * MILLISECOND) : SECOND;
-  sleep_on(waiter->bell, waiter->ticket, MIN(waiter->nap_ns, limit_ns));
+  int64_t limit_ns = waiter->poller ? MIN(nap_ns + 1, 10 * MILLISECOND) : SECOND;
+  sleep_on(waiter->wakeup, waiter->epoch, MIN(waiter->nap_ns, limit_ns));
   waiter->nap_ns = MIN(waiter->nap_ns * 8, LONGEST_NAP_NS);
-  if (atomic_load(&waiter->bell->word) != waiter->ticket)
-    waiter->ticket = 0;
+  if (atomic_load(&waiter->wakeup->word) != waiter->epoch)
+    waiter->epoch = 0;
 }
 
-/* The caller then polls a little longer, until a store whose ring it has missed is visible. */
-static void arm_bell(waiter_t *waiter) {
-  waiter->ticket = atomic_fetch_or(&waiter->bell->word, 1) | 1;
+/* The caller then polls a little longer, until a store whose notification it has missed is visible.
+ */
+static void arm_wakeup(waiter_t *waiter) {
+  waiter->epoch = atomic_fetch_or(&waiter->wakeup->word, 1) | 1;
   waiter->nap_ns = MILLISECOND;
   waiter->spins = 8;
 }
 
 bool waiter_rest(waiter_t *waiter) {
-  bool moved = waiter->pump && waiter->pump->take_turn(waiter->pump);
+  bool moved = waiter->poller && waiter->poller->poll(waiter->poller);
   bool is_long = stopwatch_read(&waiter->stopwatch) >= waiter->yield_ns;
   if (moved || (!is_long && try_yield(waiter)))
     return is_long;
-  if (waiter->bell && !waiter->ticket) {
-    arm_bell(waiter);
+  if (waiter->wakeup && !waiter->epoch) {
+    arm_wakeup(waiter);
     return is_long;
   }
   sleep_once(waiter);

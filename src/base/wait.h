@@ -1,11 +1,11 @@
 /* Waiting for another thread or process: spin, then yield, then sleep on a futex.
  *
- *   waiter_t waiter = waiter_start(bell, crowded);
+ *   waiter_t waiter = waiter_start(wakeup, crowded);
  *   while (!ready())
  *     if (waiter_pause(&waiter))
  *       ...fail if wait_check_cancelled() does, or once waiter_elapsed(&waiter) is too long...
  *
- * Whoever makes ready() true then calls bell_ring. */
+ * Whoever makes ready() true then calls eventcount_notify. */
 #ifndef GALOP_BASE_WAIT_H
 #define GALOP_BASE_WAIT_H
 
@@ -28,14 +28,14 @@
 #define SECOND INT64_C(1000000000)
 
 /* May lie in memory shared between processes. The low bit says that someone sleeps on it. */
-typedef struct bell {
+typedef struct eventcount {
   _Atomic uint32_t word;
-} bell_t;
+} eventcount_t;
 
-/* Work that only waiters do, such as polling a network. `take_turn` is true if anything moved. */
-typedef struct pump {
-  bool (*take_turn)(struct pump *pump);
-} pump_t;
+/* Work that only waiters do, such as polling a network. `poll` is true if anything moved. */
+typedef struct poller {
+  bool (*poll)(struct poller *poller);
+} poller_t;
 
 /* Measures a wait, leaving out the time that the process spent stopped. Starts zeroed. */
 typedef struct stopwatch {
@@ -43,10 +43,10 @@ typedef struct stopwatch {
 } stopwatch_t;
 
 typedef struct waiter {
-  bell_t *bell; /* NULL if nobody rings: the waiter then takes short naps */
-  pump_t *pump; /* optional; the waiter then naps too, if no bell wakes it sooner */
+  eventcount_t *wakeup; /* NULL if nobody notifies: the waiter then takes short naps */
+  poller_t *poller;     /* optional; the waiter then naps too, if no eventcount wakes it sooner */
   uint32_t spins;
-  uint32_t ticket;  /* the bell's word when it was armed, or 0 */
+  uint32_t epoch;   /* the eventcount's word when it was armed, or 0 */
   bool spins_again; /* for longer, unless busy threads share the core */
   bool saves_quota; /* sleeps early if the process has a CPU quota */
   int64_t yield_ns;
@@ -95,34 +95,35 @@ galop_status_t wait_check_cancelled(void);
  * leak what it gave up waiting for. Returns the previous setting, which the caller restores. */
 bool wait_set_cancellable(bool cancellable);
 
-void bell_wake(bell_t *bell);
+void eventcount_wake(eventcount_t *wakeup);
 
-/* Sleeps for `ns` at most. Whoever sets `*done` then calls bell_wake. */
-void bell_sleep_unless(bell_t *bell, const _Atomic bool *done, int64_t ns);
+/* Sleeps for `ns` at most. Whoever sets `*done` then calls eventcount_wake. */
+void eventcount_sleep_unless(eventcount_t *wakeup, const _Atomic bool *done, int64_t ns);
 
-static inline bool bell_is_armed(const bell_t *bell) {
-  return atomic_load_explicit(&bell->word, memory_order_relaxed) & 1;
+static inline bool eventcount_is_armed(const eventcount_t *wakeup) {
+  return atomic_load_explicit(&wakeup->word, memory_order_relaxed) & 1;
 }
 
 /* There is no fence between the caller's store and this load, to keep the fast path fast. A sleeper
- * that arms the bell in that window misses the ring, so its first nap is a short one. */
-static inline void bell_ring(bell_t *bell) {
-  if (bell_is_armed(bell))
-    bell_wake(bell);
+ * that arms the eventcount in that window misses the notification, so its first nap is a short one.
+ */
+static inline void eventcount_notify(eventcount_t *wakeup) {
+  if (eventcount_is_armed(wakeup))
+    eventcount_wake(wakeup);
 }
 
 /* If `crowded`, busy threads outnumber cores, so spinning would only delay the awaited one. */
-static inline waiter_t waiter_start_pumping(pump_t *pump, bell_t *bell, bool crowded) {
-  return (waiter_t){.bell = bell,
-                    .pump = pump,
-                    .spins = crowded || pump ? 0 : 32,
-                    .spins_again = !crowded && !pump,
-                    .saves_quota = crowded && bell && !pump,
+static inline waiter_t waiter_start_polling(poller_t *poller, eventcount_t *wakeup, bool crowded) {
+  return (waiter_t){.wakeup = wakeup,
+                    .poller = poller,
+                    .spins = crowded || poller ? 0 : 32,
+                    .spins_again = !crowded && !poller,
+                    .saves_quota = crowded && wakeup && !poller,
                     .yield_ns = 500 * MICROSECOND};
 }
 
-static inline waiter_t waiter_start(bell_t *bell, bool crowded) {
-  return waiter_start_pumping(NULL, bell, crowded);
+static inline waiter_t waiter_start(eventcount_t *wakeup, bool crowded) {
+  return waiter_start_polling(NULL, wakeup, crowded);
 }
 
 static inline void cpu_relax(void) {

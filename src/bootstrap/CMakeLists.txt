@@ -1,2 +1,1 @@
-add_layer(bootstrap board.c bootstrap.c exchange.c hosts.c offer.c talk.c watch.c network/channel.c
-          network/mpi.c network/network.c network/pump.c)
+add_layer(bootstrap bootstrap.c exchange.c hosts.c memfd_handle.c net_exchange.c wait.c)

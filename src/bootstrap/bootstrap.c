@@ -1,8 +1,8 @@
 /* Making bootstraps, and reading their state. */
 #include "base/host.h"
 #include "base/object.h"
-#include "bootstrap/offer.h"
-#include "bootstrap/seat.h"
+#include "bootstrap/internal.h"
+#include "bootstrap/memfd_handle.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,7 +20,7 @@ galop_bootstrap_t *bootstrap_worker_root(void) {
 void bootstrap_join_family(galop_bootstrap_t *bootstrap, galop_bootstrap_t *root) {
   bootstrap->root = galop_retain(root);
   bootstrap->network = galop_retain(root->network);
-  bootstrap->board = root->board;
+  bootstrap->page = root->page;
   pthread_mutex_lock(&root->family_lock);
   bootstrap->next_in_family = root->next_in_family;
   root->next_in_family = bootstrap;
@@ -42,8 +42,8 @@ static void destroy_bootstrap(void *self) {
   galop_bootstrap_t *bootstrap = self;
   leave_family(bootstrap);
   pthread_mutex_destroy(&bootstrap->family_lock);
-  if (bootstrap->seats)
-    atomic_store(&bootstrap->seats[bootstrap->rank].left, true);
+  if (bootstrap->slots)
+    atomic_store(&bootstrap->slots[bootstrap->rank].left, true);
   galop_release(bootstrap->region);
   galop_release(bootstrap->channel);
   galop_release(bootstrap->network);
@@ -65,24 +65,24 @@ galop_status_t bootstrap_new(int rank, int size, int64_t timeout_ns, galop_boots
   bootstrap->crowded = size > host_cores();
   bootstrap->position = 1;
   pthread_mutex_init(&bootstrap->family_lock, NULL);
-  bootstrap->board_ranks = (int *)(bootstrap + 1);
+  bootstrap->root_ranks = (int *)(bootstrap + 1);
   for (int i = 0; i < size; i++)
-    bootstrap->board_ranks[i] = i;
+    bootstrap->root_ranks[i] = i;
   *out = bootstrap;
   return GALOP_OK;
 }
 
 size_t bootstrap_root_bytes(int size) {
-  return board_bytes(size) + (size_t)size * sizeof(seat_t);
+  return status_page_bytes(size) + (size_t)size * sizeof(exchange_slot_t);
 }
 
 galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64_t timeout_ns,
                                 galop_bootstrap_t **out) {
-  board_t *board = (board_t *)((char *)region->base + offset);
-  GALOP_TRY(bootstrap_new(rank, board->size, timeout_ns, out));
+  status_page_t *page = (status_page_t *)((char *)region->base + offset);
+  GALOP_TRY(bootstrap_new(rank, page->size, timeout_ns, out));
   (*out)->region = galop_retain(region);
-  (*out)->board = board;
-  (*out)->seats = (seat_t *)((char *)board + board_bytes(board->size));
+  (*out)->page = page;
+  (*out)->slots = (exchange_slot_t *)((char *)page + status_page_bytes(page->size));
   return GALOP_OK;
 }
 
@@ -121,7 +121,7 @@ bool bootstrap_spans_hosts(const galop_bootstrap_t *bootstrap) {
 }
 
 galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap) {
-  const failure_t *cause = board_cause(bootstrap->board);
+  const failure_t *cause = status_page_cause(bootstrap->page);
   if (!cause) /* a session is recovering */
     return GALOP_FAIL(GALOP_ERR_CANCELLED, "aborted");
   if (cause->rank < 0)
@@ -131,7 +131,7 @@ galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap) {
 
 static galop_status_t create_root_region(int size, region_t **out) {
   GALOP_TRY(region_create(bootstrap_root_bytes(size), out));
-  board_init((*out)->base, size, false);
+  status_page_init((*out)->base, size, false);
   return GALOP_OK;
 }
 
@@ -157,27 +157,27 @@ galop_status_t galop_bootstrap_create_threads(int size, double timeout, galop_bo
   return status;
 }
 
-typedef struct greeting {
+typedef struct hello {
   int rank;
   galop_status_t status;
-  region_offer_t offer;
-  uint64_t session; /* the identity of its board, if the rank is a worker */
+  memfd_handle_t handle;
+  uint64_t session; /* the identity of its status page, if the rank is a worker */
   char message[200];
-} greeting_t;
+} hello_t;
 
 typedef struct introduction {
   int rank, size;
   galop_all_gather_t *all_gather;
   void *context;
-  greeting_t all[GALOP_MAX_HOST_RANKS];
+  hello_t all[GALOP_MAX_HOST_RANKS];
 } introduction_t;
 
-/* There is no board yet, so a failure travels in the exchange and every rank returns it. */
-static galop_status_t greet(introduction_t *ranks, galop_status_t status, region_t *region) {
-  greeting_t mine = {.rank = ranks->rank,
-                     .status = status,
-                     .offer = region_offer(region),
-                     .session = worker_root ? worker_root->board->identity : 0};
+/* There is no status page yet, so a failure travels in the exchange and every rank returns it. */
+static galop_status_t say_hello(introduction_t *ranks, galop_status_t status, region_t *region) {
+  hello_t mine = {.rank = ranks->rank,
+                  .status = status,
+                  .handle = region_export(region),
+                  .session = worker_root ? worker_root->page->identity : 0};
   if (status != GALOP_OK)
     text_append(mine.message, sizeof mine.message, "%s", galop_error_message());
   error_clear();
@@ -185,7 +185,7 @@ static galop_status_t greet(introduction_t *ranks, galop_status_t status, region
     return GALOP_FAIL(GALOP_ERR_FUNCTION, "the all-gather callback failed. %s",
                       galop_error_message());
   for (int rank = 0; rank < ranks->size; rank++) {
-    const greeting_t *theirs = &ranks->all[rank];
+    const hello_t *theirs = &ranks->all[rank];
     if (theirs->rank != rank)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "the all-gather callback put rank %d in place %d",
                         theirs->rank, rank);
@@ -198,17 +198,17 @@ static galop_status_t greet(introduction_t *ranks, galop_status_t status, region
 static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, region_t **region,
                                 galop_bootstrap_t **bootstrap) {
   galop_status_t status = ranks->rank == 0 ? create_root_region(ranks->size, region) : GALOP_OK;
-  GALOP_TRY(greet(ranks, status, *region));
+  GALOP_TRY(say_hello(ranks, status, *region));
   if (!*region)
-    status = region_accept(&ranks->all[0].offer, region);
-  if (status == GALOP_OK && ((board_t *)(*region)->base)->size != ranks->size)
+    status = region_import(&ranks->all[0].handle, region);
+  if (status == GALOP_OK && ((status_page_t *)(*region)->base)->size != ranks->size)
     status = GALOP_FAIL(GALOP_ERR_MISMATCH, "it counts %d ranks, and rank 0 another number",
                         ranks->size);
   if (status == GALOP_OK)
     status = bootstrap_attach(*region, 0, ranks->rank, timeout_ns, bootstrap);
   if (status == GALOP_OK)
     bootstrap_note_process(*bootstrap);
-  GALOP_TRY(greet(ranks, status, NULL));
+  GALOP_TRY(say_hello(ranks, status, NULL));
   region_close_descriptor(*region);
   return GALOP_OK;
 }

@@ -1,16 +1,16 @@
 /* One rank's view of a set of ranks: slow, simple exchanges for setting things up, and the rules
  * that every wait for a peer follows.
  *
- * A bootstrap and all that are split from it form a family with one board, so a failure in any of
- * them frees the waiters of all. The root lists its family, which is how a session's recovery finds
- * all that a worker has made. Ranks of one host exchange through seats in shared memory, and ranks
- * that a network has joined through a channel. */
+ * A bootstrap and all that are split from it form a family with one status page, so a failure in
+ * any of them frees the waiters of all. The root lists its family, which is how a session's
+ * recovery finds all that a worker has made. Ranks of one host exchange through slots in shared
+ * memory, and ranks that a network has joined through a channel. */
 #ifndef GALOP_BOOTSTRAP_BOOTSTRAP_H
 #define GALOP_BOOTSTRAP_BOOTSTRAP_H
 
 #include "base/region.h"
-#include "bootstrap/board.h"
-#include "bootstrap/network/channel.h"
+#include "status/page.h"
+#include "transport/channel.h"
 
 #include <galop/bootstrap.h>
 
@@ -20,13 +20,13 @@ struct galop_bootstrap {
   galop_object_t header;
   int rank, size;
   galop_bootstrap_t *root; /* of the family; itself, and then not retained, if it was not split */
-  board_t *board;
-  int *board_ranks; /* each rank's place on the board */
-  region_t *region; /* holds `seats`, and the board in a root */
-  struct seat *seats;
+  status_page_t *page;
+  int *root_ranks;  /* each rank's place on the status page */
+  region_t *region; /* holds `slots`, and the status page in a root */
+  struct exchange_slot *slots;
   uint64_t round;
   network_t *network; /* the family's, if it has one */
-  channel_t *channel; /* in place of seats */
+  channel_t *channel; /* in place of slots */
   char *gathered;     /* what the channel's latest exchange brought */
   uint64_t id;        /* of its channels */
   const int *names;   /* if not NULL, the number that messages give each rank */
@@ -50,10 +50,10 @@ struct galop_bootstrap {
  * bootstrap of another. */
 void bootstrap_set_worker_root(galop_bootstrap_t *root);
 
-/* The size of a root's board and seats, which start with board_init. */
+/* The size of a root's status page and slots, which start with status_page_init. */
 size_t bootstrap_root_bytes(int size);
 
-/* A root over a board that lies at `offset` in `region`. */
+/* A root over a status page that lies at `offset` in `region`. */
 galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64_t timeout_ns,
                                 galop_bootstrap_t **out);
 
@@ -62,7 +62,7 @@ galop_status_t bootstrap_join(network_t *network, int64_t timeout_ns, galop_boot
 
 /* Equal for ranks that can share memory. */
 static inline int bootstrap_host_of(const galop_bootstrap_t *bootstrap, int rank) {
-  return bootstrap->network ? bootstrap->network->ranks[bootstrap->board_ranks[rank]].host : 0;
+  return bootstrap->network ? bootstrap->network->ranks[bootstrap->root_ranks[rank]].host : 0;
 }
 
 static inline bool bootstrap_is_near(const galop_bootstrap_t *bootstrap, int peer) {
@@ -75,8 +75,8 @@ static inline int bootstrap_name(const galop_bootstrap_t *bootstrap, int rank) {
   return bootstrap->names ? bootstrap->names[rank] : rank;
 }
 
-static inline pump_t *bootstrap_pump(const galop_bootstrap_t *bootstrap) {
-  return bootstrap->network ? &bootstrap->network->pump : NULL;
+static inline poller_t *bootstrap_poller(const galop_bootstrap_t *bootstrap) {
+  return bootstrap->network ? &bootstrap->network->poller : NULL;
 }
 
 /* Collective. Finds whether this host's ranks outnumber the cores that they may run on. */
@@ -110,14 +110,14 @@ galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap);
 
 /* Fails with the first cause if the family is aborted. */
 static inline galop_status_t bootstrap_check(const galop_bootstrap_t *bootstrap) {
-  if (!board_failed_by(bootstrap->board, bootstrap->root->position))
+  if (!status_page_failed_by(bootstrap->page, bootstrap->root->position))
     return GALOP_OK;
   return bootstrap_fail_aborted(bootstrap);
 }
 
-/* This rank's entry on the board. */
-static inline member_t *bootstrap_self(const galop_bootstrap_t *bootstrap) {
-  return &bootstrap->board->members[bootstrap->root->rank];
+/* This rank's entry on the status page. */
+static inline rank_status_t *bootstrap_self(const galop_bootstrap_t *bootstrap) {
+  return &bootstrap->page->ranks[bootstrap->root->rank];
 }
 
 /* Shows those who wait for this rank that it is making progress. */
@@ -127,8 +127,8 @@ static inline void bootstrap_count_operation(const galop_bootstrap_t *bootstrap)
                         memory_order_relaxed);
 }
 
-static inline bell_t *bootstrap_bell(const galop_bootstrap_t *bootstrap, int rank) {
-  return &bootstrap->board->members[bootstrap->board_ranks[rank]].bell;
+static inline eventcount_t *bootstrap_wakeup(const galop_bootstrap_t *bootstrap, int rank) {
+  return &bootstrap->page->ranks[bootstrap->root_ranks[rank]].wakeup;
 }
 
 /* Waits until `peer` has raised `*counter` to `target`. Fails if the family is aborted, the peer is

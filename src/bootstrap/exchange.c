@@ -1,9 +1,9 @@
 /* The exchanges that set things up: bytes, regions and splits. */
 #include "base/object.h"
 #include "base/quota.h"
-#include "bootstrap/offer.h"
-#include "bootstrap/seat.h"
-#include "bootstrap/talk.h"
+#include "bootstrap/internal.h"
+#include "bootstrap/memfd_handle.h"
+#include "bootstrap/net_exchange.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -19,18 +19,18 @@ static galop_status_t exchange_by_channel(galop_bootstrap_t *bootstrap, const vo
                                           size_t bytes, char *recv) {
   if (bytes)
     memcpy(bootstrap->gathered + (size_t)bootstrap->rank * bytes, send, bytes);
-  GALOP_TRY(talk_gather(bootstrap, &(gathering_t){.channel = bootstrap->channel,
-                                                  .count = bootstrap->size,
-                                                  .index = bootstrap->rank,
-                                                  .unit = bytes,
-                                                  .all = bootstrap->gathered,
-                                                  .fail_mismatch = fail_mismatch}));
+  GALOP_TRY(net_all_gather(bootstrap, &(gathering_t){.channel = bootstrap->channel,
+                                                     .count = bootstrap->size,
+                                                     .index = bootstrap->rank,
+                                                     .unit = bytes,
+                                                     .all = bootstrap->gathered,
+                                                     .fail_mismatch = fail_mismatch}));
   if (recv)
     memcpy(recv, bootstrap->gathered, (size_t)bootstrap->size * bytes);
   return GALOP_OK;
 }
 
-/* With a NULL `recv`, read_seat has the data until the next exchange. */
+/* With a NULL `recv`, read_slot has the data until the next exchange. */
 static galop_status_t exchange(galop_bootstrap_t *bootstrap, const void *send, size_t bytes,
                                char *recv) {
   GALOP_TRY(bootstrap_check(bootstrap));
@@ -39,15 +39,15 @@ static galop_status_t exchange(galop_bootstrap_t *bootstrap, const void *send, s
     return exchange_by_channel(bootstrap, send, bytes, recv);
   bootstrap_note_process(bootstrap);
   uint64_t round = ++bootstrap->round;
-  seat_t *mine = &bootstrap->seats[bootstrap->rank];
+  exchange_slot_t *mine = &bootstrap->slots[bootstrap->rank];
   mine->bytes[round % 2] = bytes;
   if (bytes)
     memcpy(mine->data[round % 2], send, bytes);
   atomic_store(&mine->round, round);
   for (int peer = 0; peer < bootstrap->size; peer++)
-    bell_ring(bootstrap_bell(bootstrap, peer));
+    eventcount_notify(bootstrap_wakeup(bootstrap, peer));
   for (int peer = 0; peer < bootstrap->size; peer++) {
-    const seat_t *theirs = &bootstrap->seats[peer];
+    const exchange_slot_t *theirs = &bootstrap->slots[peer];
     GALOP_TRY(bootstrap_wait(bootstrap, peer, &theirs->round, round, NULL, NULL));
     if (theirs->bytes[round % 2] != bytes)
       return fail_mismatch(bootstrap->rank, NULL, peer, NULL);
@@ -57,10 +57,10 @@ static galop_status_t exchange(galop_bootstrap_t *bootstrap, const void *send, s
   return GALOP_OK;
 }
 
-static void read_seat(const galop_bootstrap_t *bootstrap, int rank, void *to, size_t bytes) {
+static void read_slot(const galop_bootstrap_t *bootstrap, int rank, void *to, size_t bytes) {
   memcpy(to,
          bootstrap->channel ? bootstrap->gathered + (size_t)rank * bytes
-                            : bootstrap->seats[rank].data[bootstrap->round % 2],
+                            : bootstrap->slots[rank].data[bootstrap->round % 2],
          bytes);
 }
 
@@ -72,7 +72,7 @@ galop_status_t bootstrap_all_gather(galop_bootstrap_t *bootstrap, const void *se
 
 galop_status_t bootstrap_broadcast(galop_bootstrap_t *bootstrap, void *data, size_t bytes) {
   GALOP_TRY(bootstrap_all_gather(bootstrap, data, bytes, NULL));
-  read_seat(bootstrap, 0, data, bytes);
+  read_slot(bootstrap, 0, data, bytes);
   return GALOP_OK;
 }
 
@@ -85,7 +85,7 @@ galop_status_t bootstrap_agree(galop_bootstrap_t *bootstrap, galop_status_t stat
     text_append(vote.message, sizeof vote.message, "%s", galop_error_message());
   GALOP_TRY(bootstrap_all_gather(bootstrap, &vote, sizeof vote, NULL));
   for (int peer = 0; peer < bootstrap->size; peer++) {
-    read_seat(bootstrap, peer, &vote, sizeof vote);
+    read_slot(bootstrap, peer, &vote, sizeof vote);
     if (vote.status != GALOP_OK)
       return GALOP_FAIL(vote.status, "rank %d: %s", peer, vote.message);
   }
@@ -94,8 +94,8 @@ galop_status_t bootstrap_agree(galop_bootstrap_t *bootstrap, galop_status_t stat
 
 void bootstrap_reset(galop_bootstrap_t *bootstrap) {
   bootstrap->round = 0;
-  if (bootstrap->seats)
-    atomic_store(&bootstrap->seats[bootstrap->rank].round, 0);
+  if (bootstrap->slots)
+    atomic_store(&bootstrap->slots[bootstrap->rank].round, 0);
 }
 
 galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
@@ -110,7 +110,7 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
   for (int peer = 0; peer < bootstrap->size; peer++) {
     if (!bootstrap_is_near(bootstrap, peer))
       continue;
-    read_seat(bootstrap, peer, &theirs, sizeof theirs);
+    read_slot(bootstrap, peer, &theirs, sizeof theirs);
     CPU_OR(&ours.cores, &ours.cores, &theirs.cores);
     near++;
     under_our_quota += theirs.cgroup == ours.cgroup;
@@ -121,9 +121,9 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
 }
 
 /* A maker withdraws its region only once the family is aborted, and that is the cause to report. */
-static galop_status_t accept_offer(const galop_bootstrap_t *bootstrap, const region_offer_t *offer,
-                                   region_t **out) {
-  galop_status_t status = region_accept(offer, out);
+static galop_status_t import_region(const galop_bootstrap_t *bootstrap,
+                                    const memfd_handle_t *handle, region_t **out) {
+  galop_status_t status = region_import(handle, out);
   if (status != GALOP_OK)
     GALOP_TRY(bootstrap_check(bootstrap));
   return status;
@@ -134,11 +134,11 @@ static galop_status_t share_from(galop_bootstrap_t *bootstrap, int maker, size_t
                                  region_t **region) {
   if (maker == bootstrap->rank)
     GALOP_TRY(region_create(bytes, region));
-  region_offer_t offer = region_offer(*region);
-  GALOP_TRY(bootstrap_all_gather(bootstrap, &offer, sizeof offer, NULL));
+  memfd_handle_t handle = region_export(*region);
+  GALOP_TRY(bootstrap_all_gather(bootstrap, &handle, sizeof handle, NULL));
   if (maker >= 0 && maker != bootstrap->rank) {
-    read_seat(bootstrap, maker, &offer, sizeof offer);
-    GALOP_TRY(accept_offer(bootstrap, &offer, region));
+    read_slot(bootstrap, maker, &handle, sizeof handle);
+    GALOP_TRY(import_region(bootstrap, &handle, region));
     if ((*region)->bytes != bytes)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d shares %zu bytes, and rank %d expects %zu",
                         maker, (*region)->bytes, bootstrap->rank, bytes);
@@ -164,7 +164,7 @@ galop_status_t bootstrap_share_region(galop_bootstrap_t *bootstrap, size_t bytes
 
 /* A rank's place in a family. */
 typedef struct membership {
-  uint64_t board; /* its identity, or 0 for none */
+  uint64_t page; /* its identity, or 0 for none */
   int64_t place;
   uint64_t id; /* for the channels, if this rank comes first */
 } membership_t;
@@ -178,13 +178,13 @@ typedef struct choice {
 static membership_t membership_in(const galop_bootstrap_t *root) {
   if (!root)
     return (membership_t){0};
-  return (membership_t){root->board->identity, root->rank,
+  return (membership_t){root->page->identity, root->rank,
                         root->network ? channel_new_id(root->network) : 0};
 }
 
 static bool are_of_one_session(const choice_t *members, int count) {
   for (int i = 0; i < count; i++)
-    if (!members[i].in_session.board || members[i].in_session.board != members[0].in_session.board)
+    if (!members[i].in_session.page || members[i].in_session.page != members[0].in_session.page)
       return false;
   return true;
 }
@@ -204,16 +204,16 @@ static galop_status_t connect_child(galop_bootstrap_t *parent, galop_bootstrap_t
   bool in_session = are_of_one_session(members, child->size);
   bootstrap_join_family(child, in_session ? bootstrap_worker_root() : parent->root);
   for (int i = 0; i < child->size; i++)
-    child->board_ranks[i] = (int)(in_session ? members[i].in_session : members[i].in_parent).place;
+    child->root_ranks[i] = (int)(in_session ? members[i].in_session : members[i].in_parent).place;
   if (bootstrap_spans_hosts(child)) {
     GALOP_TRY(
         bootstrap_open_channel(child, (in_session ? members->in_session : members->in_parent).id));
     return share_from(parent, -1, 0, &child->region);
   }
   GALOP_TRY(bootstrap_check_size(child->size, GALOP_MAX_HOST_RANKS));
-  GALOP_TRY(share_from(parent, (int)members[0].rank, (size_t)child->size * sizeof(seat_t),
+  GALOP_TRY(share_from(parent, (int)members[0].rank, (size_t)child->size * sizeof(exchange_slot_t),
                        &child->region));
-  child->seats = child->region->base;
+  child->slots = child->region->base;
   return GALOP_OK;
 }
 
@@ -225,7 +225,7 @@ static galop_status_t split(galop_bootstrap_t *parent, int color, int key,
   GALOP_TRY(exchange(parent, &mine, sizeof mine, NULL));
   int size = 0, rank = 0;
   for (int peer = 0; peer < parent->size && color >= 0; peer++) {
-    read_seat(parent, peer, &members[size], sizeof mine);
+    read_slot(parent, peer, &members[size], sizeof mine);
     if (members[size].color == color)
       rank += compare_choices(&members[size++], &mine) < 0;
   }

@@ -1,4 +1,4 @@
-add_layer(comm capture.c choice.c create.c device_comm.c family.c meeting.c operations.c reduction.c
+add_layer(comm capture.c choice.c create.c device_comm.c host.c recovery.c operations.c reduction.c
           rows.c shapes.c signature.c staged.c watchdog.c
           cluster/layout.c cluster/meeting.c cluster/pairwise.c cluster/rounds.c
           shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c shm/transport.c

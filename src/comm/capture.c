@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/trace.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "comm/plan.h"
 #include "comm/streams.h"
 #include "device/device.h"
@@ -23,7 +23,8 @@ typedef struct part {
 
 /* With only sends and receives, the other ranks launch nothing. */
 static galop_status_t meet_peers(const part_t *part) {
-  galop_status_t (*const steps[])(galop_comm_t *, const signature_t *) = {comm_tell, comm_hear};
+  galop_status_t (*const steps[])(galop_comm_t *, const signature_t *) = {comm_signal,
+                                                                          comm_await_signal};
   for (size_t step = 0; step < LENGTH(steps); step++)
     for (int peer = 0; peer < part->comm->bootstrap->size; peer++)
       if (part->peers[peer])
@@ -34,8 +35,8 @@ static galop_status_t meet_peers(const part_t *part) {
 
 static galop_status_t compare_each_collective(const part_t *part) {
   for (size_t i = 0; i < part->count; i++)
-    GALOP_TRY(comm_agree(part->comm, &part->collectives[i]));
-  return comm_agree(part->comm, &(signature_t){.operation = OP_GRAPH_END});
+    GALOP_TRY(comm_checked_barrier(part->comm, &part->collectives[i]));
+  return comm_checked_barrier(part->comm, &(signature_t){.operation = OP_GRAPH_END});
 }
 
 /* The digests travel as data, so that after a difference all ranks can go on to find it. */

@@ -79,7 +79,7 @@ static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend, 
 static galop_status_t try_engine(galop_comm_t *comm, const backend_t *backend, void *seed) {
   galop_status_t status = open_engine(comm, backend, seed);
   if (status == GALOP_OK ||
-      board_failed_by(comm->bootstrap->board, comm->bootstrap->root->position))
+      status_page_failed_by(comm->bootstrap->page, comm->bootstrap->root->position))
     return status;
   text_append(comm->refusals, sizeof comm->refusals, "; no %s: %s", backend->name,
               galop_error_message());

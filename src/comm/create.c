@@ -4,8 +4,8 @@
 #include "base/sized.h"
 #include "base/trace.h"
 #include "comm/choice.h"
-#include "comm/family.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
+#include "comm/recovery.h"
 #include "device/device.h"
 
 static void destroy_comm(void *self) {
@@ -94,7 +94,7 @@ static galop_status_t split(galop_comm_t *comm, int color, int key, galop_comm_t
 
 galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key, galop_comm_t **out) {
   REQUIRE(comm && out);
-  GALOP_TRY(comm_meet(comm, OP_SPLIT));
+  GALOP_TRY(comm_barrier_as(comm, OP_SPLIT));
   return bootstrap_abort_on(comm->bootstrap, split(comm, color, key, out));
 }
 
@@ -113,8 +113,8 @@ galop_bootstrap_t *galop_comm_bootstrap(const galop_comm_t *comm) {
 void galop_comm_abort(galop_comm_t *comm, const char *reason) {
   if (!comm)
     return;
-  board_raise_outside(comm->bootstrap->board, comm->bootstrap->root->rank, GALOP_ERR_CANCELLED,
-                      reason ? reason : "no reason was given");
+  status_page_raise_outside(comm->bootstrap->page, comm->bootstrap->root->rank, GALOP_ERR_CANCELLED,
+                            reason ? reason : "no reason was given");
   if (comm->bootstrap->network)
     network_flush(comm->bootstrap->network);
 }

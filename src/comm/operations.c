@@ -2,7 +2,7 @@
 #include "base/trace.h"
 #include "comm/choice.h"
 #include "comm/cuda/kernels.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "comm/plan.h"
 #include "comm/rows.h"
 #include "comm/streams.h"
@@ -70,7 +70,7 @@ ALWAYS_INLINE galop_status_t run(galop_comm_t *comm, const request_t *request) {
 
 galop_status_t galop_comm_barrier(galop_comm_t *comm) {
   REQUIRE(comm);
-  return comm_meet(comm, OP_BARRIER);
+  return comm_barrier_as(comm, OP_BARRIER);
 }
 
 galop_status_t galop_comm_allreduce(galop_comm_t *comm, const DLTensor *send, const DLTensor *recv,

@@ -1,7 +1,7 @@
 /* GPU tensors through host copies: slow, but it works for any ranks on any GPUs. */
-#include "bootstrap/network/mpi.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "device/device.h"
+#include "transport/mpi.h"
 
 #include <stdlib.h>
 

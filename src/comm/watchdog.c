@@ -2,7 +2,7 @@
 
 #include "base/object.h"
 #include "base/thread.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 
 #include <sys/queue.h>
 
@@ -11,7 +11,7 @@ typedef struct patrol {
   galop_object_t header;
   pthread_t thread;
   bool started;
-  bell_t bell;
+  eventcount_t wakeup;
   _Atomic bool done;
 } patrol_t;
 
@@ -29,7 +29,7 @@ static LIST_HEAD(, watchdog) watchdogs;
 
 static void *run_patrol(void *argument) {
   patrol_t *self = argument;
-  for (; !self->done; bell_sleep_unless(&self->bell, &self->done, WATCHDOG_PERIOD_NS)) {
+  for (; !self->done; eventcount_sleep_unless(&self->wakeup, &self->done, WATCHDOG_PERIOD_NS)) {
     pthread_mutex_lock(&list_lock);
     for (watchdog_t *each = LIST_FIRST(&watchdogs); each; each = LIST_NEXT(each, all))
       if (pthread_mutex_trylock(&each->lock) == 0) {
@@ -44,7 +44,7 @@ static void *run_patrol(void *argument) {
 static void destroy_patrol(void *object) {
   patrol_t *self = object;
   self->done = true;
-  bell_wake(&self->bell);
+  eventcount_wake(&self->wakeup);
   if (self->started)
     pthread_join(self->thread, NULL);
 }
@@ -98,6 +98,6 @@ void watchdog_resume(watchdog_t *watchdog) {
 }
 
 bool watchdog_sees_failure(const galop_comm_t *comm) {
-  const board_t *board = comm->bootstrap->board;
-  return board->supervised ? board_failed_by(board, 0) : comm_work_may_be_stuck(comm);
+  const status_page_t *page = comm->bootstrap->page;
+  return page->supervised ? status_page_failed_by(page, 0) : comm_work_may_be_stuck(comm);
 }

@@ -7,17 +7,17 @@
 /* Whether the workers go on to the end of the queue after `cause`. */
 static bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
   return cause && cause->position >= RING_START && cause->status != GALOP_ERR_TIMEOUT &&
-         !board_failed_by(session->board, 0);
+         !status_page_failed_by(session->page, 0);
 }
 
 /* A slower worker may yet fail in an earlier call. So the first cause is known only once all have
  * reached the failed one, and from then on it is kept. */
 static const failure_t *settle_cause(galop_session_t *session) {
-  const failure_t *cause = board_cause(session->board);
+  const failure_t *cause = status_page_cause(session->page);
   if (!session->cause && workers_go_on(session, cause))
     session_await(session, GALOP_ALL_WORKERS, cause->position, UNTIL_STOPPED);
-  if (!session->cause || board_has_death(session->board))
-    session->cause = board_cause(session->board);
+  if (!session->cause || status_page_has_death(session->page))
+    session->cause = status_page_cause(session->page);
   return session->cause;
 }
 
@@ -29,7 +29,7 @@ bool session_finish_queue(galop_session_t *session) {
 
 galop_status_t session_status(galop_session_t *session) {
   const failure_t *cause =
-      board_failed_by(session->board, NO_FAILURE - 1) ? settle_cause(session) : NULL;
+      status_page_failed_by(session->page, NO_FAILURE - 1) ? settle_cause(session) : NULL;
   if (!cause)
     return GALOP_OK;
   if (cause->position == 0)
@@ -47,22 +47,22 @@ void galop_session_cancel(galop_session_t *session) {
     return;
   int saved = errno; /* for signal handlers */
   atomic_fetch_add(&session->cancels, 1);
-  board_raise_outside(session->board, -1, GALOP_ERR_CANCELLED, "the session was cancelled");
-  bell_wake(&session->control->controller_bell);
+  status_page_raise_outside(session->page, -1, GALOP_ERR_CANCELLED, "the session was cancelled");
+  eventcount_wake(&session->control->controller_wakeup);
   errno = saved;
 }
 
 static uint64_t position_of(const galop_session_t *session, int worker) {
-  return atomic_load_explicit(&session->board->members[worker].position, memory_order_acquire);
+  return atomic_load_explicit(&session->page->ranks[worker].position, memory_order_acquire);
 }
 
 static bool waits_for_peers(const galop_session_t *session, int worker) {
-  return member_is_waiting(&session->board->members[worker]);
+  return rank_is_waiting(&session->page->ranks[worker]);
 }
 
 static void describe_late_worker(const galop_session_t *session, int worker, char *text) {
-  label_t call = board_activity(session->board, worker);
-  const char *ailment = board_ailment(session->board, worker);
+  label_t call = status_page_activity(session->page, worker);
+  const char *diagnosis = status_page_diagnose(session->page, worker);
   text_append(text, MESSAGE_BYTES, "worker %d ", worker);
   text_append(text, MESSAGE_BYTES,
               waits_for_peers(session, worker) ? "is waiting for its peers" : "has not arrived");
@@ -70,13 +70,13 @@ static void describe_late_worker(const galop_session_t *session, int worker, cha
     text_append(text, MESSAGE_BYTES, ", and is still starting");
   else if (*call.text)
     text_append(text, MESSAGE_BYTES, ", its latest call is '%s'", call.text);
-  if (ailment)
-    text_append(text, MESSAGE_BYTES, ", %s", ailment);
+  if (diagnosis)
+    text_append(text, MESSAGE_BYTES, ", %s", diagnosis);
 }
 
 /* A peer that has run the whole queue is not late itself, but has left out its part. */
 static void describe_absent_peer(const galop_session_t *session, int worker, char *text) {
-  const member_t *member = &session->board->members[worker];
+  const rank_status_t *member = &session->page->ranks[worker];
   int peer = atomic_load(&member->awaited) - 1;
   if (peer >= 0 && position_of(session, peer) >= session->position)
     text_append(text, MESSAGE_BYTES,
@@ -101,7 +101,7 @@ static galop_status_t time_out(galop_session_t *session, int awaited) {
       blamed = blamed < 0 ? worker : blamed;
     }
   log_line(LOG_ERROR, "%s", text);
-  board_raise_outside(session->board, blamed < 0 ? awaited : blamed, GALOP_ERR_TIMEOUT, text);
+  status_page_raise_outside(session->page, blamed < 0 ? awaited : blamed, GALOP_ERR_TIMEOUT, text);
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "%s", text);
 }
 
@@ -116,14 +116,14 @@ static galop_status_t look_for_trouble(galop_session_t *session, int worker, vig
   const settings_t *settings = &session->control->settings;
   if (wait_check_cancelled() != GALOP_OK)
     galop_session_cancel(session);
-  if (vigil->patience == UNTIL_ANY_FAILURE || board_has_death(session->board) ||
-      (vigil->patience == UNTIL_STOPPED && board_failed_by(session->board, 0)))
+  if (vigil->patience == UNTIL_ANY_FAILURE || status_page_has_death(session->page) ||
+      (vigil->patience == UNTIL_STOPPED && status_page_failed_by(session->page, 0)))
     GALOP_TRY(session_status(session));
   if (vigil->patience == UNTIL_HOPELESS && atomic_load(&session->cancels) != vigil->cancels)
     return GALOP_FAIL(GALOP_ERR_CANCELLED, "the session was cancelled");
   uint64_t progress = 0;
   for (int other = 0; other < settings->workers; other++)
-    progress += position_of(session, other) + atomic_load(&session->board->members[other].calls);
+    progress += position_of(session, other) + atomic_load(&session->page->ranks[other].calls);
   if (progress != vigil->progress)
     vigil->since_progress = (stopwatch_t){0};
   vigil->progress = progress;
@@ -140,8 +140,8 @@ static galop_status_t await_counter(galop_session_t *session, int worker,
                                     const _Atomic uint64_t *counter, uint64_t target,
                                     vigil_t *vigil) {
   control_t *control = session->control;
-  waiter_t waiter = waiter_start_pumping(relay_pump(session->crew->relay),
-                                         &control->controller_bell, control->settings.crowded);
+  waiter_t waiter = waiter_start_polling(relay_poller(session->crew->relay),
+                                         &control->controller_wakeup, control->settings.crowded);
   if (control->settings.crowded) /* a worker needs the core */
     waiter.yield_ns = 50 * MICROSECOND;
   while (atomic_load_explicit(counter, memory_order_acquire) < target)
@@ -162,7 +162,7 @@ galop_status_t session_await(galop_session_t *session, int worker, uint64_t posi
   bool all = worker == GALOP_ALL_WORKERS;
   atomic_store_explicit(&control->wake_controller_at, position, memory_order_relaxed);
   for (int id = all ? 0 : worker; id < (all ? control->settings.workers : worker + 1); id++)
-    GALOP_TRY(await_counter(session, id, &session->board->members[id].position, position, &vigil));
+    GALOP_TRY(await_counter(session, id, &session->page->ranks[id].position, position, &vigil));
   if (all)
     session->read_position = position;
   return patience == UNTIL_ANY_FAILURE ? session_status(session) : GALOP_OK;

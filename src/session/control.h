@@ -21,11 +21,11 @@ typedef struct settings {
   bool crowded; /* the workers and the controller outnumber the cores */
 } settings_t;
 
-/* The workers' board follows it. */
+/* The workers' page follows it. */
 typedef struct control {
   settings_t settings;
   OWN_LINE _Atomic bool closing;
-  OWN_LINE bell_t controller_bell;
+  OWN_LINE eventcount_t controller_wakeup;
   OWN_LINE _Atomic uint64_t
       wake_controller_at; /* a position: workers do not ring before reaching it */
   galop_value_t handoff;  /* an owned value on its way to or from a thread worker */
@@ -33,8 +33,8 @@ typedef struct control {
   ring_t ring;
 } control_t;
 
-static inline board_t *control_board(control_t *control) {
-  return (board_t *)(control + 1);
+static inline status_page_t *control_status_page(control_t *control) {
+  return (status_page_t *)(control + 1);
 }
 
 #endif

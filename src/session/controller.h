@@ -22,9 +22,9 @@ struct galop_session {
   galop_object_t header;
   region_t *region;
   control_t *control;
-  board_t *board;
+  status_page_t *page;
   crew_t *crew;           /* NULL once closed */
-  const failure_t *cause; /* on the board, once a wait has reported it */
+  const failure_t *cause; /* on the status page, once a wait has reported it */
 
   uint64_t position;      /* of the next command */
   uint64_t read_position; /* that all workers are known to have reached */

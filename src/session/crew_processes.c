@@ -19,7 +19,7 @@ typedef struct process_crew {
   region_t *region;
   control_t *control;
   pthread_t watcher;
-  bell_t bell;
+  eventcount_t wakeup;
   _Atomic int64_t patience_ns; /* 0 until the crew is dismissed */
   char program[PATH_MAX];
   char first_bad_exit[MESSAGE_BYTES];
@@ -58,7 +58,7 @@ static galop_status_t spawn(process_crew_t *crew, int id) {
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (!cause) {
-    atomic_store(&control_board(crew->control)->members[id].pid, crew->pids[id]);
+    atomic_store(&control_status_page(crew->control)->ranks[id].pid, crew->pids[id]);
     crew->alive++;
     return GALOP_OK;
   }
@@ -69,7 +69,7 @@ static galop_status_t spawn(process_crew_t *crew, int id) {
 
 /* `how` is NULL if the application reaped the process first. */
 static void report_exit(process_crew_t *crew, int id, const int *how) {
-  board_t *board = control_board(crew->control);
+  status_page_t *page = control_status_page(crew->control);
   bool closing = atomic_load(&crew->control->closing);
   if (closing && (!how || *how == 0))
     return;
@@ -82,15 +82,15 @@ static void report_exit(process_crew_t *crew, int id, const int *how) {
                 strsignal(WTERMSIG(*how)));
   else
     text_append(text, sizeof text, "exited with status %d", WEXITSTATUS(*how));
-  label_t activity = board_activity(board, id);
-  if (!atomic_load(&board->members[id].position))
+  label_t activity = status_page_activity(page, id);
+  if (!atomic_load(&page->ranks[id].position))
     text_append(text, sizeof text, " while starting");
   else if (*activity.text)
     text_append(text, sizeof text, "; its latest call was '%s'", activity.text);
   if (!*crew->first_bad_exit)
     memcpy(crew->first_bad_exit, text, sizeof text);
-  board_raise_death(board, id, text);
-  bell_wake(&crew->control->controller_bell);
+  status_page_raise_death(page, id, text);
+  eventcount_wake(&crew->control->controller_wakeup);
 }
 
 static void reap(process_crew_t *crew, bool kill_survivors) {
@@ -113,10 +113,11 @@ static void *watch(void *argument) {
   for (int id = 0; id < crew->control->settings.workers && status == GALOP_OK; id++)
     status = spawn(crew, id);
   if (status != GALOP_OK) {
-    board_raise_outside(control_board(crew->control), -1, status, galop_error_message());
-    bell_wake(&crew->control->controller_bell);
+    status_page_raise_outside(control_status_page(crew->control), -1, status,
+                              galop_error_message());
+    eventcount_wake(&crew->control->controller_wakeup);
   }
-  waiter_t waiter = {.bell = &crew->bell};
+  waiter_t waiter = {.wakeup = &crew->wakeup};
   for (; !atomic_load(&crew->patience_ns); waiter_pause(&waiter))
     if (status == GALOP_OK) /* else a later death would take the place of that cause */
       reap(crew, false);
@@ -131,7 +132,7 @@ static void *watch(void *argument) {
 static galop_status_t dismiss(crew_t *base, int64_t patience_ns) {
   process_crew_t *crew = (process_crew_t *)base;
   atomic_store(&crew->patience_ns, patience_ns);
-  bell_wake(&crew->bell);
+  eventcount_wake(&crew->wakeup);
   pthread_join(crew->watcher, NULL);
   galop_status_t status = GALOP_OK;
   if (*crew->first_bad_exit)

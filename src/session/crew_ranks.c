@@ -1,4 +1,4 @@
-/* Workers as the ranks of an MPI job. Each rank runs its worker on a thread. Another thread pumps
+/* Workers as the ranks of an MPI job. Each rank runs its worker on a thread. Another thread polls
  * the network now and then, so that a rank hears and answers while its worker is in a long call. */
 #include "session/crew.h"
 
@@ -10,25 +10,26 @@ typedef struct rank_crew {
   pthread_t courier;
   bool has_courier;
   _Atomic bool dismissed;
-  bell_t bell;
+  eventcount_t wakeup;
 } rank_crew_t;
 
-static void pump_then_rest(relay_t *relay, bell_t *bell, const _Atomic bool *done) {
-  pump_t *pump = relay_pump(relay);
-  while (pump->take_turn(pump))
+static void pump_then_rest(relay_t *relay, eventcount_t *wakeup, const _Atomic bool *done) {
+  poller_t *poller = relay_poller(relay);
+  while (poller->poll(poller))
     continue;
-  bell_sleep_unless(bell, done, 20 * MILLISECOND);
+  eventcount_sleep_unless(wakeup, done, 20 * MILLISECOND);
 }
 
 static void *run_courier(void *argument) {
   rank_crew_t *crew = argument;
   while (!atomic_load(&crew->dismissed))
-    pump_then_rest(crew->base.relay, &crew->bell, &crew->dismissed);
+    pump_then_rest(crew->base.relay, &crew->wakeup, &crew->dismissed);
   return NULL;
 }
 
 static galop_status_t await_stops(relay_t *relay, int64_t patience_ns) {
-  waiter_t waiter = waiter_start_pumping(relay_pump(relay), &relay->control->controller_bell, true);
+  waiter_t waiter =
+      waiter_start_polling(relay_poller(relay), &relay->control->controller_wakeup, true);
   for (int rank = 1; rank < relay->size; rank++)
     while (!atomic_load(&relay->stopped[rank]))
       if (waiter_pause(&waiter) && waiter_elapsed(&waiter) > patience_ns)
@@ -38,7 +39,7 @@ static galop_status_t await_stops(relay_t *relay, int64_t patience_ns) {
 
 static galop_status_t doubt_unless(relay_t *relay, galop_status_t status) {
   if (status != GALOP_OK)
-    atomic_store(&relay->network->carrier->doubtful, true);
+    atomic_store(&relay->network->transport->doubtful, true);
   return status;
 }
 
@@ -50,7 +51,7 @@ static galop_status_t dismiss(crew_t *base, int64_t patience_ns) {
   if (status == GALOP_OK)
     status = await_stops(relay, patience_ns);
   atomic_store(&crew->dismissed, true);
-  bell_wake(&crew->bell);
+  eventcount_wake(&crew->wakeup);
   if (crew->has_courier)
     pthread_join(crew->courier, NULL);
   doubt_unless(relay, status);
@@ -72,19 +73,19 @@ galop_status_t crew_start_ranks(relay_t *relay, crew_t **out) {
 
 galop_status_t crew_serve_rank(relay_t *relay) {
   control_t *control = relay->control;
-  board_t *board = control_board(control);
+  status_page_t *page = control_status_page(control);
   crew_t *own = NULL;
   bootstrap_abort_on(relay->bootstrap, crew_start_threads(relay->region, relay, &own));
   while (!atomic_load(&control->closing)) {
     if (wait_check_cancelled() != GALOP_OK)
-      board_raise_death(board, relay->rank, "a rank that serves was interrupted");
-    pump_then_rest(relay, &control->controller_bell, &control->closing);
+      status_page_raise_death(page, relay->rank, "a rank that serves was interrupted");
+    pump_then_rest(relay, &control->controller_wakeup, &control->closing);
   }
   if (own)
     GALOP_TRY(doubt_unless(relay, own->dismiss(own, atomic_load(&relay->patience_ns))));
   relay_say_stopped(relay);
   /* Whatever else went wrong is the controller's to report. */
-  return board_has_death(board) && board->death.rank == 0
-             ? GALOP_FAIL(board->death.status, "%s", board->death.message)
+  return status_page_has_death(page) && page->death.rank == 0
+             ? GALOP_FAIL(page->death.status, "%s", page->death.message)
              : GALOP_OK;
 }

@@ -12,21 +12,21 @@
 
 enum { DEEPEST = 64 };
 
-/* Both ends cut the stream at the same places, so each piece is one parcel. */
-static galop_status_t transfer_parcel(const pipe_end_t *end, bool writing, char *memory,
-                                      size_t bytes, galop_stream_t *stream) {
+/* Both ends cut the stream at the same places, so each piece is one message. */
+static galop_status_t transfer_message(const pipe_end_t *end, bool writing, char *memory,
+                                       size_t bytes, galop_stream_t *stream) {
   gate_t gate = (writing ? channel_room : channel_arrival)(end->channel, end->other_rank);
   GALOP_TRY(end->wait_for_other(end->context, gate.counter, gate.target));
-  parcel_t *parcel = writing ? NULL : channel_take(end->channel, end->other_rank);
+  message_t *message = writing ? NULL : channel_take(end->channel, end->other_rank);
   if (writing)
-    GALOP_TRY(parcel_create(PARCEL_DATA, NULL, bytes, &parcel));
-  galop_status_t status = writing ? copy_and_wait(parcel_contents(parcel), memory, bytes, stream)
-                          : parcel_content_bytes(parcel) == bytes
-                              ? copy_and_wait(memory, parcel_contents(parcel), bytes, stream)
+    GALOP_TRY(message_create(MESSAGE_DATA, NULL, bytes, &message));
+  galop_status_t status = writing ? copy_and_wait(message_contents(message), memory, bytes, stream)
+                          : message_content_bytes(message) == bytes
+                              ? copy_and_wait(memory, message_contents(message), bytes, stream)
                               : FAIL_MALFORMED("a piece of it has the wrong size");
   if (writing && status == GALOP_OK)
-    channel_send(end->channel, end->other_rank, parcel);
-  parcel_release(parcel);
+    channel_send(end->channel, end->other_rank, message);
+  message_release(message);
   return status;
 }
 
@@ -34,9 +34,9 @@ static galop_status_t transfer_parcel(const pipe_end_t *end, bool writing, char 
 static galop_status_t transfer(const pipe_end_t *end, bool writing, char *memory, size_t bytes,
                                galop_stream_t *stream) {
   if (end->channel) {
-    for (size_t done = 0; done < bytes; done += PARCEL_BYTES)
+    for (size_t done = 0; done < bytes; done += FRAGMENT_BYTES)
       GALOP_TRY(
-          transfer_parcel(end, writing, memory + done, MIN(bytes - done, PARCEL_BYTES), stream));
+          transfer_message(end, writing, memory + done, MIN(bytes - done, FRAGMENT_BYTES), stream));
     return GALOP_OK;
   }
   pipe_t *pipe = end->pipe;
@@ -52,7 +52,7 @@ static galop_status_t transfer(const pipe_end_t *end, bool writing, char *memory
     GALOP_TRY(writing ? copy_and_wait(inside, memory + done, piece, stream)
                       : copy_and_wait(memory + done, inside, piece, stream));
     atomic_store_explicit(ours, at + piece, memory_order_release);
-    bell_ring(end->other_bell);
+    eventcount_notify(end->other_bell);
   }
   return GALOP_OK;
 }
@@ -144,7 +144,7 @@ galop_status_t pipe_write_value(const pipe_end_t *end, const galop_value_t *valu
 /* Lengths may have crossed a network, so memory is taken only as contents arrive. */
 static galop_status_t read_growing(const pipe_end_t *end, size_t bytes, char **contents) {
   for (size_t done = 0, more; done < bytes; done += more) {
-    more = MIN(bytes - done, MAX(done, PARCEL_BYTES)); /* whole parcels, but for the last */
+    more = MIN(bytes - done, MAX(done, FRAGMENT_BYTES)); /* whole messages, but for the last */
     char *grown = realloc(*contents, done + more);
     if (!grown)
       return FAIL_MEMORY();

@@ -1,7 +1,7 @@
 #include "session/relay.h"
 
 #include "base/object.h"
-#include "bootstrap/network/mpi.h"
+#include "transport/mpi.h"
 
 #include <string.h>
 
@@ -12,7 +12,8 @@ static relay_t *relay_of(listener_t *listener) {
 static bool ship_commands(relay_t *relay) {
   ring_t *ring = &relay->control->ring;
   uint64_t start = atomic_load(&relay->position), end = start;
-  for (const command_t *command; end - start < PARCEL_BYTES && (command = ring_peek(ring, end));) {
+  for (const command_t *command;
+       end - start < FRAGMENT_BYTES && (command = ring_peek(ring, end));) {
     end += command->bytes;
     if (end % RING_BYTES == 0)
       break;
@@ -20,7 +21,8 @@ static bool ship_commands(relay_t *relay) {
   if (end == start)
     return false;
   network_tell_failures(relay->network); /* a cancel must reach the calls that followed it */
-  network_post(relay->network, ALL_OTHER_RANKS, PARCEL_COMMANDS, ring_at(ring, start), end - start);
+  network_post(relay->network, ALL_OTHER_RANKS, MESSAGE_COMMANDS, ring_at(ring, start),
+               end - start);
   atomic_store(&relay->position, end);
   return true;
 }
@@ -32,20 +34,20 @@ static void publish_commands(relay_t *relay, const char *commands, size_t bytes)
     return;
   relay->is_garbled =
       intake_publish(&relay->intake, commands, bytes, &control->ring,
-                     atomic_load(&control_board(control)->members[relay->rank].position),
+                     atomic_load(&control_status_page(control)->ranks[relay->rank].position),
                      &position) != GALOP_OK;
   atomic_store(&relay->position, position);
   if (relay->is_garbled) {
     galop_error_set("worker %d: %s", relay->rank, galop_error_message());
-    board_raise_death(relay->network->board, relay->rank, galop_error_message());
+    status_page_raise_death(relay->network->page, relay->rank, galop_error_message());
   }
 }
 
 /* At once when the worker has run out of commands, and otherwise now and then. */
 static bool report_progress(relay_t *relay) {
-  const member_t *self = &relay->network->board->members[relay->rank];
+  const rank_status_t *self = &relay->network->page->ranks[relay->rank];
   struct report now = {atomic_load(&self->position), atomic_load(&self->calls),
-                       board_activity(relay->network->board, relay->rank)};
+                       status_page_activity(relay->network->page, relay->rank)};
   if (memcmp(&now, &relay->reported, sizeof now) == 0)
     return false;
   int64_t now_ns = clock_ns();
@@ -53,7 +55,7 @@ static bool report_progress(relay_t *relay) {
       now_ns - relay->reported_at_ns < 5 * MILLISECOND)
     return false;
   network_tell_failures(relay->network); /* or a failed call would seem to have succeeded */
-  network_post(relay->network, 0, PARCEL_PROGRESS, &now, sizeof now);
+  network_post(relay->network, 0, MESSAGE_PROGRESS, &now, sizeof now);
   relay->reported = now;
   relay->reported_at_ns = now_ns;
   return true;
@@ -65,35 +67,35 @@ static bool speak(listener_t *listener) {
 }
 
 static void note_progress(relay_t *relay, int worker, const struct report *report) {
-  board_set_activity(relay->network->board, worker, &report->activity);
-  atomic_store(&relay->network->board->members[worker].calls, report->calls);
-  atomic_store(&relay->network->board->members[worker].position, report->position);
+  status_page_set_activity(relay->network->page, worker, &report->activity);
+  atomic_store(&relay->network->page->ranks[worker].calls, report->calls);
+  atomic_store(&relay->network->page->ranks[worker].position, report->position);
 }
 
 static void start_closing(relay_t *relay, int64_t patience_ns) {
   atomic_store(&relay->patience_ns, patience_ns);
   atomic_store(&relay->control->closing, true);
-  bell_wake(&relay->control->ring.bell);
+  eventcount_wake(&relay->control->ring.wakeup);
 }
 
-static bool receive(listener_t *listener, parcel_t *parcel) {
+static bool receive(listener_t *listener, message_t *message) {
   relay_t *relay = relay_of(listener);
-  const void *contents = parcel_contents(parcel);
-  size_t bytes = parcel_content_bytes(parcel);
-  uint32_t kind = parcel_envelope(parcel)->kind;
-  if (kind == PARCEL_COMMANDS) {
+  const void *contents = message_contents(message);
+  size_t bytes = message_content_bytes(message);
+  uint32_t kind = message_header(message)->kind;
+  if (kind == MESSAGE_COMMANDS) {
     publish_commands(relay, contents, bytes);
     return true;
   }
-  if (kind == PARCEL_PROGRESS && bytes == sizeof(struct report))
-    note_progress(relay, parcel->from, contents);
-  else if (kind == PARCEL_CLOSE && bytes == sizeof(int64_t))
+  if (kind == MESSAGE_PROGRESS && bytes == sizeof(struct report))
+    note_progress(relay, message->from, contents);
+  else if (kind == MESSAGE_CLOSE && bytes == sizeof(int64_t))
     start_closing(relay, *(const int64_t *)contents);
-  else if (kind == PARCEL_STOPPED && bytes == 0)
-    atomic_store(&relay->stopped[parcel->from], true);
+  else if (kind == MESSAGE_STOPPED && bytes == 0)
+    atomic_store(&relay->stopped[message->from], true);
   else
     return false;
-  bell_ring(&relay->control->controller_bell);
+  eventcount_notify(&relay->control->controller_wakeup);
   return true;
 }
 
@@ -104,13 +106,13 @@ static void rank_left(listener_t *listener, int rank) {
   char text[MESSAGE_BYTES] = "";
   text_append(text, sizeof text, "%s %d has exited in the middle of the session",
               rank ? "worker" : "the controller on rank", rank);
-  label_t activity = board_activity(relay->network->board, rank);
+  label_t activity = status_page_activity(relay->network->page, rank);
   if (rank && *activity.text)
     text_append(text, sizeof text, "; its latest call was '%s'", activity.text);
-  board_raise_death(relay->network->board, rank, text);
+  status_page_raise_death(relay->network->page, rank, text);
   if (rank == 0)
     start_closing(relay, SECOND / 2);
-  bell_wake(&relay->control->controller_bell);
+  eventcount_wake(&relay->control->controller_wakeup);
 }
 
 static void say(relay_t *relay, int to, uint32_t kind, const void *contents, size_t bytes) {
@@ -121,11 +123,11 @@ static void say(relay_t *relay, int to, uint32_t kind, const void *contents, siz
 }
 
 void relay_say_close(relay_t *relay, int64_t patience_ns) {
-  say(relay, ALL_OTHER_RANKS, PARCEL_CLOSE, &patience_ns, sizeof patience_ns);
+  say(relay, ALL_OTHER_RANKS, MESSAGE_CLOSE, &patience_ns, sizeof patience_ns);
 }
 
 void relay_say_stopped(relay_t *relay) {
-  say(relay, 0, PARCEL_STOPPED, NULL, 0);
+  say(relay, 0, MESSAGE_STOPPED, NULL, 0);
 }
 
 static void destroy_relay(void *self) {
@@ -141,31 +143,31 @@ static void destroy_relay(void *self) {
   galop_release(relay->region);
 }
 
-static galop_status_t make_control(relay_t *relay, const carrier_t *carrier) {
-  if (!carrier->any_thread)
+static galop_status_t make_control(relay_t *relay, const transport_t *transport) {
+  if (!transport->any_thread)
     return GALOP_FAIL(GALOP_ERR_STATE,
                       "a session needs MPI initialized with MPI_THREAD_SERIALIZED or more");
-  GALOP_TRY(region_create(sizeof(control_t) + board_bytes(carrier->size), &relay->region));
+  GALOP_TRY(region_create(sizeof(control_t) + status_page_bytes(transport->size), &relay->region));
   region_close_descriptor(relay->region);
   relay->control = relay->region->base;
-  board_init(control_board(relay->control), carrier->size, true);
-  relay->rank = carrier->rank;
-  relay->size = carrier->size;
+  status_page_init(control_status_page(relay->control), transport->size, true);
+  relay->rank = transport->rank;
+  relay->size = transport->size;
   relay->listener = (listener_t){receive, speak, rank_left};
   atomic_init(&relay->position, RING_START);
   return GALOP_OK;
 }
 
 static galop_status_t connect_ranks(relay_t *relay, const void *mpi_comm, int64_t timeout_ns) {
-  carrier_t *carrier;
-  GALOP_TRY(mpi_open(mpi_comm, timeout_ns, &carrier));
-  galop_status_t status = make_control(relay, carrier);
+  transport_t *transport;
+  GALOP_TRY(mpi_open(mpi_comm, timeout_ns, &transport));
+  galop_status_t status = make_control(relay, transport);
   if (status != GALOP_OK) {
-    carrier->close(carrier);
+    transport->close(transport);
     return status;
   }
-  GALOP_TRY(network_create(carrier, relay->region, control_board(relay->control), &relay->listener,
-                           &relay->network));
+  GALOP_TRY(network_create(transport, relay->region, control_status_page(relay->control),
+                           &relay->listener, &relay->network));
   GALOP_TRY(bootstrap_join(relay->network, timeout_ns, &relay->bootstrap));
   return channel_create(relay->network, relay->bootstrap->id + CHANNEL_COPIES, &relay->copies);
 }

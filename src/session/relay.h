@@ -11,7 +11,7 @@
 #include "session/control.h"
 #include "session/intake.h"
 
-enum { PARCEL_COMMANDS = PARCEL_LISTENER, PARCEL_PROGRESS, PARCEL_CLOSE, PARCEL_STOPPED };
+enum { MESSAGE_COMMANDS = MESSAGE_LISTENER, MESSAGE_PROGRESS, MESSAGE_CLOSE, MESSAGE_STOPPED };
 
 typedef struct relay {
   galop_object_t header;
@@ -45,8 +45,8 @@ static inline void relay_ship(relay_t *relay, uint64_t position) {
 }
 
 /* NULL without a relay. */
-static inline pump_t *relay_pump(const relay_t *relay) {
-  return relay ? &relay->network->pump : NULL;
+static inline poller_t *relay_poller(const relay_t *relay) {
+  return relay ? &relay->network->poller : NULL;
 }
 
 /* Rank 0 sets `closing` on the others, and each answers once its worker has stopped. */

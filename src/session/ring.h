@@ -14,7 +14,7 @@
 #define RING_LARGEST_COMMAND (RING_BYTES / 4 + RING_BYTES / 16)
 
 typedef struct ring {
-  OWN_LINE bell_t bell;
+  OWN_LINE eventcount_t wakeup;
   OWN_LINE char bytes[RING_BYTES];
 } ring_t;
 
@@ -49,7 +49,7 @@ static inline uint64_t ring_publish(ring_t *ring, uint64_t position) {
   if (atomic_load_explicit(next_word, memory_order_relaxed) == next)
     atomic_store_explicit(next_word, 0, memory_order_relaxed);
   atomic_store_explicit(&command->position, position, memory_order_release);
-  bell_ring(&ring->bell);
+  eventcount_notify(&ring->wakeup);
   return next;
 }
 

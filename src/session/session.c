@@ -15,7 +15,7 @@ static galop_status_t stop_workers(galop_session_t *session, galop_status_t stat
   if (!idle)
     galop_session_cancel(session);
   atomic_store(&control->closing, true);
-  bell_wake(&control->ring.bell);
+  eventcount_wake(&control->ring.wakeup);
   int64_t patience_ns = idle ? MAX(control->settings.timeout_ns, 10 * SECOND)
                         : control->settings.device_type == kDLCUDA ? 2 * SECOND
                                                                    : SECOND / 2;
@@ -61,7 +61,7 @@ static galop_status_t start(region_t *region, const char *worker_path, relay_t *
     return FAIL_MEMORY();
   session->region = galop_retain(region);
   session->control = region->base;
-  session->board = control_board(session->control);
+  session->page = control_status_page(session->control);
   session->position = RING_START;
   session->next_register = FIXED_REGISTERS;
   session->folder = folder_current();
@@ -81,7 +81,7 @@ static galop_status_t start_here(const galop_session_options_t *options, galop_s
   GALOP_TRY(region_create(sizeof(control_t) + bootstrap_root_bytes(settings.workers), &region));
   control_t *control = region->base;
   control->settings = settings;
-  board_init(control_board(control), settings.workers, true);
+  status_page_init(control_status_page(control), settings.workers, true);
   galop_status_t status = start(region, options->worker_path, NULL, out);
   galop_release(region);
   return status;
@@ -130,7 +130,7 @@ galop_status_t galop_session_sync(galop_session_t *session, int worker) {
 
 galop_status_t galop_session_recover(galop_session_t *session) {
   GALOP_TRY(session_check_can_wait(session, GALOP_ALL_WORKERS));
-  if (board_has_death(session->board))
+  if (status_page_has_death(session->page))
     return session_status(session);
   control_t *control = session->control;
   GALOP_TRY(session_issue(session, &(order_t){.kind = COMMAND_DRAIN}, NULL));
@@ -142,12 +142,12 @@ galop_status_t galop_session_recover(galop_session_t *session) {
   if (session->crew->relay)
     network_start_epoch(session->crew->relay->network);
   else
-    board_clear(session->board);
+    status_page_clear(session->page);
   GALOP_TRY(session_run(session, &(order_t){.kind = COMMAND_RESET, .worker = GALOP_ALL_WORKERS}));
   return session_run(session, &(order_t){.kind = COMMAND_RESUME, .worker = GALOP_ALL_WORKERS});
 }
 
 int galop_session_failed_worker(galop_session_t *session) {
-  const failure_t *cause = session->cause ? session->cause : board_cause(session->board);
+  const failure_t *cause = session->cause ? session->cause : status_page_cause(session->page);
   return cause ? cause->rank : -1;
 }

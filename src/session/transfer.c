@@ -47,8 +47,8 @@ static galop_status_t transfer_one(galop_session_t *session, const order_t *orde
   GALOP_TRY(session_issue(session, order, NULL));
   galop_status_t status = move_through_pipe(&transfer.end, order->kind, object);
   /* Our own failure must stop the worker too, and only recovery empties the pipe. */
-  if (status != GALOP_OK && !board_failed_by(session->board, session->position))
-    board_raise_outside(session->board, -1, status, galop_error_message());
+  if (status != GALOP_OK && !status_page_failed_by(session->page, session->position))
+    status_page_raise_outside(session->page, -1, status, galop_error_message());
   if (status != GALOP_OK || order->kind == COMMAND_READ || order->kind == COMMAND_GET)
     return status;
   return session_await(session, order->worker, session->position, UNTIL_ANY_FAILURE);

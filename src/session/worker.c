@@ -56,14 +56,14 @@ static galop_status_t call_traced(const worker_t *worker, galop_function_t *func
 
 galop_status_t worker_call(worker_t *worker, const galop_value_t *function,
                            const galop_value_t *args, int32_t count, galop_value_t *result) {
-  if (board_failed_by(worker->board, 0))
+  if (status_page_failed_by(worker->page, 0))
     return bootstrap_fail_aborted(worker->bootstrap);
   if (function->type != GALOP_TYPE_FUNCTION)
     return fail_outside_calls(worker,
                               GALOP_FAIL(GALOP_ERR_ARGUMENT, "cannot call a value of type %s",
                                          value_type_name(function)));
   announce(worker, function_label(function->as.pointer));
-  atomic_store_explicit(&worker->board->members[worker->public.id].calls, ++worker->calls,
+  atomic_store_explicit(&worker->page->ranks[worker->public.id].calls, ++worker->calls,
                         memory_order_relaxed);
   GALOP_TRY(trace_is_on() ? call_traced(worker, function->as.pointer, args, count, result)
                           : galop_function_call(function->as.pointer, args, count, result));

@@ -21,7 +21,7 @@ typedef struct arg_storage {
 typedef struct worker {
   galop_worker_t public;
   control_t *control;
-  board_t *board;
+  status_page_t *page;
   relay_t *relay; /* NULL unless the workers are MPI ranks */
   galop_bootstrap_t *bootstrap;
   cell_t *registers;
@@ -44,7 +44,7 @@ void worker_set_current(worker_t *worker);
 galop_status_t worker_current(worker_t **out);
 
 static inline void announce(const worker_t *worker, const label_t *label) {
-  board_set_activity(worker->board, worker->public.id, label);
+  status_page_set_activity(worker->page, worker->public.id, label);
 }
 
 /* So that an error outside any function is not put down to the latest one. */
@@ -58,7 +58,7 @@ static inline galop_status_t fail_outside_calls(const worker_t *worker, galop_st
 /* Adds the pool's figures to the trace, if one is being recorded. */
 void worker_trace_memory(const worker_t *worker);
 
-/* Calls `function`, having told the board, unless the session is stopped. */
+/* Calls `function`, having told the status page, unless the session is stopped. */
 galop_status_t worker_call(worker_t *worker, const galop_value_t *function,
                            const galop_value_t *args, int32_t count, galop_value_t *result);
 

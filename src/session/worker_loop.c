@@ -1,7 +1,7 @@
 /* The worker loop. */
 #include "base/log.h"
 #include "base/trace.h"
-#include "comm/family.h"
+#include "comm/recovery.h"
 #include "device/device.h"
 #include "module/module.h"
 #include "session/folder.h"
@@ -56,7 +56,7 @@ static galop_status_t drain(worker_t *worker) {
 
 static galop_status_t reset(worker_t *worker) {
   GALOP_TRY(stream_drain(worker->public.stream, 0, NULL, NULL));
-  return family_reset(worker->bootstrap);
+  return comms_reset(worker->bootstrap);
 }
 
 static galop_status_t change_folder(const worker_t *worker, const command_t *command) {
@@ -73,7 +73,7 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_TRACE: return trace_step(worker, command);
   case COMMAND_DRAIN: return drain(worker);
   case COMMAND_RESET: return reset(worker);
-  case COMMAND_RESUME: return family_resume(worker->bootstrap);
+  case COMMAND_RESUME: return comms_resume(worker->bootstrap);
   case COMMAND_CHDIR: return change_folder(worker, command);
   case COMMAND_SYNC: return is_ours ? worker_settle(worker) : GALOP_OK;
   default: return is_ours ? worker_transfer(worker, command) : GALOP_OK;
@@ -92,7 +92,7 @@ static galop_status_t run_command(worker_t *worker, const command_t *command) {
 /* NULL when the session closes. There is no deadline, since idling is no fault. */
 static const command_t *next_command(const worker_t *worker, uint64_t position) {
   control_t *control = worker->control;
-  waiter_t waiter = waiter_start_pumping(relay_pump(worker->relay), &control->ring.bell,
+  waiter_t waiter = waiter_start_polling(relay_poller(worker->relay), &control->ring.wakeup,
                                          control->settings.crowded);
   for (;; waiter_pause(&waiter)) {
     if (atomic_load_explicit(&control->closing, memory_order_acquire))
@@ -104,8 +104,8 @@ static const command_t *next_command(const worker_t *worker, uint64_t position) 
 }
 
 static void report_failure(const worker_t *worker, uint64_t position, galop_status_t status) {
-  board_raise(worker->board, worker->public.id, position, status, galop_error_message());
-  bell_wake(&worker->control->controller_bell);
+  status_page_raise(worker->page, worker->public.id, position, status, galop_error_message());
+  eventcount_wake(&worker->control->controller_wakeup);
   if (worker->relay)
     network_flush(worker->relay->network);
 }
@@ -113,11 +113,11 @@ static void report_failure(const worker_t *worker, uint64_t position, galop_stat
 static void serve(worker_t *worker) {
   control_t *control = worker->control;
   for (uint64_t position = RING_START;;) {
-    atomic_store_explicit(&worker->board->members[worker->public.id].position, position,
+    atomic_store_explicit(&worker->page->ranks[worker->public.id].position, position,
                           memory_order_release);
-    if (bell_is_armed(&control->controller_bell) &&
+    if (eventcount_is_armed(&control->controller_wakeup) &&
         position >= atomic_load_explicit(&control->wake_controller_at, memory_order_relaxed))
-      bell_wake(&control->controller_bell);
+      eventcount_wake(&control->controller_wakeup);
     const command_t *command = next_command(worker, position);
     if (!command)
       return;
@@ -186,9 +186,9 @@ static galop_status_t start(worker_t *worker, region_t *region) {
 /* A cancel, a timeout or a death ends every wait of a worker. */
 static galop_status_t check_not_stopped(void *context) {
   worker_t *worker = context;
-  if (!worker->bootstrap || !board_failed_by(worker->board, 0))
+  if (!worker->bootstrap || !status_page_failed_by(worker->page, 0))
     return GALOP_OK;
-  family_stop_stuck_work(worker->bootstrap);
+  comms_stop_stuck_work(worker->bootstrap);
   return bootstrap_fail_aborted(worker->bootstrap);
 }
 
@@ -202,7 +202,7 @@ void worker_run(region_t *region, relay_t *relay, int id) {
                                 .mode = settings->mode,
                                 .device = {settings->device_type, settings->device_ids[id]}},
                      .control = control,
-                     .board = control_board(control),
+                     .page = control_status_page(control),
                      .relay = relay};
   wait_policy_t policy = {settings->timeout_ns, check_not_stopped, &worker};
   wait_policy_set(&policy);
@@ -237,6 +237,6 @@ void worker_run(region_t *region, relay_t *relay, int id) {
 #if GALOP_WITH_CUDA
   /* Peers must close our GPU memory before our exit frees it. A dead one never will. */
   if (settings->mode != GALOP_MODE_THREAD)
-    symmetric_free_orphans(board_has_death(worker.board) ? 0 : 5 * SECOND);
+    symmetric_free_orphans(status_page_has_death(worker.page) ? 0 : 5 * SECOND);
 #endif
 }

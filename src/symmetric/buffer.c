@@ -96,11 +96,11 @@ galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out
   return GALOP_OK;
 }
 
-/* The part of the rank that has `place` on the family's board, or NULL. */
+/* The part of the rank that has `place` on the family's status page, or NULL. */
 static char *part_of(const buffer_t *buffer, int place) {
   const galop_bootstrap_t *owners = buffer->provenance.bootstrap;
   for (int rank = 0; rank < owners->size; rank++)
-    if (owners->board_ranks[rank] == place)
+    if (owners->root_ranks[rank] == place)
       return buffer->public.data[rank];
   return NULL;
 }
@@ -114,7 +114,7 @@ uint64_t symmetric_locate(const galop_bootstrap_t *bootstrap, const void *pointe
   bool fits = buffer->provenance.bootstrap->root == bootstrap->root &&
               bytes <= buffer->public.bytes - offset;
   for (int rank = 0; fits && rank < bootstrap->size; rank++) {
-    char *part = part_of(buffer, bootstrap->board_ranks[rank]);
+    char *part = part_of(buffer, bootstrap->root_ranks[rank]);
     fits = part != NULL;
     peers[rank] = fits ? part + offset : NULL;
   }

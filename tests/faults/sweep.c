@@ -65,7 +65,7 @@ void fail_run(const char *format, ...) {
 static bool is_true_to_the_fault(galop_status_t status) {
   if (!fault_plan->fired)
     return false;
-  /* Until a process has mapped the board, it can only print the cause and exit. */
+  /* Until a process has mapped the status page, it can only print the cause and exit. */
   if (status == GALOP_ERR_PEER_LOST && fault_plan->fault.actor >= FIRST_PROCESS_ACTOR)
     return message_has("exited with status 1 while starting");
   if (fault_plan->error == ENOMEM)

@@ -5,12 +5,12 @@
 
 #include <string.h>
 
-typedef union message {
+typedef union received {
   command_t command;
   char bytes[2 * CACHE_LINE];
-} message_t;
+} received_t;
 
-static message_t message;
+static received_t message;
 static command_t *const command = &message.command;
 static intake_t intake;
 
@@ -63,7 +63,7 @@ TEST(operands_must_exist) {
   assert_refused(send_one(COMMAND_END, OPERAND_LOCAL | 3, galop_int(0)), "no program has");
 }
 
-TEST(a_command_must_fit_its_parcel_and_the_ring) {
+TEST(a_command_must_fit_its_message_and_the_ring) {
   start_command(COMMAND_CALL, 0, galop_none());
   assert_refused(send_at(2 * RING_START - CACHE_LINE, 2 * RING_START - CACHE_LINE), "no room");
   assert_refused(send_at(2 * RING_START, RING_START), "no room");

@@ -68,7 +68,7 @@ static galop_status_t never_wait(void *context, const _Atomic uint64_t *counter,
 /* A value that is accepted can be sent back, in as many bytes as it came in. */
 static void read_value(const uint8_t *data, size_t size) {
   pipe_end_t end = {.pipe = &control->pipe,
-                    .other_bell = &control->controller_bell,
+                    .other_bell = &control->controller_wakeup,
                     .wait_for_other = never_wait,
                     .resource = limited};
   galop_value_t value;
@@ -105,7 +105,7 @@ static void run_commands(const uint8_t *data, size_t size) {
                                    .backend = "auto",
                                    .timeout_ns = 1};
   atomic_store(&control->closing, false);
-  board_init(memset(control_board(control), 0, bootstrap_root_bytes(1)), 1, true);
+  status_page_init(memset(control_status_page(control), 0, bootstrap_root_bytes(1)), 1, true);
   uint64_t position = publish(RING_START, REGISTER_LOOKUP, "refuse", REGISTER_LOAD);
   position = publish(position, REGISTER_LOOKUP, "refuse", REGISTER_BIND);
   void *commands = malloc(size); /* aligned, and with nothing after it */

@@ -38,7 +38,7 @@ static galop_status_t connect_hosts(cluster_t *k) {
   GALOP_TRY(channel_create(all->network, all->id + CHANNEL_PAIRS, &k->pairs));
   GALOP_TRY(bootstrap_split(all, k->host_of[k->rank], 0, &k->near));
   k->near->names = near_ranks(k);
-  k->piece = MIN(round_up(round_bytes / (size_t)k->size, CACHE_LINE), PARCEL_BYTES);
+  k->piece = MIN(round_up(round_bytes / (size_t)k->size, CACHE_LINE), FRAGMENT_BYTES);
   k->inbox = malloc(((size_t)k->near->size + 1) * k->piece);
   return k->inbox ? shm_create(k->near, &k->shm) : FAIL_MEMORY();
 }

@@ -2,7 +2,7 @@
 #ifndef GALOP_COMM_CLUSTER_LAYOUT_H
 #define GALOP_COMM_CLUSTER_LAYOUT_H
 
-#include "bootstrap/talk.h"
+#include "bootstrap/net_exchange.h"
 #include "comm/cluster/cluster.h"
 #include "comm/reduce.h"
 

@@ -25,7 +25,7 @@ static galop_status_t meet(cluster_t *k, const signature_t *signature, size_t un
   GALOP_TRY(move_near(k, signature, unit_of(k, k->rank, unit), unit_of(k, k->leaders[host], unit),
                       unit, false));
   if (leads)
-    GALOP_TRY(talk_gather(
+    GALOP_TRY(net_all_gather(
         k->bootstrap,
         &(gathering_t){k->channel, k->hosts, host, k->leaders, k->starts, unit, k->gathered,
                        (stamp_t){{signature->words[0], signature->words[1]}}, fail_mismatch}));

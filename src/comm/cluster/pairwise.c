@@ -1,4 +1,4 @@
-/* Send and receive. Across hosts, every parcel begins with the sender's signature. */
+/* Send and receive. Across hosts, every message begins with the sender's signature. */
 #include "comm/cluster/layout.h"
 
 #include <string.h>
@@ -13,18 +13,18 @@ galop_status_t cluster_send(cluster_t *k, const collective_t *c) {
     return shm_send(k->shm, c, near_rank_of(k, peer));
   size_t done = 0;
   do {
-    size_t bytes = MIN(c->send_bytes - done, PARCEL_BYTES);
-    parcel_t *parcel;
-    GALOP_TRY(parcel_create(PARCEL_DATA, NULL, sizeof c->signature + bytes, &parcel));
-    char *data = mempcpy(parcel_contents(parcel), &c->signature, sizeof c->signature);
+    size_t bytes = MIN(c->send_bytes - done, FRAGMENT_BYTES);
+    message_t *message;
+    GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof c->signature + bytes, &message));
+    char *data = mempcpy(message_contents(message), &c->signature, sizeof c->signature);
     if (bytes)
       memcpy(data, c->send + done, bytes);
-    galop_status_t status = talk_send(k->bootstrap, k->pairs, peer, parcel);
-    parcel_release(parcel);
+    galop_status_t status = net_send(k->bootstrap, k->pairs, peer, message);
+    message_release(message);
     GALOP_TRY(status);
     done += bytes;
   } while (done < c->send_bytes);
-  return talk_finish(k->bootstrap, k->pairs, peer);
+  return net_flush(k->bootstrap, k->pairs, peer);
 }
 
 galop_status_t cluster_recv(cluster_t *k, const collective_t *c) {
@@ -33,14 +33,14 @@ galop_status_t cluster_recv(cluster_t *k, const collective_t *c) {
     return shm_recv(k->shm, c, near_rank_of(k, peer));
   size_t done = 0;
   do {
-    size_t bytes = MIN(c->recv_bytes - done, PARCEL_BYTES);
-    parcel_t *parcel;
-    GALOP_TRY(talk_receive(k->bootstrap, k->pairs, peer, &parcel));
-    const signature_t *theirs = (const signature_t *)parcel_contents(parcel);
+    size_t bytes = MIN(c->recv_bytes - done, FRAGMENT_BYTES);
+    message_t *message;
+    GALOP_TRY(net_receive(k->bootstrap, k->pairs, peer, &message));
+    const signature_t *theirs = (const signature_t *)message_contents(message);
     galop_status_t status = check_sent(k->rank, &c->signature, peer, theirs);
     if (status == GALOP_OK && bytes)
       memcpy(c->recv + done, theirs + 1, bytes);
-    parcel_release(parcel);
+    message_release(message);
     GALOP_TRY(status);
     done += bytes;
   } while (done < c->recv_bytes);

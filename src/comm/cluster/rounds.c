@@ -9,7 +9,7 @@ static int relay_on(const cluster_t *k, int host, int origin) {
 }
 
 static galop_status_t send_far(cluster_t *k, const collective_t *c, size_t done) {
-  parcel_t *parcel = NULL;
+  message_t *message = NULL;
   galop_status_t status = GALOP_OK;
   for (int step = 1; step < k->size && status == GALOP_OK; step++) {
     int peer = (k->rank + step) % k->size;
@@ -17,13 +17,13 @@ static galop_status_t send_far(cluster_t *k, const collective_t *c, size_t done)
     if (!bytes || is_near(k, peer) ||
         (c->multicast && peer != relay_on(k, k->host_of[peer], k->rank)))
       continue;
-    if (!parcel || !c->multicast) {
-      parcel_release(parcel);
-      GALOP_TRY(parcel_create(PARCEL_DATA, c->send + c->to[peer].offset + done, bytes, &parcel));
+    if (!message || !c->multicast) {
+      message_release(message);
+      GALOP_TRY(message_create(MESSAGE_DATA, c->send + c->to[peer].offset + done, bytes, &message));
     }
-    status = talk_send(k->bootstrap, k->channel, peer, parcel);
+    status = net_send(k->bootstrap, k->channel, peer, message);
   }
-  parcel_release(parcel);
+  message_release(message);
   return status;
 }
 
@@ -47,12 +47,12 @@ static galop_status_t place_far(cluster_t *k, const collective_t *c, size_t done
   for (int step = 1; step < k->size; step++) {
     int peer = (k->rank + k->size - step) % k->size;
     span_t piece = piece_at(k, c->from[peer], done);
-    parcel_t *parcel;
+    message_t *message;
     if (!piece.bytes || is_near(k, peer))
       continue;
-    GALOP_TRY(talk_receive(k->bootstrap, k->channel, peer, &parcel));
-    memcpy(c->recv + piece.offset, parcel_contents(parcel), piece.bytes);
-    parcel_release(parcel);
+    GALOP_TRY(net_receive(k->bootstrap, k->channel, peer, &message));
+    memcpy(c->recv + piece.offset, message_contents(message), piece.bytes);
+    message_release(message);
   }
   return GALOP_OK;
 }
@@ -68,14 +68,14 @@ static galop_status_t relay_from(cluster_t *k, const collective_t *c, size_t don
   if (!longest)
     return GALOP_OK;
   size_t own = k->near_from[k->near->rank].bytes;
-  parcel_t *parcel = NULL;
+  message_t *message = NULL;
   if (own)
-    GALOP_TRY(talk_receive(k->bootstrap, k->channel, first + k->near->rank, &parcel));
+    GALOP_TRY(net_receive(k->bootstrap, k->channel, first + k->near->rank, &message));
   for (int i = 0; i < k->near->size; i++)
     k->near_to[i] = (span_t){0, own};
-  galop_status_t status =
-      move_near(k, &c->signature, parcel ? parcel_contents(parcel) : NULL, c->recv, longest, true);
-  parcel_release(parcel);
+  galop_status_t status = move_near(k, &c->signature, message ? message_contents(message) : NULL,
+                                    c->recv, longest, true);
+  message_release(message);
   return status;
 }
 
@@ -102,18 +102,18 @@ static galop_status_t reduce_round(cluster_t *k, const collective_t *c, size_t d
   if (!own.bytes)
     return GALOP_OK;
   k->inputs[k->rank] = c->send + c->to[k->rank].offset + done;
-  parcel_t *held = NULL, *parcel;
+  message_t *held = NULL, *message;
   galop_status_t status = GALOP_OK;
   for (int peer = 0; peer < k->size && status == GALOP_OK; peer++) {
-    if (is_near(k, peer) || (status = talk_receive(k->bootstrap, k->channel, peer, &parcel)))
+    if (is_near(k, peer) || (status = net_receive(k->bootstrap, k->channel, peer, &message)))
       continue;
-    k->inputs[peer] = parcel_contents(parcel);
-    parcel->next = held;
-    held = parcel;
+    k->inputs[peer] = message_contents(message);
+    message->next = held;
+    held = message;
   }
   if (status == GALOP_OK)
     reduce_received(k, &c->signature, c->recv + own.offset, own.bytes);
-  parcel_release_chain(held);
+  message_release_chain(held);
   return status;
 }
 
@@ -148,6 +148,6 @@ galop_status_t run_rounds(cluster_t *k, const collective_t *c) {
       GALOP_TRY(c->reduces ? reduce_round(k, c, done) : move_round(k, c, done));
   }
   for (int peer = 0; peer < k->size; peer++)
-    GALOP_TRY(talk_finish(k->bootstrap, k->channel, peer));
+    GALOP_TRY(net_flush(k->bootstrap, k->channel, peer));
   return GALOP_OK;
 }

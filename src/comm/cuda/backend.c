@@ -9,7 +9,7 @@
 #include "comm/capture.h"
 #include "comm/cuda/kernels.h"
 #include "comm/cuda/mailboxes.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "comm/poison.h"
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
@@ -157,7 +157,7 @@ static galop_status_t launch_piece(galop_comm_t *comm, const collective_t *c,
   GALOP_TRY(kernels_launch(sends ? KERNEL_SEND : KERNEL_RECEIVE,
                            MAX(1, divide_up(piece->bytes, QUEUE_SLOT_BYTES)), BLOCK_THREADS, piece,
                            c->stream));
-  return captured ? GALOP_OK : (sends ? comm_tell : comm_hear)(comm, &c->signature);
+  return captured ? GALOP_OK : (sends ? comm_signal : comm_await_signal)(comm, &c->signature);
 }
 
 static galop_status_t transfer(galop_comm_t *comm, const team_t *team, const collective_t *c,
@@ -186,9 +186,10 @@ static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c
   if (is_pairwise(c->signature.operation))
     return transfer(comm, &team, c, graph);
   if (!graph)
-    GALOP_TRY(comm_agree(comm, &c->signature));
+    GALOP_TRY(comm_checked_barrier(comm, &c->signature));
   GALOP_TRY(launch_collective(comm, &team, c));
-  return !graph && comm->topology.gpu_is_shared ? comm_agree(comm, &c->signature) : GALOP_OK;
+  return !graph && comm->topology.gpu_is_shared ? comm_checked_barrier(comm, &c->signature)
+                                                : GALOP_OK;
 }
 
 static bool fuses(const galop_comm_t *comm, const collective_t *c) {

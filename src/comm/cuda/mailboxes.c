@@ -2,7 +2,7 @@
 
 #include "base/object.h"
 #include "comm/cuda/kernels.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "symmetric/cuda_symmetric.h"
@@ -135,7 +135,8 @@ static galop_status_t fail_with_cause(galop_comm_t *comm, const report_t *report
   if (VERDICT_OF(cause) == VERDICT_MISMATCH) {
     /* This rank's queued kernels now end at once, so its peers' must be stopped too. */
     galop_status_t status = fail_disagreement(bootstrap->rank, &ours, culprit, &theirs);
-    board_raise_outside(bootstrap->board, bootstrap->root->rank, status, galop_error_message());
+    status_page_raise_outside(bootstrap->page, bootstrap->root->rank, status,
+                              galop_error_message());
     return status;
   }
   if (VERDICT_OF(cause) == VERDICT_STOPPED)

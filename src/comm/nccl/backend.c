@@ -4,7 +4,7 @@
  * lacks or defines otherwise: their slices travel, and our kernel combines them in rank order. */
 #include "comm/capture.h"
 #include "comm/cuda/kernels.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "comm/nccl/link.h"
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
@@ -153,10 +153,10 @@ static galop_status_t meet(galop_comm_t *comm, const collective_t *c) {
   if (graph)
     return comm_join_graph(comm, graph, &c->signature, true);
   if (!is_pairwise(c->signature.operation))
-    return comm_agree(comm, &c->signature);
+    return comm_checked_barrier(comm, &c->signature);
   bool sends = c->signature.operation == OP_SEND;
-  GALOP_TRY((sends ? comm_tell : comm_hear)(comm, &c->signature));
-  return (sends ? comm_hear : comm_tell)(comm, &c->signature);
+  GALOP_TRY((sends ? comm_signal : comm_await_signal)(comm, &c->signature));
+  return (sends ? comm_await_signal : comm_signal)(comm, &c->signature);
 }
 
 static galop_status_t allocate_scratch(job_t *job) {

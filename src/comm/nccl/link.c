@@ -2,7 +2,7 @@
 
 #include "base/object.h"
 #include "base/thread.h"
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "device/cuda_driver.h"
 
 #include <stdlib.h>
@@ -254,11 +254,11 @@ galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, v
 
 /* NCCL knows a lost peer only by its address, and hears of it before the process has ended. */
 static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const char *call) {
-  waiter_t waiter = waiter_start_pumping(bootstrap_pump(comm->bootstrap), NULL, true);
+  waiter_t waiter = waiter_start_polling(bootstrap_poller(comm->bootstrap), NULL, true);
   while (result == ncclRemoteError && waiter_elapsed(&waiter) < 3 * SECOND) {
     if (!waiter_pause(&waiter))
       continue;
-    if (board_cause(comm->bootstrap->board))
+    if (status_page_cause(comm->bootstrap->page))
       return bootstrap_fail_aborted(comm->bootstrap);
     for (int peer = 0; peer < comm->bootstrap->size; peer++)
       GALOP_TRY(bootstrap_check_present(comm->bootstrap, peer));
@@ -267,7 +267,7 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
 }
 
 galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link) {
-  if (board_cause(comm->bootstrap->board))
+  if (status_page_cause(comm->bootstrap->page))
     return bootstrap_fail_aborted(comm->bootstrap);
   if (link->guard.page->aborted == ABORTED_AT_DEADLINE)
     return fail_slow(comm, "a call of NCCL");
@@ -287,7 +287,7 @@ galop_status_t link_poll(galop_comm_t *comm, void *state) {
 galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t result,
                            const char *call) {
   galop_status_t status = GALOP_OK;
-  waiter_t waiter = waiter_start_pumping(bootstrap_pump(comm->bootstrap), NULL, true);
+  waiter_t waiter = waiter_start_polling(bootstrap_poller(comm->bootstrap), NULL, true);
   for (; result == ncclInProgress && status == GALOP_OK; result = state_of(link->handle)) {
     if (!waiter_pause(&waiter))
       continue;

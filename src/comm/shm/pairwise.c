@@ -19,7 +19,7 @@ galop_status_t shm_send(shm_t *shm, const collective_t *c, int peer) {
     size_t bytes = MIN(c->send_bytes - done, shm->queue_slot_bytes);
     if (bytes)
       memcpy(slot_payload(slot, bytes), c->send + done, bytes);
-    slot_publish(slot, link->sent, &c->signature, link->bell);
+    slot_publish(slot, link->sent, &c->signature, link->wakeup);
     done += bytes;
   } while (done < c->send_bytes);
   return GALOP_OK;
@@ -43,7 +43,7 @@ galop_status_t shm_recv(shm_t *shm, const collective_t *c, int peer) {
     if (bytes)
       copy_out(shm, c, done, slot_payload(slot, bytes), bytes);
     atomic_store_explicit(&link->receiving->consumed, link->received, memory_order_release);
-    bell_ring(link->bell);
+    eventcount_notify(link->wakeup);
     done += bytes;
   } while (done < c->recv_bytes);
   return GALOP_OK;

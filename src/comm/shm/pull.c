@@ -7,10 +7,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-typedef struct offer {
+typedef struct remote_read {
   const char *address; /* of the span for the rank that reads this */
   bool willing;
-} offer_t;
+} remote_read_t;
 
 static bool pull(const shm_t *shm, int peer, void *to, const void *from, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
@@ -45,55 +45,55 @@ galop_status_t pull_probe(shm_t *shm) {
   return GALOP_OK;
 }
 
-static race_t *race_of(shm_t *shm, const collective_t *c) {
+static tuning_t *tuning_of(shm_t *shm, const collective_t *c) {
   int size_class = 63 - __builtin_clzll(c->longest / SMALLEST_PULL);
-  return &shm->races[c->signature.operation - OP_ALLGATHER][MIN(size_class, SIZE_CLASSES - 1)];
+  return &shm->tunings[c->signature.operation - OP_ALLGATHER][MIN(size_class, SIZE_CLASSES - 1)];
 }
 
 /* The way that seems slower gets a short trial now and then, in case things have changed: at first
  * soon, then so seldom that trials cost about 1%. */
-static bool favours_pulling(race_t *race, float pull_penalty) {
+static bool favours_pulling(tuning_t *tuning, float pull_penalty) {
   enum { TRIAL_CALLS = 3 };
-  float slots = race->ns_per_byte[false], pulls = pull_penalty * race->ns_per_byte[true];
+  float slots = tuning->ns_per_byte[false], pulls = pull_penalty * tuning->ns_per_byte[true];
   bool best = pulls > 0 && pulls < slots;
   float handicap = slots > 0 && pulls > 0 ? MAX(slots, pulls) / MIN(slots, pulls) - 1 : 0;
-  float interval = MIN((float)race->trials * 16 + TRIAL_CALLS, 32 + 300 * handicap);
-  if (!race->trial_left && (float)++race->since_trial > interval) {
-    race->trials++;
-    race->since_trial = 0;
-    race->trial_left = TRIAL_CALLS;
-    race->on_trial = !best;
+  float interval = MIN((float)tuning->trials * 16 + TRIAL_CALLS, 32 + 300 * handicap);
+  if (!tuning->trial_left && (float)++tuning->since_trial > interval) {
+    tuning->trials++;
+    tuning->since_trial = 0;
+    tuning->trial_left = TRIAL_CALLS;
+    tuning->on_trial = !best;
   }
-  if (!race->trial_left)
+  if (!tuning->trial_left)
     return best;
-  race->trial_left--;
-  return race->on_trial;
+  tuning->trial_left--;
+  return tuning->on_trial;
 }
 
 /* Follows a gain at once and a loss slowly, since an interruption can only make a call slower. */
-static void note_time(race_t *race, bool pulled, float ns_per_byte) {
-  float *known = &race->ns_per_byte[pulled];
+static void note_time(tuning_t *tuning, bool pulled, float ns_per_byte) {
+  float *known = &tuning->ns_per_byte[pulled];
   if (*known == 0 || ns_per_byte < *known)
     *known = ns_per_byte;
   else
     *known += (MIN(ns_per_byte, 2 * *known) - *known) / 4;
 }
 
-static void post_offers(shm_t *shm, const collective_t *c, bool willing) {
+static void post_remote_reads(shm_t *shm, const collective_t *c, bool willing) {
   shm->step++;
   FOR_EACH_PEER(shm, peer) {
-    *(offer_t *)slot_to(shm, peer)->small =
-        (offer_t){c->to[peer].bytes ? c->send + c->to[peer].offset : NULL, willing};
+    *(remote_read_t *)slot_to(shm, peer)->small =
+        (remote_read_t){c->to[peer].bytes ? c->send + c->to[peer].offset : NULL, willing};
     post(shm, peer, &c->signature);
   }
   let_posts_land();
 }
 
 /* Leaves `*willing` true only if every peer is too. */
-static galop_status_t await_offers(shm_t *shm, const collective_t *c, bool *willing) {
+static galop_status_t await_remote_reads(shm_t *shm, const collective_t *c, bool *willing) {
   FOR_EACH_PEER(shm, peer) {
     GALOP_TRY(await(shm, peer, &c->signature));
-    *willing &= ((const offer_t *)slot_from(shm, peer)->small)->willing;
+    *willing &= ((const remote_read_t *)slot_from(shm, peer)->small)->willing;
   }
   return GALOP_OK;
 }
@@ -103,13 +103,14 @@ static galop_status_t await_offers(shm_t *shm, const collective_t *c, bool *will
 static galop_status_t pull_spans(shm_t *shm, const collective_t *c) {
   bool worked = true;
   FOR_EACH_PEER(shm, peer) {
-    const offer_t *offer = (const offer_t *)slot_from(shm, peer)->small;
+    const remote_read_t *source = (const remote_read_t *)slot_from(shm, peer)->small;
     if (c->from[peer].bytes && worked)
-      worked = pull(shm, peer, c->recv + c->from[peer].offset, offer->address, c->from[peer].bytes);
+      worked =
+          pull(shm, peer, c->recv + c->from[peer].offset, source->address, c->from[peer].bytes);
   }
-  post_offers(shm, c, worked);
+  post_remote_reads(shm, c, worked);
   copy_own_part(shm, c, 0, SIZE_MAX);
-  GALOP_TRY(await_offers(shm, c, &worked));
+  GALOP_TRY(await_remote_reads(shm, c, &worked));
   shm->can_pull = worked;
   return worked ? GALOP_OK : shm_move(shm, c);
 }
@@ -134,14 +135,14 @@ galop_status_t move_by_best_method(shm_t *shm, const collective_t *c) {
   float pull_penalty = 1; /* lines that have left the caches cost the sender nothing */
   if (!outgrows_cache(c->longest))
     GALOP_TRY(estimate_pull_penalty(shm, &c->signature, &pull_penalty));
-  race_t *race = race_of(shm, c);
+  tuning_t *tuning = tuning_of(shm, c);
   /* An all-to-all in place would overwrite what peers have yet to read. */
   bool pulling = !(c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv) &&
-                 (shm->rank != 0 || favours_pulling(race, pull_penalty));
-  post_offers(shm, c, pulling);
-  GALOP_TRY(await_offers(shm, c, &pulling));
+                 (shm->rank != 0 || favours_pulling(tuning, pull_penalty));
+  post_remote_reads(shm, c, pulling);
+  GALOP_TRY(await_remote_reads(shm, c, &pulling));
   int64_t started_ns = clock_ns();
   GALOP_TRY(pulling ? pull_spans(shm, c) : shm_move(shm, c));
-  note_time(race, pulling, (float)(clock_ns() - started_ns + 1) / (float)c->longest);
+  note_time(tuning, pulling, (float)(clock_ns() - started_ns + 1) / (float)c->longest);
   return GALOP_OK;
 }

@@ -27,7 +27,7 @@ static inline char *outbox_of(const shm_t *shm, int rank) {
 }
 
 static inline void post(const shm_t *shm, int peer, const signature_t *signature) {
-  slot_publish(slot_to(shm, peer), shm->step, signature, shm->links[peer].bell);
+  slot_publish(slot_to(shm, peer), shm->step, signature, shm->links[peer].wakeup);
 }
 
 /* Call after a step's posts. Polling before they have landed would take the line that the peer is

@@ -54,7 +54,7 @@ static galop_status_t connect_links(shm_t *shm) {
     link->slots[1] = (slot_t *)(base + plan.slots + in * plan.slot);
     link->sending = (queue_t *)(base + plan.queues + out * plan.queue);
     link->receiving = (queue_t *)(base + plan.queues + in * plan.queue);
-    link->bell = bootstrap_bell(shm->bootstrap, peer);
+    link->wakeup = bootstrap_wakeup(shm->bootstrap, peer);
   }
   return GALOP_OK;
 }
@@ -82,7 +82,7 @@ void shm_reset(shm_t *shm) {
   shm->step = 0;
   stall_reset(shm);
   shm->can_pull = shm->could_pull; /* ranks may have been stopped while they disagreed on it */
-  memset(shm->races, 0, sizeof shm->races);
+  memset(shm->tunings, 0, sizeof shm->tunings);
   for (int peer = 0; peer < shm->size; peer++) {
     link_t *link = &shm->links[peer];
     if (peer == shm->rank)

@@ -25,7 +25,7 @@ typedef struct queue {
 typedef struct link {
   slot_t *slots[2]; /* this rank writes slots[step % 2] and reads the other */
   char *outboxes[2];
-  bell_t *bell;
+  eventcount_t *wakeup;
   pid_t pid;
   queue_t *sending, *receiving;
   uint64_t sent, credit, received;
@@ -34,11 +34,11 @@ typedef struct link {
 enum { SIZE_CLASSES = 12 };
 
 /* How the two ways to move large data have fared, for one operation and class of size. */
-typedef struct race {
+typedef struct tuning {
   float ns_per_byte[2]; /* through the slots, and by pulling */
   unsigned trials, since_trial, trial_left;
   bool on_trial; /* which of the two */
-} race_t;
+} tuning_t;
 
 struct shm {
   galop_object_t header;
@@ -52,7 +52,7 @@ struct shm {
   bool streams_stores;
   size_t slot_bytes, outbox_bytes, queue_slot_bytes; /* of payload */
   struct stall *stalls;
-  race_t races[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
+  tuning_t tunings[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
   const char **inputs; /* scratch: one for each rank */
   link_t links[];      /* this rank's own has only the outboxes */
 };
@@ -66,10 +66,10 @@ static inline slot_t *queue_slot(const shm_t *shm, queue_t *queue, uint64_t numb
 }
 
 static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t *signature,
-                                bell_t *bell) {
+                                eventcount_t *wakeup) {
   slot->signature = *signature;
   atomic_store_explicit(&slot->number, number, memory_order_release);
-  bell_ring(bell);
+  eventcount_notify(wakeup);
 }
 
 static inline bool outgrows_cache(size_t bytes) {

@@ -83,7 +83,7 @@ struct pool {
   galop_stream_t *own_stream;    /* for giving segments back, which may outlast their own streams */
   segment_t *returning;          /* those that the holder of the lock gives back once it lets go */
   _Atomic size_t upstream_calls; /* under way or, for those segments, due */
-  bell_t upstream_bell;
+  eventcount_t upstream_wakeup;
   size_t page_bytes; /* 0 if memory comes from upstream in segments */
   uint64_t max_bytes, slack_percent;
   bool slack_is_fixed;

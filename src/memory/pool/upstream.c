@@ -6,7 +6,7 @@
 
 static void end_call(pool_t *pool) {
   pool->upstream_calls--;
-  bell_ring(&pool->upstream_bell);
+  eventcount_notify(&pool->upstream_wakeup);
 }
 
 void pool_unlock(pool_t *pool) {
@@ -46,7 +46,7 @@ static galop_status_t wait_for_calls(pool_t *pool, waiter_t *waiter) {
 }
 
 galop_status_t await_upstream(pool_t *pool) {
-  waiter_t waiter = waiter_start(&pool->upstream_bell, true);
+  waiter_t waiter = waiter_start(&pool->upstream_wakeup, true);
   while (pool->upstream_calls) {
     pool_unlock(pool);
     galop_status_t status = wait_for_calls(pool, &waiter);

@@ -1,19 +1,19 @@
-/* Parcels between the ranks of a bootstrap that has a network. Waits are as in bootstrap_wait. */
-#ifndef GALOP_BOOTSTRAP_TALK_H
-#define GALOP_BOOTSTRAP_TALK_H
+/* Messages between the ranks of a bootstrap that has a network. Waits are as in bootstrap_wait. */
+#ifndef GALOP_BOOTSTRAP_NET_EXCHANGE_H
+#define GALOP_BOOTSTRAP_NET_EXCHANGE_H
 
 #include "bootstrap/bootstrap.h"
 
-/* The caller still releases `parcel`. */
-galop_status_t talk_send(galop_bootstrap_t *bootstrap, channel_t *channel, int peer,
-                         parcel_t *parcel);
+/* The caller still releases `message`. */
+galop_status_t net_send(galop_bootstrap_t *bootstrap, channel_t *channel, int peer,
+                        message_t *message);
 
 /* The caller releases `*out`. */
-galop_status_t talk_receive(galop_bootstrap_t *bootstrap, channel_t *channel, int peer,
-                            parcel_t **out);
+galop_status_t net_receive(galop_bootstrap_t *bootstrap, channel_t *channel, int peer,
+                           message_t **out);
 
-/* Waits until what was sent to `peer` will arrive even if this rank never pumps again. */
-galop_status_t talk_finish(galop_bootstrap_t *bootstrap, channel_t *channel, int peer);
+/* Waits until what was sent to `peer` will arrive even if this rank never polls again. */
+galop_status_t net_flush(galop_bootstrap_t *bootstrap, channel_t *channel, int peer);
 
 /* What the ranks of a gathering must agree on. */
 typedef struct stamp {
@@ -33,6 +33,6 @@ typedef struct gathering {
 
 /* Collective. Fills in everyone's units, in log2(count) steps. It succeeds only if all stamps are
  * equal, since each rank checks what it hears before it passes anything on. */
-galop_status_t talk_gather(galop_bootstrap_t *bootstrap, const gathering_t *gathering);
+galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *gathering);
 
 #endif

@@ -1,4 +1,4 @@
-#include "bootstrap/offer.h"
+#include "bootstrap/memfd_handle.h"
 
 #include "base/error.h"
 #include "base/host.h"
@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-region_offer_t region_offer(const region_t *region) {
+memfd_handle_t region_export(const region_t *region) {
   if (!region)
-    return (region_offer_t){.fd = -1};
-  return (region_offer_t){host_identity(), getpid(), region->fd, region->inode};
+    return (memfd_handle_t){.fd = -1};
+  return (memfd_handle_t){host_identity(), getpid(), region->fd, region->inode};
 }
 
 /* Why /proc gave errno for a live peer's descriptor, and what to do. Leaves errno as it was. */
@@ -32,30 +32,30 @@ static const char *explain_refusal(pid_t peer) {
   return advice;
 }
 
-galop_status_t region_accept(const region_offer_t *offer, region_t **out) {
+galop_status_t region_import(const memfd_handle_t *handle, region_t **out) {
   uint64_t host = host_identity(); /* if either is unknown, the inode is the only check */
-  if (offer->host != host && offer->host != HOST_UNKNOWN && host != HOST_UNKNOWN)
+  if (handle->host != host && handle->host != HOST_UNKNOWN && host != HOST_UNKNOWN)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                       "ranks on different hosts, or in different PID namespaces, cannot share "
                       "memory: join them with galop_bootstrap_create_mpi");
-  *out = offer->pid == getpid() ? region_find(offer->inode) : NULL;
+  *out = handle->pid == getpid() ? region_find(handle->inode) : NULL;
   if (*out)
     return GALOP_OK;
   char path[64];
-  snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)offer->pid, offer->fd);
+  snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)handle->pid, handle->fd);
   struct stat file;
   standard_streams_reserve();
   int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
-  const char *advice = fd < 0 ? explain_refusal(offer->pid) : "";
+  const char *advice = fd < 0 ? explain_refusal(handle->pid) : "";
   galop_status_t status = fd >= 0 && fstat(fd, &file) == 0
                               ? GALOP_OK
                               : FAIL_ERRNO("cannot open a peer's shared memory at %s", path);
-  if (status == GALOP_OK && file.st_ino == offer->inode)
+  if (status == GALOP_OK && file.st_ino == handle->inode)
     return region_adopt(fd, out);
   if (fd >= 0)
     close(fd);
-  if (process_state(offer->pid) == PROCESS_GONE)
-    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer (process %d) has ended", (int)offer->pid);
+  if (process_state(handle->pid) == PROCESS_GONE)
+    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer (process %d) has ended", (int)handle->pid);
   if (status == GALOP_OK)
     return GALOP_FAIL(GALOP_ERR_PEER_LOST, "a peer has withdrawn its shared memory");
   return GALOP_FAIL(status, "%s%s", galop_error_message(), advice);

@@ -1,4 +1,4 @@
-#include "bootstrap/network/mpi.h"
+#include "transport/mpi.h"
 
 #include "base/error.h"
 #include "module/plugin.h"
@@ -78,10 +78,10 @@ galop_status_t mpi_check(void) {
 }
 
 /* Under another family's launcher, every process silently becomes a job of one rank. */
-static galop_status_t check_launcher(const carrier_t *carrier) {
+static galop_status_t check_launcher(const transport_t *transport) {
   const char *const variables[] = {families[0].size_variable, families[1].size_variable,
                                    "SLURM_STEP_NUM_TASKS"};
-  for (size_t i = 0; i < LENGTH(variables) && carrier->size == 1; i++) {
+  for (size_t i = 0; i < LENGTH(variables) && transport->size == 1; i++) {
     const char *size = getenv(variables[i]);
     if (size && strtol(size, NULL, 10) > 1)
       return GALOP_FAIL(GALOP_ERR_MISMATCH,
@@ -94,18 +94,18 @@ static galop_status_t check_launcher(const carrier_t *carrier) {
   return GALOP_OK;
 }
 
-galop_status_t mpi_open(const void *comm, int64_t timeout_ns, carrier_t **out) {
+galop_status_t mpi_open(const void *comm, int64_t timeout_ns, transport_t **out) {
   galop_value_t result, args[] = {{.type = GALOP_TYPE_POINTER, .as.pointer = (void *)comm},
                                   galop_int(timeout_ns),
                                   galop_string(GALOP_VERSION)};
   const family_t *family;
   GALOP_TRY(find_usable_family(&family));
   GALOP_TRY(plugin_call(family->plugin, "open", args, LENGTH(args), &result));
-  carrier_t *carrier = result.as.pointer;
-  galop_status_t status = comm ? GALOP_OK : check_launcher(carrier);
+  transport_t *transport = result.as.pointer;
+  galop_status_t status = comm ? GALOP_OK : check_launcher(transport);
   if (status == GALOP_OK)
-    *out = carrier;
+    *out = transport;
   else
-    carrier->close(carrier);
+    transport->close(transport);
   return status;
 }

@@ -1,13 +1,13 @@
 /* Finding the plug-in that fits this process's MPI. */
-#ifndef GALOP_BOOTSTRAP_NETWORK_MPI_H
-#define GALOP_BOOTSTRAP_NETWORK_MPI_H
+#ifndef GALOP_TRANSPORT_MPI_H
+#define GALOP_TRANSPORT_MPI_H
 
-#include "bootstrap/network/carrier.h"
+#include "transport/ops.h"
 
 /* Fails with what to install if no MPI can be used. */
 galop_status_t mpi_check(void);
 
 /* Collective. `comm` points to an MPI_Comm, or is NULL for all ranks of the job. */
-galop_status_t mpi_open(const void *comm, int64_t timeout_ns, carrier_t **out);
+galop_status_t mpi_open(const void *comm, int64_t timeout_ns, transport_t **out);
 
 #endif

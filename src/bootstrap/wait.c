@@ -1,21 +1,21 @@
 /* Waiting for a peer, and every way that such a wait can end badly. */
 #include "base/host.h"
 #include "base/trace.h"
-#include "bootstrap/seat.h"
+#include "bootstrap/internal.h"
 
 galop_status_t bootstrap_abort_on(galop_bootstrap_t *bootstrap, galop_status_t status) {
   if (status == GALOP_OK)
     return GALOP_OK;
-  board_raise(bootstrap->board, bootstrap->root->rank, bootstrap->root->position, status,
-              galop_error_message());
+  status_page_raise(bootstrap->page, bootstrap->root->rank, bootstrap->root->position, status,
+                    galop_error_message());
   if (bootstrap->network)
     network_flush(bootstrap->network);
   return status;
 }
 
 static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
-  return atomic_load(&bootstrap->board->members[bootstrap->board_ranks[peer]].left) ||
-         (bootstrap->seats && atomic_load(&bootstrap->seats[peer].left));
+  return atomic_load(&bootstrap->page->ranks[bootstrap->root_ranks[peer]].left) ||
+         (bootstrap->slots && atomic_load(&bootstrap->slots[peer].left));
 }
 
 static galop_status_t fail_left(const galop_bootstrap_t *bootstrap, int peer) {
@@ -24,8 +24,8 @@ static galop_status_t fail_left(const galop_bootstrap_t *bootstrap, int peer) {
 }
 
 static galop_status_t check_alive(const galop_bootstrap_t *bootstrap, int peer) {
-  pid_t pid = atomic_load(&bootstrap->board->members[bootstrap->board_ranks[peer]].pid);
-  if (bootstrap->board->supervised || !pid || process_state(pid) != PROCESS_GONE)
+  pid_t pid = atomic_load(&bootstrap->page->ranks[bootstrap->root_ranks[peer]].pid);
+  if (bootstrap->page->supervised || !pid || process_state(pid) != PROCESS_GONE)
     return GALOP_OK;
   return GALOP_FAIL(GALOP_ERR_PEER_LOST, "the process of rank %d has ended",
                     bootstrap_name(bootstrap, peer));
@@ -36,18 +36,18 @@ galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int p
 }
 
 galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer) {
-  int place = bootstrap->board_ranks[peer];
-  label_t activity = board_activity(bootstrap->board, place);
+  int place = bootstrap->root_ranks[peer];
+  label_t activity = status_page_activity(bootstrap->page, place);
   char detail[160] = "";
-  if (bootstrap->board->supervised)
+  if (bootstrap->page->supervised)
     text_append(detail, sizeof detail, " (worker %d)", place);
   text_append(detail, sizeof detail, " has not arrived after %.3g s",
               to_seconds(bootstrap->timeout_ns));
   if (*activity.text)
     text_append(detail, sizeof detail, "; its latest call is '%s'", activity.text);
-  const char *ailment = board_ailment(bootstrap->board, place);
-  if (ailment)
-    text_append(detail, sizeof detail, "; %s", ailment);
+  const char *diagnosis = status_page_diagnose(bootstrap->page, place);
+  if (diagnosis)
+    text_append(detail, sizeof detail, "; %s", diagnosis);
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "rank %d%s", bootstrap_name(bootstrap, peer), detail);
 }
 
@@ -73,10 +73,10 @@ static bool controller_keeps_deadline(const galop_bootstrap_t *bootstrap) {
  * With `ask`, ranks across a network are asked for newer figures. */
 static uint64_t peers_progress(const watch_t *watch, bool ask) {
   const galop_bootstrap_t *bootstrap = watch->bootstrap;
-  int place = bootstrap->board_ranks[watch->peer];
+  int place = bootstrap->root_ranks[watch->peer];
   uint64_t progress = 0;
-  for (int hops = 0; place >= 0 && hops < bootstrap->board->size; hops++) {
-    const member_t *member = &bootstrap->board->members[place];
+  for (int hops = 0; place >= 0 && hops < bootstrap->page->size; hops++) {
+    const rank_status_t *member = &bootstrap->page->ranks[place];
     if (ask && bootstrap->network)
       network_ask(bootstrap->network, place);
     progress += atomic_load(&member->calls) + atomic_load(&member->operations);
@@ -99,7 +99,7 @@ static galop_status_t check_deadline(watch_t *watch, int64_t waited_ns) {
     watch->progress_at_ns = waited_ns;
   watch->progress = progress;
   /* A peer that is itself waiting is not to blame: give it time to name the one that is. */
-  if (member_is_waiting(&bootstrap->board->members[bootstrap->board_ranks[watch->peer]]))
+  if (rank_is_waiting(&bootstrap->page->ranks[bootstrap->root_ranks[watch->peer]]))
     timeout_ns += 500 * MILLISECOND;
   return waited_ns > watch->progress_at_ns + timeout_ns
              ? bootstrap_fail_late(bootstrap, watch->peer)
@@ -109,20 +109,21 @@ static galop_status_t check_deadline(watch_t *watch, int64_t waited_ns) {
 /* Whether the peer has reached a failure that lies ahead of this rank, and so communicates no more.
  * That strands a send whose receive is in a later command, or the reverse. */
 static bool is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
-  const board_t *board = bootstrap->board;
-  int place = bootstrap->board_ranks[peer];
-  if (!board_failed_by(board, NO_FAILURE - 1))
+  const status_page_t *page = bootstrap->page;
+  int place = bootstrap->root_ranks[peer];
+  if (!status_page_failed_by(page, NO_FAILURE - 1))
     return false;
   if (bootstrap->network)
     network_ask(bootstrap->network, place);
-  return board_failed_by(board, atomic_load(&board->members[place].position));
+  return status_page_failed_by(page, atomic_load(&page->ranks[place].position));
 }
 
 /* Moves the failure back to this rank's position, so that those who wait for it give up too. */
 static galop_status_t fail_stranded(galop_bootstrap_t *bootstrap) {
-  const failure_t *cause = board_cause(bootstrap->board);
+  const failure_t *cause = status_page_cause(bootstrap->page);
   if (cause)
-    board_raise_because(bootstrap->board, bootstrap->root->rank, bootstrap->root->position, cause);
+    status_page_raise_because(bootstrap->page, bootstrap->root->rank, bootstrap->root->position,
+                              cause);
   return bootstrap_fail_aborted(bootstrap);
 }
 
@@ -138,7 +139,7 @@ static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
   GALOP_TRY(bootstrap_check(bootstrap));
   atomic_store(&bootstrap_self(bootstrap)->waited_at_ns, clock_ns());
   atomic_store(&bootstrap_self(bootstrap)->awaited_name, bootstrap_name(bootstrap, peer));
-  atomic_store(&bootstrap_self(bootstrap)->awaited, 1 + bootstrap->board_ranks[peer]);
+  atomic_store(&bootstrap_self(bootstrap)->awaited, 1 + bootstrap->root_ranks[peer]);
   GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
   if (!left && !stranded)
     watch->hopeful_at_ns = waited_ns;
@@ -155,8 +156,8 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
                                const _Atomic uint64_t *counter, uint64_t target,
                                galop_status_t (*check)(void *context), void *context) {
   waiter_t waiter =
-      waiter_start_pumping(bootstrap_pump(bootstrap), bootstrap_bell(bootstrap, bootstrap->rank),
-                           bootstrap->root->crowded);
+      waiter_start_polling(bootstrap_poller(bootstrap),
+                           bootstrap_wakeup(bootstrap, bootstrap->rank), bootstrap->root->crowded);
   watch_t watch = {.bootstrap = bootstrap, .peer = peer, .counter = counter, .target = target};
   while (!has_come(&watch)) {
     if (!waiter_pause(&waiter))

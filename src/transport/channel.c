@@ -1,4 +1,4 @@
-#include "bootstrap/network/channel.h"
+#include "transport/channel.h"
 
 #include "base/object.h"
 
@@ -6,11 +6,11 @@
 
 /* A channel's traffic with one rank. */
 typedef struct lane {
-  _Atomic uint64_t arrived; /* parcels */
+  _Atomic uint64_t arrived; /* messages */
   _Atomic uint64_t credit;  /* bytes that the rank has said it took */
   uint64_t taken, taken_bytes, credited_bytes;
   uint64_t sent_bytes, last_send;
-  parcel_t *first, *last;
+  message_t *first, *last;
 } lane_t;
 
 struct channel {
@@ -22,14 +22,14 @@ struct channel {
   lane_t lanes[];
 };
 
-/* So that tiny parcels fill the window too. */
-static uint64_t weight_of(const parcel_t *parcel) {
-  return parcel->bytes + 256;
+/* So that tiny messages fill the window too. */
+static uint64_t weight_of(const message_t *message) {
+  return message->bytes + 256;
 }
 
 static void reset(channel_t *channel) {
-  for (int rank = 0; rank < channel->network->carrier->size; rank++) {
-    parcel_release_chain(channel->lanes[rank].first);
+  for (int rank = 0; rank < channel->network->transport->size; rank++) {
+    message_release_chain(channel->lanes[rank].first);
     channel->lanes[rank] = (lane_t){0};
   }
 }
@@ -37,47 +37,47 @@ static void reset(channel_t *channel) {
 void channels_reset(network_t *network) {
   for (channel_t *channel = network->channels; channel; channel = channel->next)
     reset(channel);
-  parcel_release_chain(network->early);
+  message_release_chain(network->early);
   network->early = NULL;
 }
 
-static void enqueue(channel_t *channel, parcel_t *parcel) {
-  lane_t *lane = &channel->lanes[parcel->from];
-  parcel->next = NULL;
-  *(lane->first ? &lane->last->next : &lane->first) = parcel;
-  lane->last = parcel;
+static void enqueue(channel_t *channel, message_t *message) {
+  lane_t *lane = &channel->lanes[message->from];
+  message->next = NULL;
+  *(lane->first ? &lane->last->next : &lane->first) = message;
+  lane->last = message;
   atomic_fetch_add(&lane->arrived, 1);
 }
 
-bool channel_deliver(network_t *network, parcel_t *parcel) {
-  const envelope_t *envelope = parcel_envelope(parcel);
+bool channel_deliver(network_t *network, message_t *message) {
+  const message_header_t *header = message_header(message);
   channel_t *channel = network->channels;
-  while (channel && channel->id != envelope->channel)
+  while (channel && channel->id != header->channel)
     channel = channel->next;
-  if (envelope->kind == PARCEL_CREDIT) {
+  if (header->kind == MESSAGE_CREDIT) {
     if (channel)
-      atomic_store(&channel->lanes[parcel->from].credit, *(uint64_t *)parcel_contents(parcel));
+      atomic_store(&channel->lanes[message->from].credit, *(uint64_t *)message_contents(message));
     return false;
   }
   if (channel) {
-    enqueue(channel, parcel);
+    enqueue(channel, message);
     return true;
   }
-  parcel_t **end = &network->early;
+  message_t **end = &network->early;
   while (*end)
     end = &(*end)->next;
-  *end = parcel;
+  *end = message;
   return true;
 }
 
-static void adopt_early_parcels(channel_t *channel) {
-  for (parcel_t **link = &channel->network->early, *parcel; (parcel = *link);) {
-    if (parcel_envelope(parcel)->channel != channel->id) {
-      link = &parcel->next;
+static void adopt_early_messages(channel_t *channel) {
+  for (message_t **link = &channel->network->early, *message; (message = *link);) {
+    if (message_header(message)->channel != channel->id) {
+      link = &message->next;
       continue;
     }
-    *link = parcel->next;
-    enqueue(channel, parcel);
+    *link = message->next;
+    enqueue(channel, message);
   }
 }
 
@@ -96,24 +96,24 @@ static void destroy_channel(void *self) {
 
 uint64_t channel_new_id(network_t *network) {
   uint64_t number = atomic_fetch_add(&network->channels_made, 1) + UINT64_C(1);
-  return (number * (uint64_t)network->carrier->size + (uint64_t)network->carrier->rank) *
+  return (number * (uint64_t)network->transport->size + (uint64_t)network->transport->rank) *
          CHANNEL_USES;
 }
 
 galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out) {
   static const galop_class_t channel_class = {"channel", destroy_channel};
   const size_t all_windows = (size_t)16 << 20;
-  size_t size = (size_t)network->carrier->size;
+  size_t size = (size_t)network->transport->size;
   channel_t *channel = object_new(&channel_class, sizeof *channel + size * sizeof(lane_t));
   if (!channel)
     return FAIL_MEMORY();
   channel->network = galop_retain(network);
   channel->id = id;
-  channel->window = MIN(all_windows / size, 4 * PARCEL_BYTES);
+  channel->window = MIN(all_windows / size, 4 * FRAGMENT_BYTES);
   pthread_mutex_lock(&network->lock);
   channel->next = network->channels;
   network->channels = channel;
-  adopt_early_parcels(channel);
+  adopt_early_messages(channel);
   pthread_mutex_unlock(&network->lock);
   *out = channel;
   return GALOP_OK;
@@ -125,20 +125,20 @@ gate_t channel_room(const channel_t *channel, int rank) {
   return (gate_t){&lane->credit, lane->sent_bytes - MIN(lane->sent_bytes, channel->window)};
 }
 
-void channel_send(channel_t *channel, int rank, parcel_t *parcel) {
+void channel_send(channel_t *channel, int rank, message_t *message) {
   network_t *network = channel->network;
   lane_t *lane = &channel->lanes[rank];
-  if (parcel_envelope(parcel)->channel != channel->id) /* it may be on its way to another rank */
-    parcel_envelope(parcel)->channel = channel->id;
+  if (message_header(message)->channel != channel->id) /* it may be on its way to another rank */
+    message_header(message)->channel = channel->id;
   pthread_mutex_lock(&network->lock);
-  network_send(network, rank, parcel);
-  lane->sent_bytes += weight_of(parcel);
+  network_send(network, rank, message);
+  lane->sent_bytes += weight_of(message);
   lane->last_send = network->ranks[rank].sent;
   pthread_mutex_unlock(&network->lock);
 }
 
 gate_t channel_delivery(const channel_t *channel, int rank) {
-  return (gate_t){&channel->network->carrier->delivered[rank], channel->lanes[rank].last_send};
+  return (gate_t){&channel->network->transport->delivered[rank], channel->lanes[rank].last_send};
 }
 
 gate_t channel_arrival(const channel_t *channel, int rank) {
@@ -147,27 +147,27 @@ gate_t channel_arrival(const channel_t *channel, int rank) {
 
 static void give_credit(channel_t *channel, int rank) {
   lane_t *lane = &channel->lanes[rank];
-  parcel_t *credit;
-  if (parcel_create(PARCEL_CREDIT, &lane->taken_bytes, sizeof lane->taken_bytes, &credit)) {
-    board_raise_death(channel->network->board, channel->network->carrier->rank,
-                      galop_error_message());
+  message_t *credit;
+  if (message_create(MESSAGE_CREDIT, &lane->taken_bytes, sizeof lane->taken_bytes, &credit)) {
+    status_page_raise_death(channel->network->page, channel->network->transport->rank,
+                            galop_error_message());
     return;
   }
-  parcel_envelope(credit)->channel = channel->id;
+  message_header(credit)->channel = channel->id;
   network_send(channel->network, rank, credit);
-  parcel_release(credit);
+  message_release(credit);
   lane->credited_bytes = lane->taken_bytes;
 }
 
-parcel_t *channel_take(channel_t *channel, int rank) {
+message_t *channel_take(channel_t *channel, int rank) {
   lane_t *lane = &channel->lanes[rank];
   pthread_mutex_lock(&channel->network->lock);
-  parcel_t *parcel = lane->first;
-  lane->first = parcel->next;
+  message_t *message = lane->first;
+  lane->first = message->next;
   lane->taken++;
-  lane->taken_bytes += weight_of(parcel);
+  lane->taken_bytes += weight_of(message);
   if (lane->taken_bytes - lane->credited_bytes >= channel->window / 2)
     give_credit(channel, rank);
   pthread_mutex_unlock(&channel->network->lock);
-  return parcel;
+  return message;
 }

@@ -1,6 +1,6 @@
-#include "comm/family.h"
+#include "comm/recovery.h"
 
-#include "comm/meeting.h"
+#include "comm/host.h"
 #include "comm/streams.h"
 
 /* Returns the communicator that the bootstrap had before. */
@@ -49,7 +49,7 @@ static galop_status_t poll_family(void *context) {
   return status == GALOP_OK ? bootstrap_check(root) : status;
 }
 
-void family_stop_stuck_work(galop_bootstrap_t *root) {
+void comms_stop_stuck_work(galop_bootstrap_t *root) {
   if (pthread_mutex_trylock(&root->family_lock) != 0) /* a wait inside a reset has led here */
     return;
   poll_family_locked(root);
@@ -114,10 +114,10 @@ static galop_status_t for_each_member(galop_bootstrap_t *root,
   return status;
 }
 
-galop_status_t family_reset(galop_bootstrap_t *root) {
+galop_status_t comms_reset(galop_bootstrap_t *root) {
   return for_each_member(root, reset_member);
 }
 
-galop_status_t family_resume(galop_bootstrap_t *root) {
+galop_status_t comms_resume(galop_bootstrap_t *root) {
   return for_each_member(root, resume_member);
 }

@@ -1,12 +1,12 @@
-/* Channels: separate streams of parcels over one network, each used by one thread at a time.
+/* Channels: separate streams of messages over one network, each used by one thread at a time.
  *
  * A sender may be only a window of bytes ahead of its receiver, so the memory that a rank holds for
  * others is bounded. Nothing here blocks: each step has a gate, which the caller awaits in its own
- * way while it runs the network's pump. */
-#ifndef GALOP_BOOTSTRAP_NETWORK_CHANNEL_H
-#define GALOP_BOOTSTRAP_NETWORK_CHANNEL_H
+ * way while it runs the network's poller. */
+#ifndef GALOP_TRANSPORT_CHANNEL_H
+#define GALOP_TRANSPORT_CHANNEL_H
 
-#include "bootstrap/network/network.h"
+#include "transport/network.h"
 
 typedef struct channel channel_t;
 
@@ -25,19 +25,19 @@ uint64_t channel_new_id(network_t *network);
 /* Local. Ranks that give the same id can talk. It is a counted object. */
 galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out);
 
-/* Ranks here are the network's. A send takes a PARCEL_DATA and keeps its own reference. */
+/* Ranks here are the network's. A send takes a MESSAGE_DATA and keeps its own reference. */
 gate_t channel_room(const channel_t *channel, int rank);
-void channel_send(channel_t *channel, int rank, parcel_t *parcel);
+void channel_send(channel_t *channel, int rank, message_t *message);
 
-/* Opens when what was sent to `rank` needs no more pumping here. */
+/* Opens when what was sent to `rank` needs no more polling here. */
 gate_t channel_delivery(const channel_t *channel, int rank);
 
-/* The caller releases the parcel. */
+/* The caller releases the message. */
 gate_t channel_arrival(const channel_t *channel, int rank);
-parcel_t *channel_take(channel_t *channel, int rank);
+message_t *channel_take(channel_t *channel, int rank);
 
-/* For the network, under its lock. Delivering returns true if the parcel is kept. */
-bool channel_deliver(network_t *network, parcel_t *parcel);
+/* For the network, under its lock. Delivering returns true if the message is kept. */
+bool channel_deliver(network_t *network, message_t *message);
 void channels_reset(network_t *network);
 
 #endif

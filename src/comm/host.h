@@ -1,6 +1,6 @@
 /* What ranks do on the host, for CPU tensors and before they queue work on a GPU. */
-#ifndef GALOP_COMM_MEETING_H
-#define GALOP_COMM_MEETING_H
+#ifndef GALOP_COMM_HOST_H
+#define GALOP_COMM_HOST_H
 
 #include "comm/comm.h"
 
@@ -23,19 +23,20 @@ static inline galop_status_t comm_run_on_host(galop_comm_t *comm, const collecti
 }
 
 /* Returns once all ranks have called it with the same signature. */
-static inline galop_status_t comm_agree(galop_comm_t *comm, const signature_t *signature) {
+static inline galop_status_t comm_checked_barrier(galop_comm_t *comm,
+                                                  const signature_t *signature) {
   return comm->shm ? shm_meet(comm->shm, signature) : cluster_meet(comm->cluster, signature);
 }
 
 /* The same as an operation of its own: it is traced, and its failure aborts the family. */
-galop_status_t comm_meet(galop_comm_t *comm, operation_t operation);
+galop_status_t comm_barrier_as(galop_comm_t *comm, operation_t operation);
 
 /* Aborts the family for a failure in `operation`. Returns `status`. */
 galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_status_t status);
 
 /* A message with no data, to or from the rank in the signature's `root`. */
-galop_status_t comm_tell(galop_comm_t *comm, const signature_t *signature);
-galop_status_t comm_hear(galop_comm_t *comm, const signature_t *signature);
+galop_status_t comm_signal(galop_comm_t *comm, const signature_t *signature);
+galop_status_t comm_await_signal(galop_comm_t *comm, const signature_t *signature);
 
 /* Whether the family has failed in a way that may leave kernels waiting. After any other failure,
  * every kernel that was launched has its partners and will finish. */

@@ -1,11 +1,11 @@
-/* The board: shared memory where a set of ranks note who they are, what each is doing, and the
- * first thing that went wrong. It holds no pointers, so every process may map it anywhere.
+/* The status page: shared memory where a set of ranks note who they are, what each is doing, and
+ * the first thing that went wrong. It holds no pointers, so every process may map it anywhere.
  *
  * Failures have a position. Ranks that run a numbered sequence of commands use the command's
  * number, so that a failure stops the collectives from that command on and lets earlier ones
  * finish. Position 0 stops everything. */
-#ifndef GALOP_BOOTSTRAP_BOARD_H
-#define GALOP_BOOTSTRAP_BOARD_H
+#ifndef GALOP_STATUS_PAGE_H
+#define GALOP_STATUS_PAGE_H
 
 #include "base/error.h"
 #include "base/function.h"
@@ -24,8 +24,9 @@ typedef struct failure {
   char message[MESSAGE_BYTES];
 } failure_t;
 
-typedef struct member {
-  OWN_LINE bell_t bell; /* rung by whoever gives this rank something that it may be waiting for */
+typedef struct rank_status {
+  OWN_LINE eventcount_t
+      wakeup; /* rung by whoever gives this rank something that it may be waiting for */
   OWN_LINE _Atomic uint64_t position; /* in a session: of its next command; 0 until it is ready */
   OWN_LINE _Atomic uint64_t activity[8]; /* a label: the function that it is in, if any */
   _Atomic uint64_t calls;                /* that it has begun, the steps of programs included */
@@ -37,63 +38,65 @@ typedef struct member {
   _Atomic int64_t asked_at_ns;  /* these three are for a rank across a network */
   _Atomic bool answered, left;
   failure_t failure;
-} member_t;
+} rank_status_t;
 
-typedef struct board {
+typedef struct status_page {
   OWN_LINE _Atomic uint64_t failed_at; /* the lowest position of any failure */
-  uint64_t identity; /* not 0; tells boards apart, and is the same on all ranks of one */
+  uint64_t identity; /* not 0; tells status pages apart, and is the same on all ranks of one */
   int size;
   bool supervised; /* something else watches the processes and reports their deaths */
   failure_t outside, death;
-  member_t members[];
-} board_t;
+  rank_status_t ranks[];
+} status_page_t;
 
-static inline size_t board_bytes(int size) {
-  return sizeof(board_t) + (size_t)size * sizeof(member_t);
+static inline size_t status_page_bytes(int size) {
+  return sizeof(status_page_t) + (size_t)size * sizeof(rank_status_t);
 }
 
 /* The memory must be zeroed. */
-void board_init(board_t *board, int size, bool supervised);
+void status_page_init(status_page_t *page, int size, bool supervised);
 
-static inline bool board_failed_by(const board_t *board, uint64_t position) {
-  return atomic_load_explicit(&board->failed_at, memory_order_acquire) <= position;
+static inline bool status_page_failed_by(const status_page_t *page, uint64_t position) {
+  return atomic_load_explicit(&page->failed_at, memory_order_acquire) <= position;
 }
 
-static inline bool board_has_death(const board_t *board) {
-  return atomic_load(&board->death.written);
+static inline bool status_page_has_death(const status_page_t *page) {
+  return atomic_load(&page->death.written);
 }
 
-static inline bool member_is_waiting(const member_t *member) {
+static inline bool rank_is_waiting(const rank_status_t *member) {
   return clock_ns() - atomic_load(&member->waited_at_ns) < 200 * MILLISECOND;
 }
 
-static inline void board_set_activity(board_t *board, int rank, const label_t *label) {
+static inline void status_page_set_activity(status_page_t *page, int rank, const label_t *label) {
   for (size_t i = 0; i < LENGTH(label->words); i++)
-    atomic_store_explicit(&board->members[rank].activity[i], label->words[i], memory_order_relaxed);
+    atomic_store_explicit(&page->ranks[rank].activity[i], label->words[i], memory_order_relaxed);
 }
 
-label_t board_activity(const board_t *board, int rank);
+label_t status_page_activity(const status_page_t *page, int rank);
 
 /* "its process is stopped", "it does not answer", or NULL if nothing of the kind is known. */
-const char *board_ailment(const board_t *board, int rank);
+const char *status_page_diagnose(const status_page_t *page, int rank);
 
 /* Notes a rank's failure, unless one at or before `position` already explains it. */
-void board_raise(board_t *board, int rank, uint64_t position, galop_status_t status,
-                 const char *message);
+void status_page_raise(status_page_t *page, int rank, uint64_t position, galop_status_t status,
+                       const char *message);
 
 /* Notes that `rank` has failed at `position` because of `cause`, which is what gets reported. */
-void board_raise_because(board_t *board, int rank, uint64_t position, const failure_t *cause);
+void status_page_raise_because(status_page_t *page, int rank, uint64_t position,
+                               const failure_t *cause);
 
 /* Stops everything, from any thread or a signal handler. `rank` is the one at fault, or -1. */
-void board_raise_outside(board_t *board, int rank, galop_status_t status, const char *message);
+void status_page_raise_outside(status_page_t *page, int rank, galop_status_t status,
+                               const char *message);
 
 /* Stops everything for good, and outranks every other cause. */
-void board_raise_death(board_t *board, int rank, const char *message);
+void status_page_raise_death(status_page_t *page, int rank, const char *message);
 
 /* The first cause, or NULL. */
-const failure_t *board_cause(const board_t *board);
+const failure_t *status_page_cause(const status_page_t *page);
 
-/* Forgets all but a death. No rank may be using the board. */
-void board_clear(board_t *board);
+/* Forgets all but a death. No rank may be using the status page. */
+void status_page_clear(status_page_t *page);
 
 #endif

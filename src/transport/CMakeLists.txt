@@ -1,0 +1,1 @@
+add_layer(transport channel.c mpi.c network.c progress.c)

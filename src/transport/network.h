@@ -1,0 +1,127 @@
+/* A network joins ranks that share no memory. Each has a status page of its own, and the network
+ * keeps them alike: it tells every rank of a failure, and asks a late rank what it is doing.
+ *
+ * It has no thread. Whoever waits runs its poller, which takes in every message that has come, so a
+ * send never depends on what its receiver is waiting for. A recovery starts a new epoch, and
+ * messages of earlier ones are dropped. */
+#ifndef GALOP_TRANSPORT_NETWORK_H
+#define GALOP_TRANSPORT_NETWORK_H
+
+#include "base/error.h"
+#include "base/region.h"
+#include "status/page.h"
+#include "transport/ops.h"
+
+#include <pthread.h>
+
+enum {
+  MESSAGE_DATA,
+  MESSAGE_CREDIT,
+  MESSAGE_FAILURE,
+  MESSAGE_ASK,
+  MESSAGE_ANSWER,
+  MESSAGE_LISTENER
+};
+
+/* How every message begins. */
+typedef struct message_header {
+  uint32_t kind, epoch;
+  uint64_t channel;
+} message_header_t;
+
+/* The contents of a MESSAGE_FAILURE. */
+typedef struct failure_news {
+  uint64_t position; /* 0 for a death, or one from outside */
+  int is_death;
+  galop_status_t status;
+  int rank;
+  label_t activity;
+  char message[MESSAGE_BYTES]; /* cut after its NUL */
+} failure_news_t;
+
+/* Of a MESSAGE_ANSWER. */
+typedef struct answer {
+  label_t activity;
+  uint64_t position, calls, operations;
+  int awaited, awaited_name;
+  uint8_t waiting;
+} answer_t;
+
+static inline message_header_t *message_header(message_t *message) {
+  return (message_header_t *)message->data;
+}
+
+static inline char *message_contents(message_t *message) {
+  return message->data + sizeof(message_header_t);
+}
+
+static inline size_t message_content_bytes(const message_t *message) {
+  return message->bytes - sizeof(message_header_t);
+}
+
+/* Takes the kinds of message from MESSAGE_LISTENER up. All run under the network's lock. */
+typedef struct listener listener_t;
+struct listener {
+  bool (*receive)(listener_t *listener, message_t *message); /* lent; false if it is malformed */
+  bool (*speak)(listener_t *listener); /* at the end of every poller; true if it sent anything */
+  void (*rank_left)(listener_t *listener, int rank);
+};
+
+typedef struct network {
+  galop_object_t header;
+  poller_t poller;
+  transport_t *transport;
+  region_t *region; /* holds the status page */
+  status_page_t *page;
+  pthread_t opener;
+  _Atomic uint32_t channels_made;
+
+  pthread_mutex_t lock; /* over the transport, and all below */
+  listener_t *listener;
+  uint32_t epoch;
+  bool told_own_failure, told_outside_failure, told_death;
+  struct channel *channels;
+  message_t *early; /* for channels that this rank has yet to make, oldest first */
+  struct {
+    int host;      /* the lowest rank on the same host; fixed once the ranks have met */
+    uint64_t sent; /* messages */
+  } ranks[];
+} network_t;
+
+/* Takes over `transport`, even on failure. `listener` may be NULL. */
+galop_status_t network_create(transport_t *transport, region_t *region, status_page_t *page,
+                              listener_t *listener, network_t **out);
+
+/* Sends what is due now, unless this thread may not use the transport. */
+void network_flush(network_t *network);
+
+/* Has a rank's activity and progress, and whether it waits or is silent, appear on the status page
+ * a little later. */
+void network_ask(network_t *network, int rank);
+
+/* How long before a deadline to begin asking. */
+#define ASK_AHEAD_NS (400 * MILLISECOND)
+
+/* Forgets all failures and messages. One rank calls it, while all are idle; the others follow when
+ * they next hear from it. */
+void network_start_epoch(network_t *network);
+
+/* Makes a failure a death on the status page, with this thread's message. */
+static inline void network_break_on(network_t *network, galop_status_t status) {
+  if (status != GALOP_OK)
+    status_page_raise_death(network->page, network->transport->rank, galop_error_message());
+}
+
+/* A message with room for `bytes` of contents, which are copied from `contents` if that is given.
+ */
+galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes, message_t **out);
+
+/* These need the lock. They cannot fail: a fault of the transport is a death on the status page. */
+void network_send(network_t *network, int to, message_t *message);
+void network_tell_failures(network_t *network);
+
+/* The same in a message of its own, to one rank or to ALL_OTHER_RANKS. */
+enum { ALL_OTHER_RANKS = -1 };
+void network_post(network_t *network, int to, uint32_t kind, const void *contents, size_t bytes);
+
+#endif
