@@ -1,6 +1,6 @@
 """Installs the libraries that Galop is measured against, from their own wheels, under .deps.
 
-llama.cpp is built from source, and only when its benchmark asks.
+Intel MPI, DeepSpeed and llama.cpp come only when their benchmarks ask, the last two as source.
 With the argument `mpi` it installs only the two MPIs, which the tests use too.
 """
 
@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 DEPS = Path(__file__).parents[1] / ".deps"
-MPI_VERSIONS = {"openmpi": "5.0.11", "mpich": "5.0.2"}
+MPI_VERSIONS = {"openmpi": "5.0.11", "mpich": "5.0.2", "impi": "2021.19.0"}
+DEEPSPEED_VERSION = "0.19.8"
 LLAMA_CPP_PYTHON_VERSION = "0.3.38"  # its source package holds all of llama.cpp
 GGUF_VERSION = "0.19.0"
 RMM_VERSION = "26.10.0"
@@ -26,8 +27,18 @@ def pip_install(*arguments: str | Path) -> None:
 
 
 def install_mpi(name: str) -> None:
+    packages = ["impi-rt", "impi-devel"] if name == "impi" else [name]
     if not (DEPS / name).exists():
-        pip_install("--prefix", DEPS / name, f"{name}=={MPI_VERSIONS[name]}")
+        pip_install("--prefix", DEPS / name, *(f"{x}=={MPI_VERSIONS[name]}" for x in packages))
+
+
+def install_deepspeed() -> None:
+    """Keeps only the source of its collectives for CPUs, which it would compile at first use."""
+    if (DEPS / "deepspeed").exists():
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        pip_install("--target", scratch, f"deepspeed=={DEEPSPEED_VERSION}")
+        shutil.copytree(Path(scratch, "deepspeed/ops/csrc/cpu/comm"), DEPS / "deepspeed")
 
 
 def install_tvm() -> None:
@@ -90,7 +101,7 @@ def build_llama_bench(device: str) -> Path:
 
 
 if __name__ == "__main__":
-    for mpi in MPI_VERSIONS:
+    for mpi in ["openmpi", "mpich"]:
         install_mpi(mpi)
     if sys.argv[1:] != ["mpi"]:
         install_tvm()

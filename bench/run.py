@@ -1,7 +1,9 @@
 """Runs Galop and its peers side by side, prints a table, and writes bench.json and plots."""
 
 import argparse
+import itertools
 import json
+import platform
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -30,7 +32,8 @@ LLAMA = [
     *(f"llama_gpu_{shape}" for shape in ["135m", "1b", "8b"]),
     *(f"llama_cpu{count}_{shape}" for count in [2, 8] for shape in ["135m", "1b"]),
 ]
-MPI_NAMES = {"openmpi": "Open MPI", "mpich": "MPICH"}
+MPI_NAMES = {"openmpi": "Open MPI", "mpich": "MPICH", "impi": "Intel MPI"}
+DEEPSPEED_THREADS = 8
 
 
 def build_program(build: Path, name: str, *settings: str) -> Path:
@@ -61,6 +64,26 @@ def round_trips(build: Path) -> Iterator[Row]:
         yield make_row(name, case, "us", ours, "POSIX semaphores", peer)
 
 
+def mpiexec(mpi: str, ranks: int, cores_each: int = 1) -> list[object]:
+    """The command that starts ranks on this host, each held to cores of its own."""
+    program = [peers.DEPS / mpi / "bin" / "mpiexec", "-n", ranks]
+    if mpi == "openmpi":
+        return [*program, "--bind-to", "hwthread", "--map-by", "core", "--allow-run-as-root"]
+    if mpi == "mpich":
+        return [
+            *program,
+            "--bind-to",
+            f"hwthread:{cores_each}",
+            *["--map-by", "core"] * (cores_each == 1),
+        ]
+    settings = [
+        f"I_MPI_ROOT={peers.DEPS / mpi}",
+        "I_MPI_FABRICS=shm",
+        "I_MPI_PIN_PROCESSOR_LIST=allcores",
+    ]
+    return ["env", *settings, program[0], "-localhost", "127.0.0.1", *program[1:]]
+
+
 def cpu_collectives(
     build: Path, names: list[str], mpis: list[str], rank_counts: list[int]
 ) -> Iterator[Row]:
@@ -68,12 +91,26 @@ def cpu_collectives(
         version = peers.MPI_VERSIONS[mpi]
         peers.install_mpi(mpi)
         program = build_program(build, f"collectives-{mpi}")
-        mpiexec = [peers.DEPS / mpi / "bin" / "mpiexec", "--bind-to", "core"]
-        if mpi == "openmpi":
-            mpiexec.append("--allow-run-as-root")
         for ranks in rank_counts:
-            for name, case, ours, peer in measure(*mpiexec, "-n", ranks, program, *names):
+            for name, case, ours, peer in measure(*mpiexec(mpi, ranks), program, *names):
                 yield make_row(f"cpu_{name}", case, "us", ours, f"{MPI_NAMES[mpi]} {version}", peer)
+
+
+def against_deepspeed(build: Path, rank_counts: list[int]) -> Iterator[Row]:
+    if "avx512bw" not in Path("/proc/cpuinfo").read_text():
+        print("cpu_allreduce_deepspeed is skipped: it needs AVX-512", file=sys.stderr)
+        return
+    peers.install_mpi("mpich")
+    peers.install_deepspeed()
+    program = build_program(build, "collectives-deepspeed")
+    for ranks, threads in itertools.product(rank_counts, [1, DEEPSPEED_THREADS]):
+        if ranks * threads > cores():
+            continue
+        command = ["env", f"OMP_NUM_THREADS={threads}", *mpiexec("mpich", ranks, threads), program]
+        peer_name = f"DeepSpeed {peers.DEEPSPEED_VERSION}"
+        for name, case, ours, peer in measure(*command, "allreduce"):
+            kind = name.removeprefix("allreduce") + (f"_{threads}_threads" if threads > 1 else "")
+            yield make_row(f"cpu_allreduce_deepspeed{kind}", case, "us", ours, peer_name, peer)
 
 
 def across_hosts(build: Path, mpis: list[str]) -> Iterator[Row]:
@@ -146,7 +183,9 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
     if names:
         yield from cpu_collectives(build, names, mpis, rank_counts)
     if wanted("cpu_hosts"):
-        yield from across_hosts(build, mpis)
+        yield from across_hosts(build, [mpi for mpi in mpis if mpi != "impi"])
+    if wanted("cpu_allreduce_deepspeed"):
+        yield from against_deepspeed(build, rank_counts)
     if wanted("cpu_allreduce_gloo"):
         yield from gloo.benchmark(build, rank_counts)
     if wanted("alloc"):
@@ -175,7 +214,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--only", default="", help="prefixes of names, separated by commas")
-    parser.add_argument("--mpi", nargs="+", choices=MPI_NAMES, default=list(MPI_NAMES))
+    mpis = [mpi for mpi in MPI_NAMES if mpi != "impi" or platform.machine() == "x86_64"]
+    parser.add_argument("--mpi", nargs="+", choices=mpis, default=mpis)
     parser.add_argument(
         "--ranks",
         type=int,

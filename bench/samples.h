@@ -35,14 +35,19 @@ static inline void must(bool condition, const char *what) {
 
 #define MUST(call) must((call) == 0, #call)
 
-static inline void print_samples(const char *name, const char *label,
-                                 double samples[SIDES][ROUNDS]) {
+static inline void print_rounds(const char *name, const char *label, double samples[SIDES][ROUNDS],
+                                int rounds) {
   printf("%s;%s", name, label);
   for (int side = 0; side < SIDES; side++)
-    for (int round = 0; round < ROUNDS; round++)
+    for (int round = 0; round < rounds; round++)
       printf("%c%.5f", round ? ' ' : ';', samples[side][round]);
   printf("\n");
   fflush(stdout);
+}
+
+static inline void print_samples(const char *name, const char *label,
+                                 double samples[SIDES][ROUNDS]) {
+  print_rounds(name, label, samples, ROUNDS);
 }
 
 #endif
