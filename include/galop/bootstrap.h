@@ -41,4 +41,7 @@ GALOP_API int galop_bootstrap_size(const galop_bootstrap_t *bootstrap);
 /* This rank's place among those of its host, as for choosing a GPU. */
 GALOP_API int galop_bootstrap_local_rank(const galop_bootstrap_t *bootstrap);
 
+/* How many of the ranks are on this one's host. */
+GALOP_API int galop_bootstrap_local_size(const galop_bootstrap_t *bootstrap);
+
 #endif

@@ -18,6 +18,7 @@ typedef struct galop_device_info {
   char features[64]; /* the vector instructions in use, or the GPU's architecture */
   int processors;    /* cores that this thread may use, within its quota; or multiprocessors */
   uint64_t memory_bytes;
+  char uuid[48]; /* of a GPU, as nvidia-smi gives it: the same in every process; else empty */
 } galop_device_info_t;
 
 /* Counts kDLCPU or kDLCUDA devices. With none, fails with the reason and what to install. */
@@ -47,7 +48,7 @@ GALOP_API galop_status_t galop_stream_wait(galop_stream_t *stream, galop_event_t
 GALOP_API galop_status_t galop_stream_call(galop_stream_t *stream, void (*function)(void *context),
                                            void *context);
 
-/* Copies in stream order. A CUDA stream takes host and device addresses on either side. With
+/* Copies in stream order. A CUDA stream takes addresses of the host and of any GPU. With
  * host memory that is not pinned, the driver may wait for the stream, with no deadline. */
 GALOP_API galop_status_t galop_copy(void *to, const void *from, size_t bytes,
                                     galop_stream_t *stream);

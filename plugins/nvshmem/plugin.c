@@ -96,7 +96,7 @@ static galop_status_t uninitialised_worker(const galop_worker_t **out) {
     return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM starts only once in a process, and has been "
                                        "finalized in this one: open a session of new processes");
   /* On one host, by default nothing need listen beyond it. */
-  if (strcmp(galop_comm_backend((*out)->world), "mpi") != 0) {
+  if (galop_bootstrap_local_size(galop_comm_bootstrap((*out)->world)) == (*out)->workers) {
     setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", false);
     setenv("NVSHMEM_REMOTE_TRANSPORT", "none", false);
   }
@@ -121,15 +121,18 @@ static galop_status_t agree(const galop_worker_t *worker, galop_bytes_t given) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the id is not the unused one that unique_id gave");
   if (worker->id == 0 && !id_is_fresh)
     GALOP_TRY(make_id());
-  int32_t gpus[GALOP_MAX_RANKS], own = worker->device.device_id;
+  galop_device_info_t own = {.struct_size = sizeof own};
+  char gpus[GALOP_MAX_RANKS][sizeof own.uuid];
+  GALOP_TRY(galop_device_describe(worker->device, &own));
   DLTensor bytes = {&id, {kDLCPU, 0}, 1, GALOP_UINT8, (int64_t[]){sizeof id}, NULL, 0};
-  DLTensor one = {&own, {kDLCPU, 0}, 0, GALOP_INT32, NULL, NULL, 0};
-  DLTensor all = {gpus, {kDLCPU, 0}, 1, GALOP_INT32, (int64_t[]){worker->workers}, NULL, 0};
+  DLTensor one = {own.uuid, {kDLCPU, 0}, 1, GALOP_UINT8, (int64_t[]){sizeof own.uuid}, NULL, 0};
+  DLTensor all = {
+      gpus, {kDLCPU, 0}, 2, GALOP_UINT8, (int64_t[]){worker->workers, sizeof own.uuid}, NULL, 0};
   GALOP_TRY(galop_comm_broadcast(worker->world, &bytes, &bytes, 0, NULL));
   GALOP_TRY(galop_comm_allgather(worker->world, &one, &all, NULL, NULL));
   pes_on_this_gpu = 0;
   for (int pe = 0; pe < worker->workers; pe++)
-    pes_on_this_gpu += gpus[pe] == own;
+    pes_on_this_gpu += strcmp(gpus[pe], own.uuid) == 0;
   return GALOP_OK;
 }
 

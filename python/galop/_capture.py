@@ -60,6 +60,12 @@ def _torch_memory(torch: Any, stream: Stream) -> contextlib.AbstractContextManag
     return pool.in_use()
 
 
+def _as_cupys(cupy: Any, stream: Stream) -> Any:
+    if hasattr(cupy.cuda.Stream, "from_external"):  # since CuPy 14
+        return cupy.cuda.Stream.from_external(stream)
+    return cupy.cuda.ExternalStream(stream.handle, stream.device._dlpack[1])
+
+
 def _cupy_memory(cupy: Any, worker: Worker) -> contextlib.AbstractContextManager[None]:
     def allocate(size: int) -> Any:
         if cupy.cuda.get_current_stream().ptr != worker.stream.handle:
@@ -84,7 +90,7 @@ def _capturing() -> Iterator[None]:
             stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, gpu)))
             stack.enter_context(_torch_memory(torch, stream))
         if cupy:
-            stack.enter_context(cupy.cuda.ExternalStream(stream.handle, gpu))
+            stack.enter_context(_as_cupys(cupy, stream))
             stack.enter_context(_cupy_memory(cupy, worker))
         yield
     for name, module in zip(_LIBRARIES, loaded, strict=True):

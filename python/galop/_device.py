@@ -92,8 +92,12 @@ class Stream(_core.Object):
 
     def wait(self, other: Stream) -> None:
         """Makes later work wait for what `other` has queued so far. Does not block."""
-        if (other.handle, other.device) != (self.handle, self.device):
+        if not self._is(other):
             _core.stream_wait(self, other)
+
+    def _is(self, other: Stream) -> bool:
+        """Every GPU's default stream has the same handle."""
+        return other.handle == self.handle and other.device == self.device
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
@@ -130,7 +134,7 @@ def cupys_stream(cupy: Any, device: Device) -> Stream:
     """Its current one, kept alive: CuPy destroys its streams, and Galop may still follow this."""
     theirs = cupy.cuda.get_current_stream(device._dlpack[1])
     stream = Stream.borrow(theirs.ptr, device)
-    if not isinstance(theirs, cupy.cuda.ExternalStream):
+    if stream is not _thread.captured and not isinstance(theirs, cupy.cuda.ExternalStream):
         stream._lender = theirs
     return stream
 

@@ -24,6 +24,7 @@ from galop._memory import Resource, place
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 _NO_SYNC = -1  # as the stream of __dlpack__
+_ANYWHERE = contextlib.nullcontext()
 
 
 class Array(Protocol):
@@ -96,7 +97,7 @@ class Tensor(_core.Object):
 
     def _record_use(self, stream: Stream) -> None:
         """Keeps the memory from reuse while `stream` has work for it."""
-        if not self._owner or self._owner.handle != stream.handle:
+        if not self._owner or not self._owner._is(stream):
             _core.tensor_record_use(self, stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -194,7 +195,7 @@ def current_stream(array: Array) -> Stream | None:
 
 
 def capsule_of(array: Any, stream: Stream | None = None) -> object:
-    """The array as the extension takes it, with `stream` made to wait for its contents."""
+    """The array as the extension takes it, with `stream`, of its GPU, made to wait for it."""
     if array is None or (stream is None and isinstance(array, Tensor)):
         return array
     _require_array(array)
@@ -204,10 +205,31 @@ def capsule_of(array: Any, stream: Stream | None = None) -> object:
             "pass tensor.resolve_conj().resolve_neg()"
         )
     handle = stream.handle if stream else None
-    try:
-        return array.__dlpack__(stream=handle, max_version=(1, 1), copy=False)
-    except TypeError:  # a library from before DLPack 1.0
-        return array.__dlpack__(stream=handle)
+    with _on_its_gpu(array):
+        try:
+            return array.__dlpack__(stream=handle, max_version=(1, 1), copy=False)
+        except TypeError:  # a library from before DLPack 1.0
+            return array.__dlpack__(stream=handle)
+
+
+def _on_its_gpu(array: Any) -> Any:
+    """PyTorch exports only from the current GPU, and CuPy orders only that one's stream."""
+    if _is_pytorchs(array):
+        cuda = sys.modules["torch"].cuda
+        if array.is_cuda and array.get_device() != cuda.current_device():
+            return cuda.device(array.get_device())
+    elif (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return cupy.cuda.Device(array.device.id)
+    return _ANYWHERE
+
+
+def _capsule_for(stream: Stream | None, array: Array | None, own: Stream | None) -> object:
+    """DLPack's streams are those of the array's GPU, so one of another must wait by an event."""
+    if not own or not stream or own.device == stream.device:
+        return capsule_of(array, own and stream)
+    capsule = capsule_of(array, own)
+    stream.wait(own)
+    return capsule
 
 
 @contextlib.contextmanager
@@ -217,7 +239,7 @@ def lent(
     """Gives a stream for work on the arrays, and their capsules. Their streams then wait for it."""
     streams = [None if array is None else current_stream(array) for array in arrays]
     stream = stream or next(filter(None, streams), None)
-    yield stream, [capsule_of(x, own and stream) for x, own in zip(arrays, streams, strict=True)]
+    yield stream, [_capsule_for(stream, x, own) for x, own in zip(arrays, streams, strict=True)]
     for own in streams:
         if own and stream:
             own.wait(stream)

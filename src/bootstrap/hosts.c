@@ -83,9 +83,17 @@ galop_status_t galop_bootstrap_create_mpi(const void *mpi_comm, double timeout,
   return status;
 }
 
-int galop_bootstrap_local_rank(const galop_bootstrap_t *bootstrap) {
+static int count_near(const galop_bootstrap_t *bootstrap, int end) {
   int near = 0;
-  for (int peer = 0; peer < bootstrap->rank; peer++)
+  for (int peer = 0; peer < end; peer++)
     near += bootstrap_is_near(bootstrap, peer);
   return near;
+}
+
+int galop_bootstrap_local_rank(const galop_bootstrap_t *bootstrap) {
+  return count_near(bootstrap, bootstrap->rank);
+}
+
+int galop_bootstrap_local_size(const galop_bootstrap_t *bootstrap) {
+  return count_near(bootstrap, bootstrap->size);
 }

@@ -1,4 +1,6 @@
 /* An NVIDIA GPU as a device. */
+#include "base/error.h"
+#include "device/cuda_copy.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 
@@ -6,6 +8,18 @@
 
 static galop_status_t attribute(CUdevice device, CUdevice_attribute which, int *out) {
   return cuda_status(cuda.cuDeviceGetAttribute(out, which, device), "cuDeviceGetAttribute");
+}
+
+static galop_status_t name_uniquely(CUdevice device, galop_device_info_t *info) {
+  CUuuid uuid;
+  GALOP_TRY(cuda_status(cuda.cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid"));
+  for (size_t i = 0; i < sizeof uuid.bytes; i++)
+    text_append(info->uuid, sizeof info->uuid, "%s%02x",
+                i == 0                            ? "GPU-"
+                : i >= 4 && i <= 10 && i % 2 == 0 ? "-"
+                                                  : "",
+                (uint8_t)uuid.bytes[i]);
+  return GALOP_OK;
 }
 
 static galop_status_t describe(int id, galop_device_info_t *info) {
@@ -21,7 +35,7 @@ static galop_status_t describe(int id, galop_device_info_t *info) {
   GALOP_TRY(attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor));
   snprintf(info->features, sizeof info->features, "sm_%d%d", major, minor);
   info->memory_bytes = bytes;
-  return GALOP_OK;
+  return name_uniquely(device, info);
 }
 
 static galop_status_t bind_thread(int id) {
@@ -119,11 +133,6 @@ static galop_status_t call(int id, void *stream, void (*function)(void *), void 
   return CUDA_CALL(id, cuLaunchHostFunc, stream, function, context);
 }
 
-static galop_status_t copy(int id, void *stream, void *to, const void *from, size_t bytes) {
-  return CUDA_CALL(id, cuMemcpyAsync, to_device_address(to), to_device_address(from), bytes,
-                   stream);
-}
-
 static galop_status_t fill(int id, void *stream, void *to, uint8_t byte, size_t bytes) {
   return CUDA_CALL(id, cuMemsetD8Async, to_device_address(to), byte, bytes, stream);
 }
@@ -219,7 +228,7 @@ const device_ops_t cuda_device_ops = {
     .stream_query = stream_query,
     .stream_wait = stream_wait,
     .call = call,
-    .copy = copy,
+    .copy = cuda_copy,
     .fill = fill,
     .event_create = event_create,
     .event_destroy = event_destroy,

@@ -13,6 +13,7 @@ enum { MAX_GPUS = 64 };
 #define CUDA_REQUIRED_SYMBOLS(X)                                                                   \
   X(cuCtxEnablePeerAccess)                                                                         \
   X(cuCtxGetCurrent)                                                                               \
+  X(cuCtxGetDevice)                                                                                \
   X(cuCtxSetCurrent)                                                                               \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
@@ -76,11 +77,13 @@ enum { MAX_GPUS = 64 };
   X(cuMemSetAccess)                                                                                \
   X(cuMemUnmap)                                                                                    \
   X(cuMemcpyAsync)                                                                                 \
+  X(cuMemcpyPeerAsync)                                                                             \
   X(cuMemsetD8Async)                                                                               \
   X(cuModuleGetFunction)                                                                           \
   X(cuModuleGetGlobal)                                                                             \
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
+  X(cuPointerGetAttributes)                                                                        \
   X(cuStreamBeginCapture)                                                                          \
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \

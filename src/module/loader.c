@@ -83,22 +83,32 @@ static galop_status_t load_module_locked(cuda_module_t *module, int id) {
                     gpu.features, galop_error_message(), *log ? ": " : "", log);
 }
 
+/* A context costs hundreds of megabytes, so this prefers a GPU that is in use anyway. */
+static int gpu_to_ask(const cuda_module_t *module, int gpus) {
+  for (int id = 0; module->loads && id < gpus; id++)
+    if (module->loads[id].module)
+      return id;
+  CUdevice current = 0;
+  return cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS && current < gpus ? current : 0;
+}
+
 static galop_status_t list_loaded(cuda_module_t *module, name_list_t *list) {
   int gpus;
   unsigned count = 0;
   GALOP_TRY(cuda_open(&gpus));
   if (!cuda.cuModuleEnumerateFunctions)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "the driver is older than CUDA 12.4");
-  GALOP_TRY(load_module_locked(module, 0));
-  GALOP_TRY(CUDA_CALL(0, cuModuleGetFunctionCount, &count, module->loads->module));
+  int id = gpu_to_ask(module, gpus);
+  GALOP_TRY(load_module_locked(module, id));
+  CUmodule loaded = module->loads[id].module;
+  GALOP_TRY(CUDA_CALL(id, cuModuleGetFunctionCount, &count, loaded));
   CUfunction *functions = calloc(count + 1, sizeof(CUfunction));
   if (!functions)
     return FAIL_MEMORY();
-  galop_status_t status =
-      CUDA_CALL(0, cuModuleEnumerateFunctions, functions, count, module->loads->module);
+  galop_status_t status = CUDA_CALL(id, cuModuleEnumerateFunctions, functions, count, loaded);
   for (unsigned i = 0; i < count && status == GALOP_OK; i++) {
     const char *name = "";
-    status = CUDA_CALL(0, cuFuncGetName, &name, functions[i]);
+    status = CUDA_CALL(id, cuFuncGetName, &name, functions[i]);
     name_list_add(list, name, strlen(name));
   }
   free(functions);

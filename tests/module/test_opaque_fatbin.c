@@ -1,7 +1,9 @@
 /* A compressed fatbin on a host with no decompressor, so that only the driver can read it. */
 #include "modules.h"
+#include "stand_in.h"
 
 #include "base/symbols.h"
+#include "device/device.h"
 
 #include <string.h>
 
@@ -32,3 +34,21 @@ TEST_ON(the_driver_checks_the_signature, "gpu gpu-preloaded") {
                               ARGS(galop_none(), galop_float(2), galop_int(0)), stream));
   assert_ok(galop_stream_sync(stream, 0));
 }
+
+#if GALOP_WITH_CUDA
+TEST_ON(listing_opens_no_context_on_another_gpu, "standin4 standin4-preloaded") {
+  DLDevice third = {kDLCUDA, 2};
+  galop_module_t *module = load(KERNELS ".fatbin");
+  galop_value_t names;
+  const device_ops_t *ops;
+  assert_ok(device_open(third, &ops));
+  if (strstr(test_variant(), "preloaded"))
+    assert_ok(galop_cuda_module_preload(module, third));
+  else
+    assert_ok(ops->bind_thread(third.device_id)); /* as a worker does */
+  assert_ok(galop_module_names(module, &names));
+  galop_value_clear(&names);
+  assert_true(DRIVER(stand_in_count)("cuModuleEnumerateFunctions", third.device_id) > 0);
+  assert_false(DRIVER(stand_in_has_context)(0));
+}
+#endif

@@ -50,7 +50,7 @@ TORCH = """
 CUPY = """
     import cupy as library
     full = lambda value: library.full(1024, value, "float32")
-    own_stream = lambda: library.cuda.ExternalStream(galop.current_worker().stream.handle)
+    own_stream = lambda: library.cuda.Stream.from_external(galop.current_worker().stream)
     """
 
 

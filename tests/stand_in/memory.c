@@ -112,6 +112,13 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
   return CUDA_SUCCESS;
 }
 
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **out,
+                                CUdeviceptr address) {
+  for (unsigned i = 0; i < count; i++) /* an unknown address is no error here */
+    cuPointerGetAttribute(out[i], attributes[i], address);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   ENTER_CONTEXT();
   const block_t *block = block_at(POINTER(address));

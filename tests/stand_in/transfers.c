@@ -54,6 +54,9 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext writer, CUdeviceptr from, CUcontext reader,
                            size_t bytes, CUstream stream) {
   ENTER_CONTEXT();
+  TRY(stream_find(&stream));
+  if (stream->capture)
+    return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   return queue_copy(POINTER(to), writer, POINTER(from), reader, bytes, stream);
 }
 
