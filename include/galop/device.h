@@ -32,6 +32,11 @@ GALOP_API galop_status_t galop_stream_create(DLDevice device, galop_stream_t **o
  * outlive the wrapper, which tensors retain. */
 GALOP_API galop_status_t galop_stream_borrow(DLDevice device, void *handle, galop_stream_t **out);
 
+/* For a borrowed stream that may be destroyed before its wrapper, or is one thread's own. From the
+ * first call on, pools go by the work that it had at the latest one, and leave its handle alone
+ * outside calls that name it. So call this before each galop_free on it. */
+GALOP_API galop_status_t galop_stream_checkpoint(galop_stream_t *stream);
+
 GALOP_API DLDevice galop_stream_device(const galop_stream_t *stream);
 
 /* The CUstream, or NULL on a CPU. */
@@ -74,6 +79,9 @@ GALOP_API galop_status_t galop_event_sync(galop_event_t *event, double timeout);
  * The graph retains its modules and communicators, but not the tensors that it uses. */
 GALOP_API galop_status_t galop_graph_begin(galop_stream_t *stream);
 GALOP_API galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out);
+
+/* Whether anyone, such as another library, is capturing the stream. */
+GALOP_API bool galop_stream_is_captured(const galop_stream_t *stream);
 
 /* Lends the graph that the calling thread is capturing on `stream`, or gives NULL. Until the
  * capture has ended, it is good only for galop_graph_keep. */

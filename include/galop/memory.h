@@ -87,8 +87,8 @@ typedef struct galop_pool_options {
 
 /* Caches memory from `upstream`, reserving nothing ahead. A block freed on the stream that
  * allocated it is reused at once; freed on another, once that stream has passed the release.
- * Blocks allocated or freed while a graph is captured are kept for that graph while it lives; in
- * a capture that galop_graph_begin did not start, allocation is refused.
+ * Blocks allocated or freed while a graph is captured, by Galop or anyone else, are kept for that
+ * graph while it lives.
  * Over a plain CPU or CUDA resource it maps pages itself. An allocation that the cache cannot serve
  * may wait for streams. `options` may be NULL. */
 GALOP_API galop_status_t galop_pool_create(galop_resource_t *upstream,

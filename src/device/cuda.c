@@ -45,7 +45,7 @@ static galop_status_t bind_thread(int id) {
 
 static galop_status_t alloc(int id, size_t bytes, void **out) {
   CUdeviceptr address = 0;
-  galop_status_t status = CUDA_CALL(id, cuMemAlloc, &address, bytes);
+  galop_status_t status = CUDA_RELAXED(CUDA_CALL(id, cuMemAlloc, &address, bytes));
   if (status != GALOP_OK)
     return GALOP_FAIL(status, "cannot allocate %zu bytes on cuda:%d: %s", bytes, id,
                       galop_error_message());
@@ -54,11 +54,11 @@ static galop_status_t alloc(int id, size_t bytes, void **out) {
 }
 
 static galop_status_t dealloc(int id, void *pointer) {
-  return CUDA_CALL(id, cuMemFree, to_device_address(pointer));
+  return CUDA_RELAXED(CUDA_CALL(id, cuMemFree, to_device_address(pointer)));
 }
 
 static galop_status_t capacity(int id, uint64_t *available, uint64_t *total) {
-  return CUDA_CALL(id, cuMemGetInfo, available, total);
+  return CUDA_RELAXED(CUDA_CALL(id, cuMemGetInfo, available, total));
 }
 
 static CUmemAllocationProp pages_of(int id) {
@@ -117,12 +117,27 @@ static galop_status_t query_status(CUresult result, bool *done) {
   return result == CUDA_ERROR_NOT_READY ? GALOP_OK : cuda_status(result, "work on the GPU failed");
 }
 
-static galop_status_t stream_query(int id, void *stream, bool *done) {
+/* While a blocking stream is captured, any other call on the legacy stream spoils the capture. */
+static galop_status_t check_usable(int id, CUstream stream) {
+  CUstreamCaptureStatus state;
+  if (is_legacy_stream(stream) &&
+      CUDA_RESULT(id, cuStreamIsCapturing, stream, &state) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    return GALOP_FAIL(
+        GALOP_ERR_STATE,
+        "the default stream of cuda:%d cannot be used while a blocking stream is being captured",
+        id);
+  return GALOP_OK;
+}
+
+static CUresult query_and_settle(int id, CUstream stream) {
   CUresult result = CUDA_RESULT(id, cuStreamQuery, stream);
   /* This returns at once. The driver's pools count frees as finished only after it. */
-  if (result == CUDA_SUCCESS)
-    result = CUDA_RESULT(id, cuStreamSynchronize, stream);
-  return query_status(result, done);
+  return result == CUDA_SUCCESS ? CUDA_RESULT(id, cuStreamSynchronize, stream) : result;
+}
+
+static galop_status_t stream_query(int id, void *stream, bool *done) {
+  GALOP_TRY(check_usable(id, stream));
+  return query_status(CUDA_RELAXED(query_and_settle(id, stream)), done);
 }
 
 static galop_status_t stream_wait(int id, void *stream, void *event) {
@@ -146,39 +161,40 @@ static void event_destroy(int id, void *event) {
 }
 
 static galop_status_t event_record(int id, void *event, void *stream) {
+  GALOP_TRY(check_usable(id, stream));
   return CUDA_CALL(id, cuEventRecord, event, stream);
 }
 
 static galop_status_t event_query(int id, void *event, bool *done) {
-  return query_status(CUDA_RESULT(id, cuEventQuery, event), done);
+  return query_status(CUDA_RELAXED(CUDA_RESULT(id, cuEventQuery, event)), done);
 }
 
-/* Needs no current context, since any stream but the legacy one knows its own. */
-static CUresult capture_info(CUstream stream, cuuint64_t *id, CUgraph *graph) {
+static CUresult capture_info(int id, CUstream stream, cuuint64_t *capture, CUgraph *graph) {
   CUstreamCaptureStatus state;
 #if CUDA_VERSION >= 13000
-  return cuda.cuStreamGetCaptureInfo(stream, &state, id, graph, NULL, NULL, NULL);
+  return CUDA_RESULT(id, cuStreamGetCaptureInfo, stream, &state, capture, graph, NULL, NULL, NULL);
 #else
-  return cuda.cuStreamGetCaptureInfo(stream, &state, id, graph, NULL, NULL);
+  return CUDA_RESULT(id, cuStreamGetCaptureInfo, stream, &state, capture, graph, NULL, NULL);
 #endif
 }
 
-static uint64_t capture_id(void *stream) {
+static uint64_t capture_id(int id, void *stream) {
   CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream && stream != CU_STREAM_LEGACY) /* which cannot be captured */
+  if (!is_legacy_stream(stream)) /* any other knows its context, and a warm allocation may ask */
     cuda.cuStreamIsCapturing(stream, &state);
   if (state == CU_STREAM_CAPTURE_STATUS_NONE)
     return 0;
-  cuuint64_t id = UINT64_MAX - 1; /* the driver gives none for a capture that has failed */
-  capture_info(stream, &id, NULL);
-  return id + 1;
+  cuuint64_t capture;
+  bool is_active =
+      state == CU_STREAM_CAPTURE_STATUS_ACTIVE && !capture_info(id, stream, &capture, NULL);
+  return is_active ? capture + 1 : SPOILT_CAPTURE;
 }
 
 /* A user object passes from a graph to its clones and executables, and outlasts their launches. */
 static galop_status_t capture_watch(int id, void *stream, void (*on_end)(void *), void *context) {
   CUgraph graph = NULL;
   CUuserObject watcher;
-  GALOP_TRY(cuda_status(capture_info(stream, NULL, &graph), "cuStreamGetCaptureInfo"));
+  GALOP_TRY(cuda_status(capture_info(id, stream, NULL, &graph), "cuStreamGetCaptureInfo"));
   if (!graph)
     return GALOP_FAIL(GALOP_ERR_STATE, "the stream's capture has failed, and must be ended");
   GALOP_TRY(CUDA_CALL(id, cuUserObjectCreate, &watcher, context, on_end, 1,

@@ -63,7 +63,7 @@ galop_status_t cuda_copy(int id, void *stream, void *to, const void *from, size_
   side_t source = gpus > 1 ? locate(from) : (side_t){.address = to_device_address(from)};
   if ((!target.is_private || target.gpu == id) && (!source.is_private || source.gpu == id))
     return CUDA_CALL(id, cuMemcpyAsync, target.address, source.address, bytes, stream);
-  if (cuda_device_ops.capture_id(stream))
+  if (cuda_device_ops.capture_id(id, stream))
     return GALOP_FAIL(GALOP_ERR_STATE,
                       "a graph of cuda:%d cannot copy to or from a pool of another GPU: "
                       "allocate that tensor from a plain resource",

@@ -93,6 +93,7 @@ enum { MAX_GPUS = 64 };
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWaitEvent)                                                                             \
+  X(cuThreadExchangeStreamCaptureMode)                                                             \
   X(cuUserObjectCreate)
 
 /* Since CUDA 12.4 at the latest; NULL with an older driver. */
@@ -158,6 +159,17 @@ static inline CUresult cuda_leave(const cuda_scope_t *scope, CUresult result) {
     cuda_scope_t scope_ = cuda_enter(id);                                                          \
     scope_.result ? cuda_status(scope_.result, scope_.call)                                        \
                   : cuda_status(cuda_leave(&scope_, cuda.name(__VA_ARGS__)), #name);               \
+  })
+
+/* Evaluates a call that touches no captured stream, but would spoil a capture in CUDA's global or
+ * thread-local mode, such as an allocation or a query. */
+#define CUDA_RELAXED(call)                                                                         \
+  __extension__({                                                                                  \
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;                                    \
+    cuda.cuThreadExchangeStreamCaptureMode(&mode_);                                                \
+    __typeof__(call) outcome_ = (call);                                                            \
+    cuda.cuThreadExchangeStreamCaptureMode(&mode_);                                                \
+    outcome_;                                                                                      \
   })
 
 static inline CUdeviceptr to_device_address(const void *pointer) {

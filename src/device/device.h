@@ -39,7 +39,7 @@ typedef struct device_ops {
   galop_status_t (*event_query)(int id, void *event, bool *done);
 
   /* These two are NULL if only Galop can capture. `on_end` may not call the device. */
-  uint64_t (*capture_id)(void *stream);
+  uint64_t (*capture_id)(int id, void *stream);
   galop_status_t (*capture_watch)(int id, void *stream, void (*on_end)(void *), void *context);
   galop_status_t (*graph_begin)(int id, void *stream);
   galop_status_t (*graph_end)(int id, void *stream, void **out);
@@ -82,11 +82,11 @@ struct galop_stream {
   DLDevice device;
   void *handle;
   bool borrowed;
-  _Atomic bool is_shared; /* other code has its handle, or has drawn it into a capture */
+  _Atomic bool is_shared; /* other code may capture it */
   /* Under `lock`, which keeps a capture from starting, or the stream from ending, during a mark. */
   pthread_mutex_t lock;
-  galop_event_t
-      *last_mark; /* the end of its real work, while it is captured or once it has ended */
+  /* The end of its real work while it is captured or once it has ended, or its last checkpoint. */
+  galop_event_t *last_mark;
   size_t weak_references;
   _Atomic bool has_ended;
   _Atomic bool has_freed_to_driver;       /* for the driver's pools */
@@ -113,6 +113,9 @@ galop_status_t stream_mark(galop_stream_t *stream, galop_event_t **out);
 /* Whether that work is done. False also if the answer cannot be found out. */
 bool stream_is_idle(galop_stream_t *stream);
 
+/* Whether it cannot be marked for now, because another library is capturing it. */
+bool stream_is_out_of_reach(galop_stream_t *stream);
+
 /* For a cache that must know when a stream's work is done, but should not keep it alive. A weak
  * reference allows stream_mark, stream_is_idle and stream_has_passed, even after `has_ended`. */
 galop_stream_t *stream_retain_weak(galop_stream_t *stream);
@@ -131,12 +134,21 @@ galop_status_t copy_and_wait(void *to, const void *from, size_t bytes, galop_str
 /* The graph that the calling thread is capturing on `stream`, or NULL. */
 galop_graph_t *stream_capture(const galop_stream_t *stream);
 
+/* CUDA's default stream, which cannot be captured. */
+static inline bool is_legacy_stream(const void *handle) {
+  return (uintptr_t)handle <= 1;
+}
+
+#define SPOILT_CAPTURE UINT64_MAX /* the id of any that can no longer give a graph */
+
 /* Names the capture that a GPU's stream is in, whoever began it, or is 0. Streams that were forked
  * within a capture share its id, and no later capture has it. */
 static inline uint64_t stream_capture_id(const galop_stream_t *stream) {
   bool may_be_captured = atomic_load_explicit(&stream->is_shared, memory_order_relaxed) ||
                          atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed);
-  return may_be_captured && stream->ops->capture_id ? stream->ops->capture_id(stream->handle) : 0;
+  return may_be_captured && stream->ops->capture_id
+             ? stream->ops->capture_id(stream->device.device_id, stream->handle)
+             : 0;
 }
 
 /* Whether a capture is under way that this thread did not begin with galop_graph_begin on this

@@ -128,7 +128,7 @@ static galop_status_t foreign_graph_locked(galop_stream_t *stream, uint64_t capt
 galop_status_t stream_capturing_graph(galop_stream_t *stream, galop_graph_t **out) {
   *out = stream_capture(stream);
   uint64_t capture_id = stream && !*out ? stream_capture_id(stream) : 0;
-  if (!capture_id)
+  if (!capture_id || capture_id == SPOILT_CAPTURE)
     return GALOP_OK;
   pthread_mutex_lock(&lock);
   galop_status_t status = foreign_graph_locked(stream, capture_id, out);

@@ -31,12 +31,17 @@ static galop_status_t stream_mark_locked(galop_stream_t *stream, galop_event_t *
 /* Leaves a last mark for those who hold weak references. */
 static void end_stream(galop_stream_t *stream) {
   pthread_mutex_lock(&stream->lock);
-  bool unmarked = stream->weak_references && stream_mark_locked(stream, &stream->last_mark);
+  bool unmarked = stream->weak_references && !stream->last_mark &&
+                  stream_mark_locked(stream, &stream->last_mark);
   if (unmarked) {
     pthread_mutex_unlock(&stream->lock);
     bool drained = galop_stream_sync(stream, 0) == GALOP_OK;
     pthread_mutex_lock(&stream->lock);
     stream->last_mark = drained && stream->weak_references ? galop_retain(&finished) : NULL;
+  }
+  if (!stream->weak_references) {
+    galop_release(stream->last_mark);
+    stream->last_mark = NULL;
   }
   stream->has_ended = true;
   pthread_mutex_unlock(&stream->lock);
@@ -98,7 +103,7 @@ galop_status_t galop_stream_borrow(DLDevice device, void *handle, galop_stream_t
   GALOP_TRY(new_stream(device, out));
   (*out)->handle = handle;
   (*out)->borrowed = true;
-  (*out)->is_shared = true;
+  (*out)->is_shared = !is_legacy_stream(handle);
   return GALOP_OK;
 }
 
@@ -109,7 +114,7 @@ DLDevice galop_stream_device(const galop_stream_t *stream) {
 void *galop_stream_handle(const galop_stream_t *stream) {
   if (!stream || stream->device.device_type != kDLCUDA)
     return NULL;
-  if (!stream->is_shared)
+  if (!stream->is_shared && !stream->borrowed)
     ((galop_stream_t *)stream)->is_shared = true;
   return stream->handle;
 }
@@ -159,7 +164,9 @@ galop_status_t galop_stream_wait(galop_stream_t *stream, galop_event_t *event) {
   if (event->ops != stream->ops)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a CPU stream cannot queue a wait: use galop_event_sync");
   GALOP_TRY(stream->ops->stream_wait(stream->device.device_id, stream->handle, event->handle));
-  if (!stream->is_shared && !stream->capturing_thread && stream->ops->capture_id(stream->handle))
+  /* The event may have drawn it into a capture. */
+  if (!stream->is_shared && !stream->capturing_thread && stream->ops->capture_id &&
+      stream->ops->capture_id(stream->device.device_id, stream->handle))
     stream->is_shared = true;
   return GALOP_OK;
 }
@@ -234,6 +241,28 @@ bool stream_is_idle(galop_stream_t *stream) {
   return status == GALOP_OK && done;
 }
 
+bool stream_is_out_of_reach(galop_stream_t *stream) {
+  pthread_mutex_lock(&stream->lock);
+  bool is_captured = !stream->last_mark && !stream->has_ended && stream_in_foreign_capture(stream);
+  pthread_mutex_unlock(&stream->lock);
+  return is_captured;
+}
+
+bool galop_stream_is_captured(const galop_stream_t *stream) {
+  return stream && (stream->capturing_thread || stream_capture_id(stream));
+}
+
+galop_status_t galop_stream_checkpoint(galop_stream_t *stream) {
+  REQUIRE(stream && stream->borrowed);
+  if (galop_stream_is_captured(stream))
+    return GALOP_OK;
+  pthread_mutex_lock(&stream->lock);
+  galop_status_t status = stream->last_mark ? galop_event_record(stream->last_mark, stream)
+                                            : stream_mark_locked(stream, &stream->last_mark);
+  pthread_mutex_unlock(&stream->lock);
+  return status;
+}
+
 galop_stream_t *stream_retain_weak(galop_stream_t *stream) {
   object_retain_weak(stream);
   pthread_mutex_lock(&stream->lock);
@@ -278,6 +307,7 @@ static void forget_capture(galop_stream_t *stream) {
 
 galop_status_t stream_begin_capture(galop_stream_t *stream) {
   pthread_mutex_lock(&stream->lock);
+  forget_capture(stream); /* and so any checkpoint */
   galop_status_t status = stream_mark_locked(stream, &stream->last_mark);
   if (status == GALOP_OK)
     status = stream->ops->graph_begin(stream->device.device_id, stream->handle);

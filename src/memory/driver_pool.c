@@ -43,7 +43,7 @@ static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *strea
   if (pool->imported)
     return GALOP_FAIL(GALOP_ERR_STATE, "an imported pool cannot allocate");
   galop_status_t status = try_alloc(pool, bytes, stream, out);
-  if (status == GALOP_ERR_MEMORY && !stream_capture(stream) && !stream_in_foreign_capture(stream) &&
+  if (status == GALOP_ERR_MEMORY && !galop_stream_is_captured(stream) &&
       (status = pool_trim(self, 0)) == GALOP_OK)
     status = try_alloc(pool, bytes, stream, out);
   if (status != GALOP_OK)

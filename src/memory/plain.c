@@ -25,10 +25,11 @@ static galop_status_t plain_alloc(void *self, size_t bytes, galop_stream_t *stre
   int id = plain->device.device_id;
 #if GALOP_WITH_CUDA
   if (plain->device.device_type == kDLCUDAHost)
-    return CUDA_CALL(id, cuMemHostAlloc, out, bytes, CU_MEMHOSTALLOC_PORTABLE);
+    return CUDA_RELAXED(CUDA_CALL(id, cuMemHostAlloc, out, bytes, CU_MEMHOSTALLOC_PORTABLE));
   if (plain->device.device_type == kDLCUDAManaged) {
     CUdeviceptr address = 0;
-    GALOP_TRY(CUDA_CALL(id, cuMemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL));
+    GALOP_TRY(
+        CUDA_RELAXED(CUDA_CALL(id, cuMemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL)));
     *out = from_device_address(address);
     return GALOP_OK;
   }
@@ -39,7 +40,7 @@ static galop_status_t plain_alloc(void *self, size_t bytes, galop_stream_t *stre
 static galop_status_t free_now(const plain_t *plain, void *pointer) {
 #if GALOP_WITH_CUDA
   if (plain->device.device_type == kDLCUDAHost)
-    return CUDA_CALL(plain->device.device_id, cuMemFreeHost, pointer);
+    return CUDA_RELAXED(CUDA_CALL(plain->device.device_id, cuMemFreeHost, pointer));
 #endif
   return plain->ops->dealloc(plain->device.device_id, pointer);
 }
@@ -54,7 +55,8 @@ static void free_with_graph(void *context) {
 static galop_status_t plain_dealloc(void *self, void *pointer, size_t bytes,
                                     galop_stream_t *stream) {
   static const graph_hooks_t hooks = {.release = free_with_graph};
-  galop_graph_t *graph = stream_capture(stream);
+  galop_graph_t *graph;
+  GALOP_TRY(stream_capturing_graph(stream, &graph));
   if (!graph)
     return free_now(self, pointer);
   late_free_t *late = malloc(sizeof *late);

@@ -1,9 +1,6 @@
 #include "check.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
-#define POOLS "mapped segments gpu-mapped gpu-segments"
+#define POOLS "mapped segments gpu-mapped gpu-segments standin1-mapped"
 
 TEST_ON(blocks_are_split_merged_and_trimmed, POOLS) {
   galop_resource_t *pool = open_pool_of_kind(0);
@@ -218,29 +215,4 @@ TEST_ON(a_capture_that_is_short_takes_its_own_streams_idle_pages, "mapped gpu-ma
   assert_ok(galop_graph_launch(until_the_end(graph), stream));
   assert_filled(block, 3, 6 * MIB, stream);
   assert_ok(galop_free(pool, block, 6 * MIB, stream));
-}
-
-TEST_ON(another_librarys_capture_gets_no_memory_and_is_not_spoilt, "gpu-own gpu-borrowed") {
-  galop_resource_t *pool = open_pool_over(open_plain_resource(), 0);
-  galop_stream_t *home = open_stream(), *stream = open_stream();
-  void *handle = galop_stream_handle(stream), *graph = NULL, *refused;
-  if (strstr(test_variant(), "borrowed")) {
-    assert_ok(galop_stream_borrow(test_device(), handle, &stream));
-    until_the_end(stream);
-  }
-  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-  int (*begin)(void *, int) = dlsym(driver, "cuStreamBeginCapture_v2");
-  int (*end)(void *, void **) = dlsym(driver, "cuStreamEndCapture");
-  int (*destroy)(void *) = dlsym(driver, "cuGraphDestroy");
-  assert_ok(galop_free(pool, take(pool, 32 * MIB, stream), 32 * MIB, stream));
-  char *early = take(pool, MIB, home);
-  enum { RELAXED = 2 };
-  assert_int_equal(begin(handle, RELAXED), 0);
-  assert_fails(galop_alloc(pool, 256, stream, &refused), GALOP_ERR_STATE, "being captured");
-  assert_ok(galop_free(pool, early, MIB, stream));
-  assert_ok(galop_free(pool, take(pool, 32 * MIB, home), 32 * MIB, home));
-  assert_int_equal(end(handle, &graph), 0);
-  assert_int_equal(destroy(graph), 0);
-  assert_ok(galop_resource_trim(pool, 0));
-  assert_int_equal(stats_of(pool).reserved_bytes, 0);
 }

@@ -58,26 +58,41 @@ static arena_t *spare_arena(pool_t *pool) {
   return arena;
 }
 
+typedef struct graph_key {
+  const pool_t *pool;
+  const void *stream_handle;
+} graph_key_t;
+
+static bool has_graph_key(const void *context, const void *wanted) {
+  const arena_t *arena = context;
+  const graph_key_t *key = wanted;
+  return arena->pool == key->pool && arena->captured_handle == key->stream_handle;
+}
+
 galop_status_t arena_for(pool_t *pool, galop_stream_t *stream, arena_t **out) {
   static const graph_hooks_t hooks = {.release = close_arena};
-  const void *key = key_of(stream);
-  *out = arena_find(pool, key);
+  galop_graph_t *graph;
+  GALOP_TRY(stream_capturing_graph(stream, &graph));
+  *out = graph ? graph_find(graph, &hooks, has_graph_key, &(graph_key_t){pool, stream->handle})
+               : arena_find(pool, stream);
   if (*out)
     return GALOP_OK;
   sweep_abandoned(pool);
-  galop_graph_t *graph = stream_capture(stream);
   arena_t *arena = spare_arena(pool);
-  if (!arena || (graph && graph_attach(graph, &hooks, arena) != GALOP_OK))
+  if (!arena)
     return FAIL_MEMORY();
-  if (graph)
+  if (graph) {
+    arena->captured_handle = stream->handle;
+    GALOP_TRY(graph_attach(graph, &hooks, arena));
     galop_retain(pool);
+  }
   if (++pool->arena_count >> pool->bucket_bits)
     grow_table(pool);
   arena->stream = stream_retain_weak(stream);
   arena->for_graph = graph;
   TAILQ_REMOVE(&pool->spares, arena, in_pool);
   TAILQ_INSERT_TAIL(&pool->arenas, arena, in_pool);
-  enter_bucket(arena, key);
+  enter_bucket(arena, graph ? (void *)arena : stream);
   *out = arena;
   return GALOP_OK;
 }

@@ -76,11 +76,17 @@ void clear_graph_holds(arena_t *arena) {
     arena->graph_holds = hold->next;
 }
 
+/* One on a stream that another library is capturing may have no event until that ends. */
+static bool can_await(const use_t *hold) {
+  return hold->event || !stream_is_out_of_reach(hold->user->stream);
+}
+
 galop_status_t await_holds(pool_t *pool, const arena_t *only) {
   for (uint64_t last = pool->holds_made;;) {
     clear_holds(pool);
     use_t *hold = pool->holds; /* the newest, which the others seldom outlast */
-    while (hold && (hold->number > last || (only && hold->leaving.arena != only)))
+    while (hold &&
+           (hold->number > last || (only && hold->leaving.arena != only) || !can_await(hold)))
       hold = hold->next;
     if (!hold)
       return GALOP_OK;

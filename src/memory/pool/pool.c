@@ -36,11 +36,12 @@ static inline void hand_out(arena_t *arena, const block_t *block, void **out) {
   *out = block->address;
 }
 
-COLD galop_status_t fail_foreign_capture(void) {
-  return GALOP_FAIL(GALOP_ERR_STATE,
-                    "the stream is being captured, but not by galop_graph_begin, so the pool could "
-                    "not keep the memory for the graph: allocate before the capture, or use the "
-                    "driver's pool");
+/* NULL also during a capture, which takes the cold path. */
+static inline arena_t *warm_arena(pool_t *pool, const galop_stream_t *stream) {
+  if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) ||
+      stream_capture_id(stream))
+    return NULL;
+  return arena_find(pool, stream);
 }
 
 static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *stream, void **out) {
@@ -61,10 +62,7 @@ static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *str
 static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
   bytes = round_up(bytes, GALOP_ALIGNMENT);
   stream = stream ? stream : stream_or_cpu(NULL);
-  if (atomic_load_explicit(&stream->is_shared, memory_order_relaxed) &&
-      stream_in_foreign_capture(stream))
-    return fail_foreign_capture();
-  arena_t *arena = arena_find(self, key_of(stream));
+  arena_t *arena = warm_arena(self, stream);
   if (arena) {
     arena_lock(arena);
     const block_t *block = take_warm(arena, bytes);
@@ -124,7 +122,7 @@ static galop_status_t use_cold(pool_t *pool, void *pointer, size_t bytes, galop_
 static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
                                    galop_stream_t *stream) {
   bytes = round_up(bytes, GALOP_ALIGNMENT);
-  arena_t *arena = arena_find(self, key_of(stream ? stream : stream_or_cpu(NULL)));
+  arena_t *arena = warm_arena(self, stream ? stream : stream_or_cpu(NULL));
   if (arena) {
     arena_lock(arena);
     block_t *block = heap_find(&arena->heap, pointer);
@@ -140,7 +138,7 @@ static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
   }
   galop_status_t status = use_cold(self, pointer, bytes, stream_or_cpu(stream));
   /* With no memory to note the stream's claim, waiting for the stream ends that claim. */
-  if (status == GALOP_ERR_MEMORY && !atomic_load(&stream_or_cpu(stream)->capturing_thread)) {
+  if (status == GALOP_ERR_MEMORY && !galop_stream_is_captured(stream)) {
     GALOP_TRY(galop_stream_sync(stream, 0));
     return use_cold(self, pointer, bytes, NULL);
   }

@@ -29,7 +29,8 @@ static outcome_t shrink_once(arena_t *arena, effort_t effort) {
   }
   /* A graph's arena was closed after its last launch. */
   bool idle = arena->for_graph || stream_is_idle(arena->stream);
-  use_t *hold = idle || effort == IF_IDLE ? NULL : malloc(sizeof *hold);
+  bool may_wait = !idle && effort != IF_IDLE && !stream_is_out_of_reach(arena->stream);
+  use_t *hold = may_wait ? malloc(sizeof *hold) : NULL;
   span_t memory = {0};
   if (idle || hold)
     memory = maps ? mapping_cut(arena, spare_top) : cut_segment(arena);

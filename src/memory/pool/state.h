@@ -1,9 +1,9 @@
 /* The caching pool.
  *
  * Each stream allocates from an arena of its own, where stream order makes reuse safe with no
- * events, and whose lock no other stream touches while all is warm. A graph's capture counts as a
- * stream, so the graph keeps its addresses. A block that another stream freed or used is held until
- * an event, or the end of a graph, clears it.
+ * events, and whose lock no other stream touches while all is warm. Each stream of a capture,
+ * whoever began it, has another arena, so the graph keeps its addresses. A block that another
+ * stream freed or used is held until an event, or the end of a graph, clears it.
  *
  * Everything else happens under the pool's lock, which is taken before any arena's and is given up
  * during a wait or a call to upstream. A miss visits a few arenas, however many there are. */
@@ -27,7 +27,7 @@ typedef _Atomic(struct arena *) arena_link_t;
 /* Arenas are recycled but never freed, so that they can be looked up with no lock. */
 typedef struct arena {
   OWN_LINE arena_link_t next_in_bucket;
-  _Atomic(const void *) key; /* the stream, or the graph; NULL once it is out of its bucket */
+  _Atomic(const void *) key; /* the stream, or for a graph itself; NULL once it is abandoned */
   OWN_LINE _Atomic bool locked;
   bool has_changed; /* since the pool last counted it, so it is in the pool's `changed` */
   uint64_t live_bytes, allocations;
@@ -40,6 +40,7 @@ typedef struct arena {
   pool_t *pool;
   galop_stream_t *stream; /* a weak reference; NULL while the arena is spare */
   bool for_graph, is_donor;
+  const void *captured_handle; /* for a graph, that of its stream */
   TAILQ_ENTRY(arena) in_pool, in_donors;
   uint64_t counted_live_bytes, counted_allocations;
   size_t pins;             /* uses and holds that name it */
@@ -108,13 +109,6 @@ static inline void arena_unlock(arena_t *arena) {
   atomic_store_explicit(&arena->locked, false, memory_order_release);
 }
 
-static inline const void *key_of(const galop_stream_t *stream) {
-  const galop_graph_t *graph = atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed)
-                                   ? stream_capture(stream)
-                                   : NULL;
-  return graph ? (const void *)graph : stream;
-}
-
 static inline arena_link_t *bucket_of(pool_t *pool, const void *key) {
   /* In this order, since a table is published before its size. */
   unsigned bits = atomic_load_explicit(&pool->bucket_bits, memory_order_acquire);
@@ -122,8 +116,8 @@ static inline arena_link_t *bucket_of(pool_t *pool, const void *key) {
   return &buckets[(uintptr_t)key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits)];
 }
 
-/* The caller's stream or capture keeps its arena from being recycled. Without the pool's lock this
- * may miss an arena that exists. */
+/* The caller's stream keeps its arena from being recycled. Without the pool's lock this may miss an
+ * arena that exists. */
 static inline arena_t *arena_find(pool_t *pool, const void *key) {
   arena_t *arena = atomic_load_explicit(bucket_of(pool, key), memory_order_acquire);
   while (arena && atomic_load_explicit(&arena->key, memory_order_acquire) != key)

@@ -56,6 +56,20 @@ galop_status_t await_upstream(pool_t *pool) {
   return GALOP_OK;
 }
 
+static galop_status_t call_upstream(span_t *span) {
+  const arena_t *arena = span->arena;
+  const pool_t *pool = arena->pool;
+  /* On a captured stream, the driver's pool would give memory that only that graph may use. */
+  galop_stream_t *stream = arena->for_graph ? pool->own_stream : arena->stream;
+  if (span->base)
+    return galop_free(pool->upstream, span->base, span->bytes, stream);
+  GALOP_TRY(galop_alloc(pool->upstream, span->bytes, stream, (void **)&span->base));
+  galop_status_t status = arena->for_graph ? galop_stream_sync(stream, 0) : GALOP_OK;
+  if (status != GALOP_OK)
+    galop_free(pool->upstream, span->base, span->bytes, stream);
+  return status;
+}
+
 /* Allocates the segment's memory, or frees it if it has some. */
 static galop_status_t call_unlocked(span_t *span) {
   arena_t *arena = span->arena;
@@ -63,9 +77,7 @@ static galop_status_t call_unlocked(span_t *span) {
   pool->upstream_calls++;
   arena_unlock(arena);
   pool_unlock(pool);
-  galop_status_t status =
-      span->base ? galop_free(pool->upstream, span->base, span->bytes, arena->stream)
-                 : galop_alloc(pool->upstream, span->bytes, arena->stream, (void **)&span->base);
+  galop_status_t status = call_upstream(span);
   pthread_mutex_lock(&pool->lock);
   end_call(pool);
   arena_lock(arena);
