@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "device/cuda_copy.h"
 #include "device/cuda_driver.h"
+#include "device/cuda_pages.h"
 #include "device/device.h"
 
 #include <stdio.h>
@@ -59,49 +60,6 @@ static galop_status_t dealloc(int id, void *pointer) {
 
 static galop_status_t capacity(int id, uint64_t *available, uint64_t *total) {
   return CUDA_RELAXED(CUDA_CALL(id, cuMemGetInfo, available, total));
-}
-
-static CUmemAllocationProp pages_of(int id) {
-  return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                               .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = id}};
-}
-
-static size_t page_bytes(int id) {
-  CUmemAllocationProp kind = pages_of(id);
-  size_t bytes = 0;
-  if (cuda_supports(id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
-    CUDA_RESULT(id, cuMemGetAllocationGranularity, &bytes, &kind,
-                CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
-  return bytes;
-}
-
-static galop_status_t reserve(int id, size_t bytes, char **out) {
-  CUdeviceptr address = 0;
-  GALOP_TRY(CUDA_CALL(id, cuMemAddressReserve, &address, bytes, 0, 0, 0));
-  *out = from_device_address(address);
-  return GALOP_OK;
-}
-
-static void unreserve(int id, char *address, size_t bytes) {
-  CUDA_RESULT(id, cuMemAddressFree, to_device_address(address), bytes);
-}
-
-static galop_status_t unmap(int id, char *address, size_t bytes) {
-  return CUDA_CALL(id, cuMemUnmap, to_device_address(address), bytes);
-}
-
-static galop_status_t map(int id, char *address, size_t bytes) {
-  CUmemAllocationProp kind = pages_of(id);
-  CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  CUmemGenericAllocationHandle pages = 0;
-  GALOP_TRY(CUDA_CALL(id, cuMemCreate, &pages, bytes, &kind, 0));
-  galop_status_t status = CUDA_CALL(id, cuMemMap, to_device_address(address), bytes, 0, pages, 0);
-  CUDA_RESULT(id, cuMemRelease, pages); /* the mapping keeps them */
-  GALOP_TRY(status);
-  status = CUDA_CALL(id, cuMemSetAccess, to_device_address(address), bytes, &access, 1);
-  if (status != GALOP_OK)
-    unmap(id, address, bytes);
-  return status;
 }
 
 static galop_status_t stream_create(int id, void **out) {
@@ -234,11 +192,11 @@ const device_ops_t cuda_device_ops = {
     .alloc = alloc,
     .dealloc = dealloc,
     .capacity = capacity,
-    .page_bytes = page_bytes,
-    .reserve = reserve,
-    .unreserve = unreserve,
-    .map = map,
-    .unmap = unmap,
+    .page_bytes = cuda_page_bytes,
+    .reserve = cuda_reserve,
+    .unreserve = cuda_unreserve,
+    .map = cuda_map,
+    .unmap = cuda_unmap,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_query = stream_query,

@@ -53,6 +53,7 @@ enum { MAX_GPUS = 64 };
   X(cuMemAllocFromPoolAsync)                                                                       \
   X(cuMemAllocManaged)                                                                             \
   X(cuMemCreate)                                                                                   \
+  X(cuMemExportToShareableHandle)                                                                  \
   X(cuMemFree)                                                                                     \
   X(cuMemFreeAsync)                                                                                \
   X(cuMemFreeHost)                                                                                 \
@@ -62,6 +63,7 @@ enum { MAX_GPUS = 64 };
   X(cuMemHostGetDevicePointer)                                                                     \
   X(cuMemHostRegister)                                                                             \
   X(cuMemHostUnregister)                                                                           \
+  X(cuMemImportFromShareableHandle)                                                                \
   X(cuMemMap)                                                                                      \
   X(cuMemPoolCreate)                                                                               \
   X(cuMemPoolDestroy)                                                                              \
@@ -74,6 +76,7 @@ enum { MAX_GPUS = 64 };
   X(cuMemPoolSetAttribute)                                                                         \
   X(cuMemPoolTrimTo)                                                                               \
   X(cuMemRelease)                                                                                  \
+  X(cuMemRetainAllocationHandle)                                                                   \
   X(cuMemSetAccess)                                                                                \
   X(cuMemUnmap)                                                                                    \
   X(cuMemcpyAsync)                                                                                 \
@@ -86,6 +89,7 @@ enum { MAX_GPUS = 64 };
   X(cuPointerGetAttributes)                                                                        \
   X(cuStreamBeginCapture)                                                                          \
   X(cuStreamCreate)                                                                                \
+  X(cuStreamCreateWithPriority)                                                                    \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamEndCapture)                                                                            \
   X(cuStreamGetCaptureInfo)                                                                        \

@@ -178,6 +178,9 @@ void *graph_find(const galop_graph_t *graph, const graph_hooks_t *hooks,
                  bool (*matches)(const void *context, const void *key), const void *key);
 galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, void *context);
 
+/* Has each launch fail while the memory at `address` is asleep. */
+galop_status_t graph_note_address(galop_graph_t *graph, const void *address);
+
 /* Attaches and retains a counted object, unless it is already attached with those hooks. */
 galop_status_t graph_keep_with(galop_graph_t *graph, const graph_hooks_t *hooks, void *object);
 

@@ -1,7 +1,9 @@
 /* Graphs, on any device, and the things that must live and act with them. */
+#include "base/list.h"
 #include "base/object.h"
 #include "base/thread.h"
 #include "base/wait.h"
+#include "device/asleep.h"
 #include "device/device.h"
 
 #include <stdlib.h>
@@ -20,6 +22,8 @@ struct galop_graph {
   galop_event_t *last_launch;
   attachment_t *attachments;
   size_t attached;
+  const void **addresses; /* some that its work uses */
+  size_t address_count, address_capacity;
   /* For one that stands for a foreign capture. */
   uint64_t capture_id;
   LIST_ENTRY(galop_graph) in_foreign;
@@ -40,6 +44,7 @@ static void destroy_graph(void *self) {
   for (size_t i = graph->attached; idle && i-- > 0;)
     graph->attachments[i].hooks->release(graph->attachments[i].context);
   free(graph->attachments);
+  free(graph->addresses);
   galop_release(graph->last_launch);
 }
 
@@ -65,6 +70,12 @@ galop_status_t graph_attach(galop_graph_t *graph, const graph_hooks_t *hooks, vo
   }
   pthread_mutex_unlock(&lock);
   return grown ? GALOP_OK : FAIL_MEMORY();
+}
+
+galop_status_t graph_note_address(galop_graph_t *graph, const void *address) {
+  TRY_MAKE_ROOM(graph->addresses, graph->address_count, graph->address_capacity);
+  graph->addresses[graph->address_count++] = address;
+  return GALOP_OK;
 }
 
 static bool is_same(const void *a, const void *b) {
@@ -180,6 +191,8 @@ galop_status_t galop_graph_launch(galop_graph_t *graph, galop_stream_t *stream) 
                       device_name(graph->device).text, device_name(stream->device).text);
   if (stream_capture(stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "a graph cannot be launched into another's capture");
+  for (size_t i = 0; anything_is_asleep() && i < graph->address_count; i++)
+    GALOP_TRY(asleep_search(graph->addresses[i]));
   GALOP_TRY(run_launch_hooks(graph, stream));
   GALOP_TRY(graph->ops->graph_launch(graph->device.device_id, graph->handle, stream->handle));
   GALOP_TRY(galop_event_record(graph->last_launch, stream));

@@ -1,6 +1,7 @@
 /* Streams and events, on any device. */
 #include "base/object.h"
 #include "base/wait.h"
+#include "device/asleep.h"
 #include "device/device.h"
 
 static galop_event_t finished = {
@@ -182,6 +183,8 @@ galop_status_t galop_copy(void *to, const void *from, size_t bytes, galop_stream
   if (!bytes)
     return GALOP_OK;
   REQUIRE(to && from);
+  GALOP_TRY(check_awake_on(stream, to));
+  GALOP_TRY(check_awake_on(stream, from));
   stream = stream_or_cpu(stream);
   return stream->ops->copy(stream->device.device_id, stream->handle, to, from, bytes);
 }
@@ -197,6 +200,7 @@ galop_status_t galop_fill(void *to, uint8_t byte, size_t bytes, galop_stream_t *
   if (!bytes)
     return GALOP_OK;
   REQUIRE(to);
+  GALOP_TRY(check_awake_on(stream, to));
   stream = stream_or_cpu(stream);
   return stream->ops->fill(stream->device.device_id, stream->handle, to, byte, bytes);
 }

@@ -6,7 +6,6 @@
 #include "module/module.h"
 #include "session/folder.h"
 #include "session/program.h"
-#include "symmetric/cuda_symmetric.h"
 
 static galop_status_t store_result(worker_t *worker, const command_t *command,
                                    galop_status_t status, galop_value_t result) {
@@ -234,9 +233,4 @@ void worker_run(region_t *region, relay_t *relay, int id) {
   wait_policy_set(NULL);
   wait_set_cancellable(true);
   galop_release(worker.bootstrap);
-#if GALOP_WITH_CUDA
-  /* Peers must close our GPU memory before our exit frees it. A dead one never will. */
-  if (settings->mode != GALOP_MODE_THREAD)
-    symmetric_free_orphans(status_page_has_death(worker.page) ? 0 : 5 * SECOND);
-#endif
 }

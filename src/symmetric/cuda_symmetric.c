@@ -1,168 +1,151 @@
 #include "symmetric/cuda_symmetric.h"
 
-#include "base/host.h"
 #include "base/object.h"
 #include "device/cuda_driver.h"
-#include "device/device.h"
+#include "device/cuda_pages.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
+#include <limits.h>
 #include <unistd.h>
 
-typedef struct offer {
+/* A rank's line in the directory. */
+typedef struct entry {
   pid_t pid;
   int gpu;
-  void *address;
-  CUipcMemHandle handle;
-} offer_t;
+  _Atomic bool is_published; /* the rest is then there */
+  char *address;
+  loan_id_t loan;
+} entry_t;
 
-typedef struct allocation {
-  galop_object_t header;
-  int gpu, rank, size;
-  void *address;
-  region_t *importers;
-} allocation_t;
-
-/* Allocations that another process still had open when this one let go. */
-typedef struct orphan {
-  struct orphan *next;
-  allocation_t allocation;
-} orphan_t;
-
-static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
-static orphan_t *orphans;
-
-static _Atomic pid_t *importers_of(const region_t *importers, int size, int rank) {
-  return (_Atomic pid_t *)importers->base + (ptrdiff_t)rank * size;
-}
-
-static bool try_free(const allocation_t *allocation) {
-  const _Atomic pid_t *importers =
-      importers_of(allocation->importers, allocation->size, allocation->rank);
-  for (int peer = 0; peer < allocation->size; peer++) {
-    pid_t pid = importers[peer];
-    if (pid && process_state(pid) != PROCESS_GONE)
-      return false;
-  }
-  if (allocation->address)
-    cuda_device_ops.dealloc(allocation->gpu, allocation->address);
-  galop_release(allocation->importers);
-  return true;
-}
-
-static bool free_orphans_once(void) {
-  pthread_mutex_lock(&orphans_lock);
-  for (orphan_t **link = &orphans, *orphan; (orphan = *link);) {
-    if (try_free(&orphan->allocation)) {
-      *link = orphan->next;
-      free(orphan);
-    } else {
-      link = &orphan->next;
-    }
-  }
-  bool all_freed = !orphans;
-  pthread_mutex_unlock(&orphans_lock);
-  return all_freed;
-}
-
-void symmetric_free_orphans(int64_t patience_ns) {
-  waiter_t waiter = waiter_start(NULL, true);
-  while (!free_orphans_once() && waiter_elapsed(&waiter) < patience_ns)
-    waiter_pause(&waiter);
-}
-
-static void destroy_allocation(void *self) {
-  const allocation_t *allocation = self;
-  orphan_t *orphan = try_free(allocation) ? NULL : malloc(sizeof *orphan);
-  if (!orphan)
-    return;
-  pthread_mutex_lock(&orphans_lock);
-  *orphan = (orphan_t){orphans, *allocation};
-  orphans = orphan;
-  pthread_mutex_unlock(&orphans_lock);
+static entry_t *entry_of(const symmetric_t *memory, int rank) {
+  return (entry_t *)memory->directory->base + rank;
 }
 
 static void destroy_symmetric(void *self) {
   symmetric_t *memory = self;
-  for (int peer = 0; peer < memory->size; peer++) {
-    if (!memory->peers[peer].imported)
-      continue;
-    CUDA_RESULT(memory->gpu, cuIpcCloseMemHandle, to_device_address(memory->peers[peer].address));
-    importers_of(memory->importers, memory->size, peer)[memory->rank] = 0;
-  }
-  galop_release(memory->importers);
-  galop_release(memory->lifetime);
+  for (int peer = 0; peer < memory->size; peer++)
+    galop_release(memory->peers[peer].part);
+  galop_release(memory->directory);
+  pthread_mutex_destroy(&memory->lock);
 }
 
-static galop_status_t allocate(symmetric_t *memory, size_t bytes, offer_t *offer) {
-  static const galop_class_t allocation_class = {"symmetric allocation", destroy_allocation};
-  allocation_t *allocation = object_new(&allocation_class, sizeof *allocation);
-  if (!allocation)
-    return FAIL_MEMORY();
-  allocation->gpu = memory->gpu;
-  allocation->rank = memory->rank;
-  allocation->size = memory->size;
-  allocation->importers = galop_retain(memory->importers);
-  region_keep(memory->lifetime, allocation);
-  GALOP_TRY(cuda_device_ops.alloc(memory->gpu, bytes, &allocation->address));
-  *offer = (offer_t){.pid = getpid(), .gpu = memory->gpu, .address = allocation->address};
-  return CUDA_CALL(memory->gpu, cuIpcGetMemHandle, &offer->handle,
-                   to_device_address(offer->address));
-}
-
-static galop_status_t reach(symmetric_t *memory, int peer, const offer_t *offer) {
-  if (offer->pid != getpid()) {
-    CUdeviceptr address = 0;
-    GALOP_TRY(CUDA_CALL(memory->gpu, cuIpcOpenMemHandle, &address, offer->handle,
-                        CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-    importers_of(memory->importers, memory->size, peer)[memory->rank] = getpid();
-    memory->peers[peer] = (struct peer_memory){from_device_address(address), true};
-    return GALOP_OK;
-  }
-  memory->peers[peer].address = offer->address;
-  if (offer->gpu == memory->gpu)
-    return GALOP_OK;
-  CUcontext theirs;
-  CUresult result = cuda_context(offer->gpu, &theirs);
-  if (result == CUDA_SUCCESS)
-    result = CUDA_RESULT(memory->gpu, cuCtxEnablePeerAccess, theirs, 0);
-  return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
-             ? GALOP_OK
-             : cuda_status(result, "cuCtxEnablePeerAccess");
-}
-
-static galop_status_t reach_all(symmetric_t *memory, const offer_t *offers) {
-  for (int peer = 0; peer < memory->size; peer++) {
-    galop_status_t status = reach(memory, peer, &offers[peer]);
-    if (status != GALOP_OK)
-      return GALOP_FAIL(status, "cannot reach the GPU memory of rank %d: %s", peer,
-                        galop_error_message());
-  }
+static galop_status_t choose_size(symmetric_t *memory, size_t bytes) {
+  size_t page_bytes = cuda_page_bytes(memory->gpu);
+  if (!page_bytes)
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "cuda:%d has no virtual memory management",
+                      memory->gpu);
+  memory->each_part.bytes = round_up(bytes, page_bytes);
   return GALOP_OK;
 }
 
-static galop_status_t connect_ranks(symmetric_t *memory, galop_bootstrap_t *bootstrap,
-                                    size_t bytes) {
-  GALOP_TRY(bootstrap_share_region(bootstrap, 1, &memory->lifetime));
-  size_t size = (size_t)memory->size;
-  GALOP_TRY(bootstrap_share_region(bootstrap, size * size * sizeof(pid_t), &memory->importers));
-  offer_t mine, offers[GALOP_MAX_HOST_RANKS];
-  GALOP_TRY(bootstrap_agree(bootstrap, allocate(memory, bytes, &mine)));
-  GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, offers));
-  return bootstrap_agree(bootstrap, reach_all(memory, offers));
+static galop_status_t open_directory(symmetric_t *memory, galop_bootstrap_t *bootstrap,
+                                     size_t bytes) {
+  GALOP_TRY(bootstrap_share_region(bootstrap, (size_t)memory->size * sizeof(entry_t),
+                                   &memory->directory));
+  entry_of(memory, memory->rank)->pid = getpid();
+  entry_of(memory, memory->rank)->gpu = memory->gpu;
+  GALOP_TRY(bootstrap_agree(bootstrap, choose_size(memory, bytes)));
+  for (int peer = 0; peer < memory->size; peer++)
+    memory->spans_processes |= entry_of(memory, peer)->pid != getpid();
+  return GALOP_OK;
 }
 
-galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t bytes,
-                                symmetric_t **out) {
+galop_status_t symmetric_reserve(galop_bootstrap_t *bootstrap, int gpu, size_t bytes,
+                                 symmetric_t **out) {
   static const galop_class_t symmetric_class = {"symmetric memory", destroy_symmetric};
-  symmetric_free_orphans(0);
   size_t size = (size_t)bootstrap->size;
   symmetric_t *memory = object_new(&symmetric_class, sizeof *memory + size * sizeof *memory->peers);
   if (!memory)
     return bootstrap_abort_on(bootstrap, FAIL_MEMORY());
+  pthread_mutex_init(&memory->lock, NULL);
   memory->rank = bootstrap->rank;
   memory->size = bootstrap->size;
   memory->gpu = gpu;
-  RETURN_OBJECT(connect_ranks(memory, bootstrap, bytes), memory, out);
+  memory->each_part =
+      (part_spec_t){.gpu = gpu, .thread = part_this_thread(), .timeout_ns = bootstrap->timeout_ns};
+  RETURN_OBJECT(open_directory(memory, bootstrap, bytes), memory, out);
+}
+
+/* On a stream of the highest priority, since kernels may be waiting for this part. */
+static galop_status_t fill_part(const part_t *part, size_t bytes, uint8_t byte) {
+  int gpu = part->spec.gpu;
+  CUstream handle;
+  galop_stream_t *stream = NULL;
+  GALOP_TRY(CUDA_CALL(gpu, cuStreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, SCHAR_MIN));
+  galop_status_t status = galop_stream_borrow((DLDevice){kDLCUDA, gpu}, handle, &stream);
+  if (status == GALOP_OK)
+    status = galop_fill(part->spec.address, byte, bytes, stream);
+  if (status == GALOP_OK)
+    status = stream_drain(stream, part->spec.timeout_ns, NULL, NULL);
+  object_discard(stream);
+  CUDA_RESULT(gpu, cuStreamDestroy, handle);
+  return status;
+}
+
+static galop_status_t commit_locked(symmetric_t *memory, size_t fill_bytes, uint8_t byte) {
+  part_t *part;
+  GALOP_TRY(part_create(&memory->each_part, &part));
+  galop_status_t status = fill_bytes ? fill_part(part, fill_bytes, byte) : GALOP_OK;
+  if (status == GALOP_OK && memory->spans_processes)
+    status = loan_offer(&part->offer);
+  if (status != GALOP_OK) {
+    object_discard(part);
+    return status;
+  }
+  region_keep(memory->directory, part);
+  entry_t *entry = entry_of(memory, memory->rank);
+  entry->address = memory->peers[memory->rank].address = part->spec.address;
+  entry->loan = part->offer.id;
+  entry->is_published = true;
+  return GALOP_OK;
+}
+
+galop_status_t symmetric_commit(symmetric_t *memory, size_t fill_bytes, uint8_t byte) {
+  pthread_mutex_lock(&memory->lock);
+  galop_status_t status =
+      memory->peers[memory->rank].address ? GALOP_OK : commit_locked(memory, fill_bytes, byte);
+  pthread_mutex_unlock(&memory->lock);
+  return status;
+}
+
+static galop_status_t reach_locked(symmetric_t *memory, int peer) {
+  const entry_t *entry = entry_of(memory, peer);
+  struct peer_memory *view = &memory->peers[peer];
+  part_spec_t spec = memory->each_part;
+  spec.kind = entry->pid == getpid() ? PART_OF_THREAD : PART_OF_PROCESS;
+  spec.address = spec.kind == PART_OF_THREAD ? entry->address : NULL;
+  spec.loan = entry->loan;
+  if (spec.kind == PART_OF_PROCESS || entry->gpu != memory->gpu)
+    GALOP_TRY(part_create(&spec, &view->part));
+  view->address = view->part ? view->part->spec.address : entry->address;
+  return GALOP_OK;
+}
+
+galop_status_t symmetric_try_reach(symmetric_t *memory, int peer, bool *reached) {
+  *reached = entry_of(memory, peer)->is_published;
+  if (!*reached)
+    return GALOP_OK;
+  pthread_mutex_lock(&memory->lock);
+  galop_status_t status = memory->peers[peer].address ? GALOP_OK : reach_locked(memory, peer);
+  pthread_mutex_unlock(&memory->lock);
+  if (status == GALOP_OK)
+    return GALOP_OK;
+  *reached = false;
+  return GALOP_FAIL(status == GALOP_ERR_NOT_FOUND ? GALOP_ERR_PEER_LOST : status,
+                    "cannot reach the GPU memory of rank %d: %s", peer, galop_error_message());
+}
+
+static galop_status_t reach_all(symmetric_t *memory) {
+  for (int peer = 0; peer < memory->size; peer++)
+    GALOP_TRY(symmetric_try_reach(memory, peer, &(bool){false}));
+  return GALOP_OK;
+}
+
+galop_status_t symmetric_create(galop_bootstrap_t *bootstrap, int gpu, size_t bytes,
+                                symmetric_t **out) {
+  symmetric_t *memory;
+  GALOP_TRY(symmetric_reserve(bootstrap, gpu, bytes, &memory));
+  galop_status_t status = bootstrap_agree(bootstrap, symmetric_commit(memory, 0, 0));
+  if (status == GALOP_OK)
+    status = bootstrap_agree(bootstrap, reach_all(memory));
+  RETURN_OBJECT(status, memory, out);
 }

@@ -40,10 +40,8 @@ static galop_status_t ipc_alloc(void *self, size_t bytes, void **peers, void **s
 
 static galop_status_t ipc_dealloc(void *self, void *segment, bool together) {
   galop_release(segment);
-  if (together) /* every importer has then closed it */
-    GALOP_TRY(bootstrap_all_gather(((source_t *)self)->bootstrap, NULL, 0, NULL));
-  symmetric_free_orphans(0);
-  return GALOP_OK;
+  /* The memory is free once every rank has let go. */
+  return together ? bootstrap_all_gather(((source_t *)self)->bootstrap, NULL, 0, NULL) : GALOP_OK;
 }
 
 static const galop_symmetric_ops_t ipc_ops = {sizeof ipc_ops, "ipc_memory", ipc_alloc, ipc_dealloc,

@@ -14,17 +14,39 @@
 #define GPU ((DLDevice){kDLCUDA, 0})
 
 #if GALOP_WITH_CUDA
-static CUresult refuse_import(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+static CUresult refuse_import(CUmemGenericAllocationHandle *pages, void *fd,
+                              CUmemAllocationHandleType type) {
   return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
 }
 
+static __typeof__(cuMemImportFromShareableHandle) *real_import;
+static __typeof__(cuMemMap) *real_map;
+static CUmemGenericAllocationHandle imported;
+
+static CUresult note_import(CUmemGenericAllocationHandle *pages, void *fd,
+                            CUmemAllocationHandleType type) {
+  CUresult result = real_import(pages, fd, type);
+  imported = *pages;
+  return result;
+}
+
 /* As on a host that grants peer access and then loses the data. */
-static CUresult import_other_memory(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
-  return cuda.cuMemAlloc(address, 64 * MIB);
+static CUresult map_other_memory(CUdeviceptr address, size_t bytes, size_t offset,
+                                 CUmemGenericAllocationHandle pages, unsigned long long flags) {
+  CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                              .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+  if (pages == imported)
+    assert_int_equal(cuda.cuMemCreate(&pages, bytes, &kind, 0), CUDA_SUCCESS);
+  imported = 0;
+  return real_map(address, bytes, offset, pages, flags);
 }
 
 static void break_imports(void) {
-  cuda.cuIpcOpenMemHandle = strstr(test_variant(), "lost") ? import_other_memory : refuse_import;
+  real_import = cuda.cuMemImportFromShareableHandle;
+  real_map = cuda.cuMemMap;
+  cuda.cuMemImportFromShareableHandle =
+      strstr(test_variant(), "lost") ? note_import : refuse_import;
+  cuda.cuMemMap = map_other_memory;
 }
 #else
 static void break_imports(void) {

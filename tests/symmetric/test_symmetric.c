@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#define STAND_INS " standin1-thread standin4-thread standin4-process"
 #define REF galop_object
 #define PROBE TEST_FOLDER "/symmetric_probe.so"
 
@@ -27,7 +28,7 @@ static void drop(galop_session_t *s, galop_ref_t *tensor, int worker) {
   assert_ok(galop_session_set(s, tensor, worker, galop_none()));
 }
 
-TEST_ON(a_block_is_reused_only_once_every_rank_has_dropped_it, MODES_AND_DEVICES) {
+TEST_ON(a_block_is_reused_only_once_every_rank_has_dropped_it, MODES_AND_DEVICES STAND_INS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS), *first = allocate(s, heap, 1000);
   exchange(s, first);
@@ -88,7 +89,7 @@ TEST(other_threads_may_drop_while_a_rank_allocates) {
   assert_int_equal(stats.reserved_bytes, 0);
 }
 
-TEST_ON(clearing_frees_only_what_is_idle_and_memory_stays_flat, MODES_AND_DEVICES) {
+TEST_ON(clearing_frees_only_what_is_idle_and_memory_stays_flat, MODES_AND_DEVICES STAND_INS) {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS), *kept = allocate(s, heap, 8);
   int descriptors = 0;

@@ -66,7 +66,6 @@ static void destroy_mailboxes(void *state) {
   }
   galop_release(self->memory);
   galop_release(self->stream);
-  symmetric_free_orphans(50 * MILLISECOND); /* other processes are most often closing too */
 }
 
 static galop_status_t prepare(mailboxes_t *self, galop_comm_t *comm) {
