@@ -23,7 +23,7 @@ TVM_VERSION, TVM_FFI_VERSION = "0.27.0.post1", "0.1.16"
 
 def pip_install(*arguments: str | Path) -> None:
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--ignore-installed"]
-    subprocess.run([*pip, *arguments], check=True, stdout=sys.stderr)
+    subprocess.run([*pip, "--no-compile", *arguments], check=True, stdout=sys.stderr)
 
 
 def install_mpi(name: str) -> None:

@@ -76,9 +76,13 @@ static int64_t recv_offset(const trial_t *t, int from, int to) {
   return offset;
 }
 
+/* Inputs repeat after this many scalars, so that long tensors take no longer to work out. It is
+ * twice a prime, and so unlike any distance by which a slice or a chunk could be misplaced. */
+enum { PERIOD = 2 * 2039 };
+
 /* `index` counts scalars. */
 static uint64_t input(const trial_t *t, int rank, int64_t index) {
-  uint64_t seed = t->seed + (uint64_t)index * MOST_RANKS + (uint64_t)rank;
+  uint64_t seed = t->seed + (uint64_t)(index % PERIOD) * MOST_RANKS + (uint64_t)rank;
   return t->exact ? exact_element(t->scalar, seed) : sample_element(t->scalar, seed);
 }
 
@@ -135,8 +139,17 @@ static inline void put(char *to, uint64_t bits, size_t element) {
   }
 }
 
+/* `count` scalars from `first` on: a rank's input, or with no rank the reduction of all. */
+static void write_scalars(const trial_t *t, char *to, int rank, int64_t first, int64_t count) {
+  size_t scalar = galop_dtype_size(t->scalar), bytes = (size_t)count * scalar;
+  for (int64_t i = 0; i < count && i < PERIOD; i++)
+    put(to + (size_t)i * scalar, rank < 0 ? reduced(t, first + i) : input(t, rank, first + i),
+        scalar);
+  for (size_t done = PERIOD * scalar; done < bytes; done *= 2)
+    memcpy(to + done, to, done < bytes - done ? done : bytes - done);
+}
+
 static void write_expected(const trial_t *t, char *recv) {
-  size_t scalar = galop_dtype_size(t->scalar);
   bool reduces = t->operation <= REDUCE_SCATTER;
   if ((t->operation == REDUCE || t->operation == GATHER) && t->rank != t->root)
     return;
@@ -147,8 +160,7 @@ static void write_expected(const trial_t *t, char *recv) {
     int64_t source = send_offset(t, from, t->rank) * t->scalars_each;
     int64_t count = count_between(t, from, t->rank) * t->scalars_each;
     char *to = recv + (size_t)recv_offset(t, from, t->rank) * galop_dtype_size(t->dtype);
-    for (int64_t i = 0; i < count; i++, to += scalar)
-      put(to, reduces ? reduced(t, source + i) : input(t, from, source + i), scalar);
+    write_scalars(t, to, reduces ? -1 : from, source, count);
   }
 }
 
@@ -194,12 +206,10 @@ static galop_status_t compare(const trial_t *t, const layout_t *l, const char *g
 
 static galop_status_t run_in(const trial_t *t, layout_t *l, char *buffer) {
   galop_stream_t *stream = t->worker->stream;
-  size_t scalar = galop_dtype_size(t->scalar);
   bool on_cpu = t->worker->device.device_type == kDLCPU;
   char *expected = t->scratch, *host = on_cpu ? buffer : expected + l->bytes;
   memset(expected, GUARD, l->bytes);
-  for (int64_t i = 0; i < l->send_count * t->scalars_each; i++)
-    put(expected + l->send_at + (size_t)i * scalar, input(t, t->rank, i), scalar);
+  write_scalars(t, expected + l->send_at, t->rank, 0, l->send_count * t->scalars_each);
   memcpy(host, expected, l->bytes);
   write_expected(t, expected + l->recv_at);
   DLTensor send = {buffer, t->worker->device, 1, t->dtype, &l->send_count, NULL, l->send_at};

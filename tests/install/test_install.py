@@ -61,7 +61,7 @@ def source(tmp_path_factory):
     for entry in ROOT.iterdir():
         if entry.is_file() and not entry.name.startswith("."):
             shutil.copy(entry, folder)
-        elif not entry.name.startswith(".") and not (entry / "CMakeCache.txt").exists():
+        elif not entry.name.startswith((".", "build")) and not (entry / "CMakeCache.txt").exists():
             shutil.copytree(
                 entry, folder / entry.name, ignore=shutil.ignore_patterns("__pycache__")
             )

@@ -51,15 +51,17 @@ def start(*command, **options):
     )
 
 
+def is_zombie(pid):
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].startswith(b" Z")
+
+
 def family(process):
     """The live processes in the session that `start` made."""
     members = []
-    # Any process may end meanwhile, and glob would fail on that.
-    for folder in (x for x in Path("/proc").iterdir() if x.name.isdigit()):
-        with contextlib.suppress(OSError, ValueError):
-            state, _, _, session = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            if int(session) == process.pid and state != b"Z":
-                members.append(int(folder.name))
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):  # noqa: PTH208
+        with contextlib.suppress(OSError):  # any process may end meanwhile
+            if os.getsid(pid) == process.pid and not is_zombie(pid):
+                members.append(pid)
     return members
 
 
