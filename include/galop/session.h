@@ -156,6 +156,9 @@ GALOP_API galop_status_t galop_worker_current(const galop_worker_t **out);
  * communicators. */
 GALOP_API galop_status_t galop_worker_keep(void *object);
 
+/* Makes this thread's worker call `callback` where it would release an object kept now. */
+GALOP_API galop_status_t galop_worker_defer(void (*callback)(void *context), void *context);
+
 /* The built-in functions, as a module. */
 GALOP_API galop_status_t galop_builtin_module(galop_module_t **out);
 

@@ -165,15 +165,6 @@ static void end_session(void *unused) {
     forget_session();
 }
 
-static galop_status_t tie_to_session(void) {
-  static const galop_class_t tie_class = {"NVSHMEM's session", end_session};
-  void *tie;
-  GALOP_TRY(galop_object_create(&tie_class, sizeof(galop_object_t), &tie));
-  galop_status_t status = galop_worker_keep(tie);
-  galop_release(tie);
-  return status;
-}
-
 FUNCTION(init) {
   static const galop_symmetric_ops_t ops = {sizeof ops, "nvshmem", alloc_segment, free_segment,
                                             NULL};
@@ -185,7 +176,7 @@ FUNCTION(init) {
   GALOP_TRY(uninitialised_worker(&worker));
   GALOP_TRY(agree(worker, given));
   GALOP_TRY(check_room(worker, 0));
-  GALOP_TRY(tie_to_session());
+  GALOP_TRY(galop_worker_defer(end_session, NULL));
   nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
   GALOP_TRY(
       check(library.nvshmemx_set_attr_uniqueid_args(worker->id, worker->workers, &id, &attributes),

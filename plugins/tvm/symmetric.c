@@ -14,13 +14,8 @@ static void drop_own_heap(void *unused) {
 }
 
 static galop_status_t heap_of(const galop_worker_t *worker, galop_symmetric_heap_t **out) {
-  static const galop_class_t owner_class = {"worker's heap", drop_own_heap};
   if (!own_heap) {
-    void *owner;
-    GALOP_TRY(galop_object_create(&owner_class, sizeof(galop_object_t), &owner));
-    galop_status_t status = galop_worker_keep(owner);
-    galop_release(owner);
-    GALOP_TRY(status);
+    GALOP_TRY(galop_worker_defer(drop_own_heap, NULL));
     GALOP_TRY(galop_symmetric_heap_create(galop_comm_bootstrap(worker->world), worker->device,
                                           &own_heap));
   }

@@ -36,6 +36,29 @@ galop_status_t galop_worker_keep(void *object) {
   return GALOP_OK;
 }
 
+typedef struct deferred {
+  galop_object_t header;
+  void (*callback)(void *context), *context;
+} deferred_t;
+
+static void run_deferred(void *self) {
+  const deferred_t *deferred = self;
+  if (deferred->callback)
+    deferred->callback(deferred->context);
+}
+
+galop_status_t galop_worker_defer(void (*callback)(void *context), void *context) {
+  static const galop_class_t deferred_class = {"deferred call", run_deferred};
+  REQUIRE(callback);
+  deferred_t *deferred;
+  GALOP_TRY(galop_object_create(&deferred_class, sizeof *deferred, (void **)&deferred));
+  galop_status_t status = galop_worker_keep(deferred);
+  deferred->callback = status == GALOP_OK ? callback : NULL;
+  deferred->context = context;
+  galop_release(deferred);
+  return status;
+}
+
 void worker_trace_memory(const worker_t *worker) {
   if (!trace_is_on() || !trace_is_recording())
     return;
