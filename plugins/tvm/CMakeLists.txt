@@ -1,6 +1,7 @@
 # Always built, so that installing TVM later is enough: its libraries are opened at run time.
-add_plugin(tvm bridge.c builtins.c disco.c frame.c library.c locate.c memory.c model.c plugin.c
-           runtime.c shard_loader.c symmetric.c threads.c)
+add_plugin(tvm bridge.c builtins.c disco.c disco_worker.c frame.c globals.c library.c locate.c
+           memory.c mlc_pipeline.c mlc_weights.c model.c plugin.c runtime.c shard_loader.c split.c
+           symmetric.c threads.c)
 target_link_libraries(galop-tvm PRIVATE json-c Threads::Threads)
 target_compile_definitions(galop-tvm PRIVATE PROJECT_ENVIRONMENT="${PROJECT_SOURCE_DIR}/.venv")
 

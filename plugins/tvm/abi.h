@@ -5,6 +5,7 @@
 #include <galop/function.h>
 
 enum { ABI_MAJOR = 0, ABI_MINOR = 1 };
+enum { TVM_TYPE_MODULE = 73 };
 
 typedef struct tvm_version {
   uint32_t major, minor, patch;
@@ -14,6 +15,14 @@ typedef struct tvm_error {
   galop_object_t header;
   galop_bytes_t kind, message;
 } tvm_error_t;
+
+/* tvm::runtime::DiscoWorker, which has no virtual functions. tests/tvm/engine.cpp checks it. */
+typedef struct tvm_disco_worker {
+  int worker_id, local_worker_id, num_workers, num_groups;
+  DLDevice default_device;
+  galop_value_t ccl;
+  void *worker_zero_data, *channel, *register_file[3];
+} tvm_disco_worker_t;
 
 typedef void tvm_error_setter_t(void *context, const char *kind, const char *message);
 typedef int tvm_allocator_t(DLTensor *like, DLManagedTensorVersioned **out, void *context,

@@ -1,6 +1,9 @@
 #include "bridge.h"
 
+#include "builtins.h"
+#include "disco_worker.h"
 #include "memory.h"
+#include "model.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +17,6 @@ typedef struct wrapper {
   stream_use_t use;
   char name[];
 } wrapper_t;
-
-typedef enum side { TO_GALOP, TO_TVM } side_t;
 
 static bool is_on_gpu(const galop_worker_t *worker) {
   return worker && worker->device.device_type == kDLCUDA;
@@ -49,11 +50,13 @@ static galop_status_t wrapper_create(const char *name, void *function, wrapper_t
   return GALOP_OK;
 }
 
-/* Whether a value is or holds a function of the other side. All of Galop's objects have one
+/* Whether a value is or holds something that cannot cross as it is. All of Galop's objects have one
  * deleter, and so that of `via`. */
 static bool needs_wrapping(const galop_value_t *value, side_t side, const wrapper_t *via) {
   if (value->type == GALOP_TYPE_FUNCTION)
     return (value->as.object->deleter == via->header.deleter) == (side == TO_TVM);
+  if (value->type == GALOP_TYPE_OBJECT)
+    return side == TO_TVM && model_of(value->as.object);
   const galop_array_t *array = value->type == GALOP_TYPE_ARRAY ? value->as.pointer : NULL;
   for (int64_t i = 0; array && i < array->size; i++)
     if (needs_wrapping(&array->items[i], side, via))
@@ -61,7 +64,7 @@ static bool needs_wrapping(const galop_value_t *value, side_t side, const wrappe
   return false;
 }
 
-/* A list of values as the other side needs it. Nothing is copied unless it holds a function. */
+/* A list of values as the other side needs it. Nothing is copied unless one must change. */
 typedef struct crossing {
   const galop_value_t *given, *values;
   galop_value_t *copies;
@@ -97,11 +100,14 @@ static galop_status_t crossing_begin(const galop_value_t *values, int64_t count,
 
 static galop_status_t wrap(const galop_value_t *value, side_t side, const wrapper_t *via,
                            galop_value_t *out) {
+  if (value->type == GALOP_TYPE_OBJECT)
+    return model_tvm_module(model_of(value->as.object), out);
   if (value->type == GALOP_TYPE_FUNCTION) {
     void *function;
     GALOP_TRY(side == TO_TVM
                   ? bridge_export("a callback", value->as.pointer, ON_WORKER_STREAM, &function)
                   : bridge_import("a function from TVM", value->as.pointer, via->vm,
+                                  via->use == ON_LEGACY_STREAM ? via->use : ON_CURRENT_STREAM,
                                   (galop_function_t **)&function));
     *out = galop_object(function);
     return GALOP_OK;
@@ -112,6 +118,15 @@ static galop_status_t wrap(const galop_value_t *value, side_t side, const wrappe
   if (status == GALOP_OK)
     status = galop_array_create(items.values, (size_t)items.count, out);
   crossing_end(&items);
+  return status;
+}
+
+galop_status_t bridge_convert(const galop_value_t *value, side_t side, galop_value_t *out) {
+  wrapper_t *via;
+  GALOP_TRY(wrapper_create("", NULL, &via));
+  galop_status_t status =
+      needs_wrapping(value, side, via) ? wrap(value, side, via, out) : galop_value_copy(value, out);
+  galop_release(via);
   return status;
 }
 
@@ -136,10 +151,15 @@ static galop_status_t call_across(const wrapper_t *wrapper, side_t side, const g
 
 static FUNCTION(call_tvm) {
   const wrapper_t *wrapper = context;
-  frame_t frame = {this_worker(), wrapper->vm, NULL};
+  frame_t frame = {.worker = this_worker(), .vm = wrapper->vm};
   const galop_worker_t *on_gpu = is_on_gpu(frame.worker) ? frame.worker : NULL;
   void *stream_before = NULL;
   tvm_allocator_t *allocator_before = NULL;
+  if (frame.worker)
+    GALOP_TRY(disco_worker_adopt(frame.worker));
+  frame.uses_legacy_stream = on_gpu && wrapper->use == ON_LEGACY_STREAM;
+  if (frame.uses_legacy_stream)
+    GALOP_TRY(galop_comm_sync(on_gpu->world, on_gpu->stream));
   if (on_gpu)
     tvm.EnvSetStream(kDLCUDA, on_gpu->device.device_id, galop_stream_handle(on_gpu->stream),
                      &stream_before);
@@ -157,13 +177,17 @@ static FUNCTION(call_tvm) {
   tvm.EnvSetDLPackManagedTensorAllocator(allocator_before, false, NULL);
   if (on_gpu)
     tvm.EnvSetStream(kDLCUDA, on_gpu->device.device_id, stream_before, NULL);
+  if (status == GALOP_OK && frame.uses_legacy_stream)
+    return builtins_finish_copies(on_gpu->device);
   return status;
 }
 
-galop_status_t bridge_import(const char *name, void *function, vm_t *vm, galop_function_t **out) {
+galop_status_t bridge_import(const char *name, void *function, vm_t *vm, stream_use_t use,
+                             galop_function_t **out) {
   wrapper_t *wrapper;
   GALOP_TRY(wrapper_create(name, function, &wrapper));
   wrapper->vm = galop_retain(vm);
+  wrapper->use = use;
   galop_status_t status = galop_function_create(name, call_tvm, wrapper, galop_release, out);
   if (status != GALOP_OK)
     galop_release(wrapper);
@@ -173,10 +197,15 @@ galop_status_t bridge_import(const char *name, void *function, vm_t *vm, galop_f
 static galop_status_t call_in_order(const wrapper_t *wrapper, const galop_worker_t *worker,
                                     const galop_value_t *args, int32_t count,
                                     galop_value_t *result) {
+  bool uses_legacy_stream = frame_innermost() && frame_innermost()->uses_legacy_stream;
   galop_stream_t *current;
+  if (uses_legacy_stream)
+    GALOP_TRY(builtins_finish_copies(worker->device));
   GALOP_TRY(frame_stream(worker->device, &current));
   GALOP_TRY(bridge_order(current, worker->stream));
   GALOP_TRY(call_across(wrapper, TO_GALOP, args, count, result));
+  if (uses_legacy_stream)
+    return galop_comm_sync(worker->world, worker->stream);
   GALOP_TRY(frame_stream(worker->device, &current));
   return bridge_order(worker->stream, current);
 }
@@ -237,6 +266,11 @@ galop_status_t bridge_override(const char *name, galop_callback_t *callback, str
   return publish(replaced, name, callback, replaced, use);
 }
 
+galop_status_t bridge_replace(const char *name, galop_callback_t *callback, stream_use_t use) {
+  void *replaced = runtime_global(name);
+  return replaced ? publish(replaced, name, callback, replaced, use) : GALOP_OK;
+}
+
 /* Looks the name up at each call, since it may be bound anew. */
 static FUNCTION(call_registered) {
   const wrapper_t *named = context;
@@ -262,7 +296,7 @@ galop_status_t bridge_offer(const char *name) {
 
 galop_status_t bridge_call_global(const char *name, const galop_value_t *args, int32_t count,
                                   galop_value_t *result) {
-  frame_t frame = {this_worker(), NULL, NULL};
+  frame_t frame = {.worker = this_worker()};
   frame_t *outer = frame_swap(&frame);
   galop_status_t status = runtime_call_global(name, args, count, result);
   memory_drop_workspaces(&frame);

@@ -51,23 +51,27 @@ static FUNCTION(copy_in_order) {
   return builtins_finish_copies(worker->device);
 }
 
+galop_status_t builtins_invoke_closure(const galop_value_t *first, int32_t count,
+                                       const galop_array_t *rest, galop_value_t *result) {
+  galop_value_t *all = calloc((size_t)(count + rest->size), sizeof *all);
+  if (!all)
+    return FAIL_MEMORY();
+  memcpy(all, first, (size_t)count * sizeof *all);
+  for (int64_t i = 0; i < rest->size; i++)
+    all[count + i] = rest->items[i];
+  galop_status_t status =
+      runtime_call_global("vm.builtin.invoke_closure", all, count + (int32_t)rest->size, result);
+  free(all);
+  return status;
+}
+
 /* TVM would capture in CUDA's global mode, which fails other workers' calls, and would replay
  * collectives without their ranks having met. So the function just runs; a program can capture it.
  * The arguments are the VM, the function, a tuple for it, an index and perhaps a shape. */
 static FUNCTION(run_without_capture) {
   if (count < 4 || args[2].type != GALOP_TYPE_ARRAY)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "takes the VM, a function, a tuple and an index");
-  const galop_array_t *tuple = args[2].as.pointer;
-  galop_value_t *call = calloc((size_t)tuple->size + 2, sizeof *call);
-  if (!call)
-    return FAIL_MEMORY();
-  memcpy(call, args, 2 * sizeof *call);
-  for (int64_t i = 0; i < tuple->size; i++)
-    call[i + 2] = tuple->items[i];
-  galop_status_t status =
-      runtime_call_global("vm.builtin.invoke_closure", call, (int32_t)tuple->size + 2, result);
-  free(call);
-  return status;
+  return builtins_invoke_closure(args, 2, args[2].as.pointer, result);
 }
 
 /* With no graph, nothing needs the same addresses twice. Takes the VM, a function and an index. */
@@ -75,13 +79,6 @@ static FUNCTION(allocate_without_cache) {
   if (count != 3)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "takes the VM, a function and an index");
   return runtime_call_global("vm.builtin.invoke_closure", args, 2, result);
-}
-
-/* A function that this TVM lacks stays absent. */
-static galop_status_t replace(const char *name, galop_callback_t *callback, stream_use_t use) {
-  void *theirs = runtime_global(name);
-  galop_release(theirs);
-  return theirs ? bridge_override(name, callback, use) : GALOP_OK;
 }
 
 galop_status_t builtins_override(void) {
@@ -100,10 +97,10 @@ galop_status_t builtins_override(void) {
                                         "vm.builtin.tensor_to_shape",
                                         "vm.builtin.to_device"};
   for (size_t i = 0; i < LENGTH(copiers); i++)
-    GALOP_TRY(replace(copiers[i], copy_in_order, ON_WORKER_STREAM));
-  GALOP_TRY(replace("__tvm_set_device", set_device, ON_CURRENT_STREAM));
-  GALOP_TRY(replace("vm.builtin.alloc_storage", memory_alloc_storage, ON_CURRENT_STREAM));
-  GALOP_TRY(replace("vm.builtin.alloc_tensor", memory_alloc_tensor, ON_CURRENT_STREAM));
+    GALOP_TRY(bridge_replace(copiers[i], copy_in_order, ON_WORKER_STREAM));
+  GALOP_TRY(bridge_replace("__tvm_set_device", set_device, ON_CURRENT_STREAM));
+  GALOP_TRY(bridge_replace("vm.builtin.alloc_storage", memory_alloc_storage, ON_CURRENT_STREAM));
+  GALOP_TRY(bridge_replace("vm.builtin.alloc_tensor", memory_alloc_tensor, ON_CURRENT_STREAM));
   GALOP_TRY(bridge_override("vm.builtin.cuda_graph.get_cached_alloc", allocate_without_cache,
                             ON_CURRENT_STREAM));
   return bridge_override("vm.builtin.cuda_graph.run_or_capture", run_without_capture,

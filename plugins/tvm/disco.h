@@ -30,6 +30,9 @@
 
 #define DISCO_OTHERS(X)                                                                            \
   X("worker_id", worker_id)                                                                        \
+  X("compiled_ccl", compiled_ccl)                                                                  \
+  X("nccl.test_send_to_next_group_recv_from_prev_group", pass_to_next_group)                       \
+  X("nccl.test_worker2_sends_to_worker0", pass_from_worker2)                                       \
   X("load_vm_module", load_vm_module)                                                              \
   X("cuda_ipc.alloc_storage", ipc_alloc_storage)                                                   \
   X("cuda_ipc.custom_allreduce", ipc_allreduce)                                                    \
@@ -59,7 +62,9 @@ galop_status_t call_in_module(galop_module_t *module, const char *name, const ga
 galop_status_t call_builtin(const char *name, const galop_value_t *args, int32_t count,
                             galop_value_t *result);
 
-/* The function `name` of Galop's registry, of the lists above, or of TVM's registry. */
-galop_status_t find_global(const char *name, galop_function_t **out);
+/* Calls `callback` with the conversions that TVM makes for a typed function: an array of ints
+ * becomes a shape, and a string after a shape becomes a dtype. */
+galop_status_t call_leniently(galop_callback_t *callback, void *context, const galop_value_t *args,
+                              int32_t count, galop_value_t *result);
 
 #endif

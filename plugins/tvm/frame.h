@@ -20,6 +20,7 @@ typedef struct frame {
   const galop_worker_t *worker; /* NULL on other threads */
   vm_t *vm;                     /* NULL outside a VM */
   struct workspace *workspaces;
+  bool uses_legacy_stream;
 } frame_t;
 
 /* The innermost such call on this thread, or NULL. */

@@ -37,6 +37,7 @@ SAME(GALOP_TYPE_FUNCTION, kTVMFFIFunction);
 SAME(GALOP_TYPE_SHAPE, kTVMFFIShape);
 SAME(GALOP_TYPE_TENSOR, kTVMFFITensor);
 SAME(GALOP_TYPE_ARRAY, kTVMFFIArray);
+SAME(TVM_TYPE_MODULE, kTVMFFIModule);
 
 SAME(sizeof(galop_value_t), sizeof(TVMFFIAny));
 FIELD(galop_value_t, type, TVMFFIAny, type_index);

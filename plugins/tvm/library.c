@@ -1,7 +1,7 @@
 #include "library.h"
 
-#include "bridge.h"
 #include "builtins.h"
+#include "globals.h"
 #include "memory.h"
 #include "threads.h"
 
@@ -102,7 +102,7 @@ static galop_status_t look_up_locked(void *context, const char *name, void **out
     *out = kernel;
     return GALOP_OK;
   }
-  GALOP_TRY(bridge_offer(name));
+  GALOP_TRY(globals_offer(name));
   return runtime_check(tvm.EnvModLookupFromImports(context, name, out));
 }
 

@@ -10,8 +10,8 @@
 #define FFI_LIBRARY "libtvm_ffi.so"
 #define RUNTIME_LIBRARY "libtvm_runtime.so"
 #define HOW_TO_INSTALL                                                                             \
-  "run `pip install apache-tvm apache-tvm-ffi` in the active Python environment, or set "          \
-  "GALOP_TVM to the site-packages folder that has them"
+  "run `pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1` in the active Python "  \
+  "environment, or set GALOP_TVM to the site-packages folder that has them"
 
 /* Folders. Both libraries come from one place, since only matching releases work together. */
 typedef struct installation {

@@ -1,5 +1,7 @@
 #include "memory.h"
 
+#include "disco.h"
+
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -64,9 +66,7 @@ FUNCTION(memory_alloc_storage) {
   return GALOP_OK;
 }
 
-FUNCTION(memory_alloc_tensor) {
-  if (count == 0 || args[0].type != GALOP_TYPE_TENSOR)
-    return runtime_call(context, args, count, result);
+static FUNCTION(view_storage) {
   const DLTensor *storage;
   int64_t offset;
   const galop_shape_t *shape;
@@ -78,6 +78,12 @@ FUNCTION(memory_alloc_tensor) {
                               shape->dims, &tensor));
   *result = galop_object(tensor);
   return GALOP_OK;
+}
+
+FUNCTION(memory_alloc_tensor) {
+  if (count == 0 || args[0].type != GALOP_TYPE_TENSOR)
+    return runtime_call(context, args, count, result);
+  return call_leniently(view_storage, NULL, args, count, result);
 }
 
 int memory_allocate_tensor(DLTensor *like, DLManagedTensorVersioned **out, void *context,

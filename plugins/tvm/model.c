@@ -1,18 +1,22 @@
 #include "model.h"
 
-#include "bridge.h"
 #include "builtins.h"
+#include "globals.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { NAIVE_ALLOCATOR = 1, POOLED_ALLOCATOR = 2 };
 
-typedef struct model {
+struct model {
+  model_t *next;
+  const galop_module_t *module; /* which owns it */
   const library_t *library;
   DLDevice device;
   vm_t *vm; /* NULL until started; under the runtime's lock */
-} model_t;
+};
+
+static model_t *models; /* under the runtime's lock */
 
 static void destroy_vm(void *self) {
   vm_t *vm = self;
@@ -45,11 +49,9 @@ static galop_status_t initialise(vm_t *vm, void *function) {
 static galop_status_t start_vm(vm_t *vm, const library_t *library) {
   galop_value_t module;
   void *function = NULL;
-  if (library->kernels && vm->device.device_type != kDLCUDA)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "it was compiled for CUDA: run it on workers on a GPU");
   GALOP_TRY(create_pool(vm->device, &vm->pool));
   for (size_t i = 0; i < library->callees.count; i++)
-    GALOP_TRY(bridge_offer(library->callees.names[i]));
+    GALOP_TRY(globals_offer(library->callees.names[i]));
   GALOP_TRY(runtime_call_method(library->module, "vm_load_executable", NULL, 0, &module));
   if (module.type >= GALOP_TYPE_OBJECT) {
     vm->module = module.as.object;
@@ -63,25 +65,61 @@ static galop_status_t start_vm(vm_t *vm, const library_t *library) {
   return status;
 }
 
-static galop_status_t start_locked(model_t *model) {
+/* Call it under the runtime's lock. */
+static galop_status_t create_vm(const library_t *library, DLDevice device, vm_t **out) {
   static const galop_class_t vm_class = {"VM", destroy_vm};
   vm_t *vm;
   GALOP_TRY(galop_object_create(&vm_class, sizeof *vm, (void **)&vm));
-  vm->device = model->device;
+  vm->device = device;
   vm->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-  galop_status_t status = start_vm(vm, model->library);
+  galop_status_t status = start_vm(vm, library);
   if (status == GALOP_OK) {
-    model->vm = vm;
+    *out = vm;
     return GALOP_OK;
   }
   galop_release(vm);
-  return GALOP_FAIL(status, "cannot start %s: %s", model->library->path, galop_error_message());
+  return GALOP_FAIL(status, "cannot start %s: %s", library->path, galop_error_message());
 }
 
 static galop_status_t start(model_t *model) {
+  const library_t *library = model->library;
+  if (library->kernels && model->device.device_type != kDLCUDA)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "cannot start %s: it was compiled for CUDA: run it on workers on a GPU",
+                      library->path);
   runtime_lock();
-  galop_status_t status = model->vm ? GALOP_OK : start_locked(model);
+  galop_status_t status = model->vm ? GALOP_OK : create_vm(library, model->device, &model->vm);
   runtime_unlock();
+  return status;
+}
+
+model_t *model_of(const void *object) {
+  runtime_lock();
+  model_t *model = models;
+  while (model && model->module != object)
+    model = model->next;
+  runtime_unlock();
+  return model;
+}
+
+galop_status_t model_tvm_module(model_t *model, galop_value_t *out) {
+  bool is_relax = model->library->is_relax;
+  if (is_relax)
+    GALOP_TRY(start(model));
+  *out = galop_object(galop_retain(is_relax ? model->vm->module : model->library->module));
+  return GALOP_OK;
+}
+
+galop_status_t model_call_on_host(const model_t *model, const char *name, galop_value_t *result) {
+  vm_t *vm;
+  if (!name_list_has(&model->library->entries, name))
+    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "%s has no function '%s'", model->library->path, name);
+  runtime_lock();
+  galop_status_t status = create_vm(model->library, (DLDevice){kDLCPU, 0}, &vm);
+  runtime_unlock();
+  GALOP_TRY(status);
+  status = runtime_call_method(vm->module, name, NULL, 0, result);
+  galop_release(vm);
   return status;
 }
 
@@ -102,7 +140,8 @@ static galop_status_t find_function(void *self, const char *name, galop_function
     GALOP_TRY(status);
   }
   *out = NULL;
-  galop_status_t status = function ? bridge_import(name, function, vm, out) : GALOP_OK;
+  galop_status_t status =
+      function ? bridge_import(name, function, vm, ON_CURRENT_STREAM, out) : GALOP_OK;
   galop_release(function);
   return status;
 }
@@ -132,8 +171,15 @@ static galop_status_t list_functions(void *self, galop_value_t *out) {
 }
 
 static void destroy_model(void *self) {
-  galop_release(((model_t *)self)->vm);
-  free(self);
+  model_t *model = self, **link = &models;
+  runtime_lock();
+  while (*link && *link != model)
+    link = &(*link)->next;
+  if (*link)
+    *link = model->next;
+  runtime_unlock();
+  galop_release(model->vm);
+  free(model);
 }
 
 galop_status_t model_create(const library_t *library, DLDevice device, bool start_now,
@@ -143,11 +189,18 @@ galop_status_t model_create(const library_t *library, DLDevice device, bool star
   model_t *model = malloc(sizeof *model);
   if (!model)
     return FAIL_MEMORY();
-  *model = (model_t){library, device, NULL};
+  *model = (model_t){.library = library, .device = device};
   galop_status_t status = start_now ? start(model) : GALOP_OK;
   if (status == GALOP_OK)
     status = galop_library_create(library->path, &ops, model, out);
-  if (status != GALOP_OK)
+  if (status != GALOP_OK) {
     destroy_model(model);
-  return status;
+    return status;
+  }
+  runtime_lock();
+  model->module = *out;
+  model->next = models;
+  models = model;
+  runtime_unlock();
+  return GALOP_OK;
 }

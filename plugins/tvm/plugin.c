@@ -1,41 +1,14 @@
 /* The TVM plug-in: libraries that TVM or tvm-ffi built, as Galop modules. galop_module_load sends
  * them here. While they run, Galop stands in for Disco, and for TVM's pools and CUDA loader. */
-#include "bridge.h"
-#include "builtins.h"
 #include "disco.h"
+#include "globals.h"
 #include "model.h"
 
 #include <string.h>
 
-#define EXPORT(name, callback) {DISCO name, disco_##callback},
-#define EXPORT_AS_NCCL(name, callback) {DISCO "nccl." name, disco_##callback},
-
-static const galop_export_t disco_functions[] = {DISCO_COLLECTIVES(EXPORT) DISCO_COLLECTIVES(
-    EXPORT_AS_NCCL) DISCO_ALIASES(EXPORT) DISCO_OTHERS(EXPORT)};
-
-static galop_status_t start_locked(void) {
-  GALOP_TRY(runtime_open());
-  for (size_t i = 0; i < LENGTH(disco_functions); i++)
-    GALOP_TRY(
-        bridge_override(disco_functions[i].name, disco_functions[i].callback, ON_WORKER_STREAM));
-  if (!tvm.library)
-    return GALOP_OK;
-  GALOP_TRY(builtins_override());
-  return library_start();
-}
-
-static galop_status_t start(void) {
-  static bool started;
-  runtime_lock();
-  galop_status_t status = started ? GALOP_OK : start_locked();
-  started = status == GALOP_OK;
-  runtime_unlock();
-  return status;
-}
-
 static FUNCTION(check) {
   GALOP_TRY(galop_unpack(args, count, ""));
-  GALOP_TRY(start());
+  GALOP_TRY(globals_start());
   return galop_string_create(tvm.version, strlen(tvm.version), result);
 }
 
@@ -56,7 +29,7 @@ static FUNCTION(open_library) {
   const library_t *library;
   galop_module_t *module;
   GALOP_TRY(galop_unpack(args, count, "ssa", &path, &loader_path, &symbols));
-  galop_status_t status = start();
+  galop_status_t status = globals_start();
   if (status != GALOP_OK)
     return GALOP_FAIL(status, "%s was built with TVM, but %s", path, galop_error_message());
   GALOP_TRY(library_open(path, loader_path, symbols, &library));
@@ -94,31 +67,41 @@ FUNCTION(disco_load_vm_module) {
   return GALOP_OK;
 }
 
-galop_status_t find_global(const char *name, galop_function_t **out) {
-  if (galop_function_lookup(name, out) == GALOP_OK)
-    return GALOP_OK;
-  for (size_t i = 0; i < LENGTH(disco_functions); i++)
-    if (strcmp(disco_functions[i].name, name) == 0)
-      return galop_function_create(name, disco_functions[i].callback, NULL, NULL, out);
-  galop_status_t status = start();
-  if (status != GALOP_OK)
-    return GALOP_FAIL(status, "Galop has no function '%s', and %s", name, galop_error_message());
-  void *function = runtime_global(name);
-  if (!function)
-    return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "neither Galop nor TVM has a function '%s'", name);
-  status = bridge_import(name, function, NULL, out);
-  galop_release(function);
-  return status;
-}
-
 static FUNCTION(get_global) {
   const char *name;
   galop_function_t *function;
   GALOP_TRY(galop_unpack(args, count, "s", &name));
-  GALOP_TRY(find_global(name, &function));
+  GALOP_TRY(globals_find(name, ON_CURRENT_STREAM, &function));
   *result = galop_object(function);
   return GALOP_OK;
 }
 
-GALOP_MODULE({"check", check}, {"get_global", get_global}, {"load_vm_module", disco_load_vm_module},
-             {"open_library", open_library})
+/* The _metadata of a module, on any host: a library for GPUs needs none for this. */
+static FUNCTION(metadata) {
+  const galop_value_t *module;
+  GALOP_TRY(galop_unpack(args, count, "v", &module));
+  const model_t *model = module->type == GALOP_TYPE_OBJECT ? model_of(module->as.object) : NULL;
+  if (!model)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "TVM did not build it");
+  return model_call_on_host(model, "_metadata", result);
+}
+
+static galop_status_t convert(const galop_value_t *args, int32_t count, side_t side,
+                              galop_value_t *result) {
+  const galop_value_t *value;
+  GALOP_TRY(galop_unpack(args, count, "v", &value));
+  GALOP_TRY(globals_start());
+  return bridge_convert(value, side, result);
+}
+
+static FUNCTION(to_tvm) {
+  return convert(args, count, TO_TVM, result);
+}
+
+static FUNCTION(from_tvm) {
+  return convert(args, count, TO_GALOP, result);
+}
+
+GALOP_MODULE({"check", check}, {"from_tvm", from_tvm}, {"get_global", get_global},
+             {"load_vm_module", disco_load_vm_module}, {"metadata", metadata},
+             {"open_library", open_library}, {"to_tvm", to_tvm})

@@ -11,6 +11,10 @@
 /* The kind of an error from Galop is this and its status's name, so the status survives TVM. */
 #define OUR_KIND "galop."
 
+/* The wheels that work. They share a C++ interface that changes between releases. */
+#define TVM_SERIES "0.27."
+enum { OLDEST_FFI_PATCH = 14, NEWEST_FFI_PATCH = 16 };
+
 runtime_t tvm;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -67,26 +71,36 @@ static void open_cuda(const installation_t *found) {
     snprintf(tvm.no_cuda, sizeof tvm.no_cuda, "%s", dlerror());
 }
 
-/* A wheel's version is in the name of a folder beside it. */
-static void name_release(const installation_t *found, char *name, size_t size) {
+/* A wheel's version is in the name of a folder beside it. Empty if there is no wheel. */
+static void read_wheel_version(const installation_t *found, char *version, size_t size) {
   glob_t paths = {0};
-  if (!*found->runtime) {
-    snprintf(name, size, "no TVM runtime");
-  } else if (locate_matches(found->root, "apache_tvm-*.dist-info", &paths)) {
+  *version = 0;
+  if (*found->runtime && locate_matches(found->root, "apache_tvm-*.dist-info", &paths)) {
     const char *folder = strrchr(paths.gl_pathv[0], '/'), *start = strchr(folder, '-') + 1;
-    snprintf(name, size, "TVM %.*s", (int)(strrchr(start, '.') - start), start);
-  } else {
-    snprintf(name, size, "a build of TVM");
+    snprintf(version, size, "%.*s", (int)(strrchr(start, '.') - start), start);
   }
   globfree(&paths);
+}
+
+/* A build of TVM has the tvm-ffi that it was built with, so only wheels can be at odds. */
+static galop_status_t check_wheels(const char *folder, const char *wheel, tvm_version_t ffi) {
+  if (!*wheel || (strstr(wheel, TVM_SERIES) == wheel && ffi.patch >= OLDEST_FFI_PATCH &&
+                  ffi.patch <= NEWEST_FFI_PATCH))
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                    "%s has apache-tvm %s with apache-tvm-ffi 0.1.%u, and Galop needs " TVM_SERIES
+                    "x with 0.1.%d to 0.1.%d: " HOW_TO_INSTALL,
+                    folder, wheel, ffi.patch, OLDEST_FFI_PATCH, NEWEST_FFI_PATCH);
 }
 
 galop_status_t runtime_open(void) {
   installation_t found;
   tvm_version_t version;
-  char release[64];
+  char wheel[64];
   GALOP_TRY(locate_tvm(&found));
   GALOP_TRY(open_ffi(found.ffi, &version));
+  read_wheel_version(&found, wheel, sizeof wheel);
+  GALOP_TRY(check_wheels(found.root, wheel, version));
   if (*found.runtime) {
     if (!(tvm.library = open_in(found.runtime, RUNTIME_LIBRARY)))
       return fail_to_open();
@@ -95,8 +109,8 @@ galop_status_t runtime_open(void) {
     open_in(found.runtime, "libtvm_runtime_extra.so");
     open_cuda(&found);
   }
-  name_release(&found, release, sizeof release);
-  snprintf(tvm.version, sizeof tvm.version, "%s, tvm-ffi %u.%u.%u", release, version.major,
+  const char *kind = *wheel ? "TVM " : *found.runtime ? "a build of TVM" : "no TVM runtime";
+  snprintf(tvm.version, sizeof tvm.version, "%s%s, tvm-ffi %u.%u.%u", kind, wheel, version.major,
            version.minor, version.patch);
   return GALOP_OK;
 }

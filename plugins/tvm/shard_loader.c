@@ -1,8 +1,9 @@
 /* Disco's ShardLoader: the tensors of a tensor cache, split among the workers. */
 #include "disco.h"
+#include "globals.h"
+#include "json_list.h"
 
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,27 +47,6 @@ static void destroy_loader(void *self) {
 
 static const galop_class_t loader_class = {"shard loader", destroy_loader};
 
-/* `module` is None, or a module that comes before the globals. */
-static galop_status_t find_function(galop_value_t module, const char *name,
-                                    galop_function_t **out) {
-  galop_value_t found;
-  if (module.type == GALOP_TYPE_NONE)
-    return find_global(name, out);
-  galop_status_t status = call_builtin("get_function", ARGS(module, galop_string(name)), &found);
-  if (status == GALOP_OK)
-    *out = found.as.pointer;
-  return status == GALOP_ERR_NOT_FOUND ? find_global(name, out) : status;
-}
-
-static size_t length_of(json_object *list) {
-  return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
-static json_object *item_of(json_object *list, size_t index, json_type type) {
-  json_object *item = index < length_of(list) ? json_object_array_get_idx(list, index) : NULL;
-  return json_object_is_type(item, type) ? item : NULL;
-}
-
 static bool read_integers(json_object *list, size_t first, galop_value_t *out) {
   for (size_t i = first; i < length_of(list); i++) {
     json_object *item = item_of(list, i, json_type_int);
@@ -94,7 +74,7 @@ static galop_status_t read_step(json_object *json, galop_value_t module, step_t 
   for (int axis = 0; axis < step->ndim; axis++)
     step->shape[axis] = dims[axis].as.integer;
   GALOP_TRY(galop_dtype_parse(dtype, &step->dtype));
-  return find_function(module, name, &step->function);
+  return module_function_or_global(module, name, &step->function);
 }
 
 static galop_status_t read_steps(json_object *steps, galop_value_t module, record_t *record) {
@@ -131,19 +111,19 @@ static galop_status_t read_shard_info(loader_t *loader, const char *text, galop_
 }
 
 static galop_status_t ask_for_shard_info(loader_t *loader, galop_value_t module) {
-  galop_value_t function, info = galop_none();
+  galop_function_t *function;
+  galop_value_t info;
   const char *text;
-  galop_status_t status =
-      call_builtin("get_function", ARGS(module, galop_string("get_shard_info")), &function);
-  if (status != GALOP_OK)
-    return status == GALOP_ERR_NOT_FOUND ? GALOP_OK : status;
-  status = galop_function_call(function.as.pointer, NULL, 0, &info);
+  GALOP_TRY(module_function(module, "get_shard_info", &function));
+  if (!function)
+    return GALOP_OK;
+  galop_status_t status = galop_function_call(function, NULL, 0, &info);
   if (status == GALOP_OK && galop_unpack(&info, 1, "s", &text) != GALOP_OK)
     status = GALOP_FAIL(GALOP_ERR_FORMAT, "get_shard_info must give a string");
   if (status == GALOP_OK)
     status = read_shard_info(loader, text, module);
   galop_value_clear(&info);
-  galop_value_clear(&function);
+  galop_release(function);
   return status;
 }
 

@@ -17,7 +17,7 @@ galop_status_t galop_builtin_module(galop_module_t **out) {
 static galop_status_t find_anywhere(const char *name, galop_function_t **out) {
   if (galop_function_lookup(name, out) == GALOP_OK)
     return GALOP_OK;
-  if (strstr(name, "runtime.") == name || strstr(name, "vm.builtin.") == name) {
+  if (strchr(name, '.')) { /* as no built-in function's name has */
     galop_value_t wanted = galop_string(name), found;
     GALOP_TRY(plugin_call("tvm", "get_global", &wanted, 1, &found));
     *out = found.as.pointer;
@@ -34,12 +34,14 @@ BUILTIN(get_function) {
   const galop_value_t *from = NULL;
   const char *name;
   galop_module_t *module = NULL;
-  galop_function_t *function;
-  GALOP_TRY(galop_unpack(args, count, "?vs", &from, &name));
+  galop_function_t *function = NULL;
+  bool optional = false;
+  GALOP_TRY(galop_unpack(args, count, "?vs|b", &from, &name, &optional));
   if (from)
     GALOP_TRY(module_cast(from, &module));
-  GALOP_TRY(module ? galop_module_function(module, name, &function)
-                   : find_anywhere(name, &function));
-  *result = galop_object(function);
-  return GALOP_OK;
+  galop_status_t status =
+      module ? galop_module_function(module, name, &function) : find_anywhere(name, &function);
+  if (status == GALOP_OK)
+    *result = galop_object(function);
+  return optional && status == GALOP_ERR_NOT_FOUND ? GALOP_OK : status;
 }

@@ -37,6 +37,48 @@ static galop_ref_t *empty(galop_session_t *session, int64_t count, bool roots_on
                ARGS(SHAPE(count), FLOAT32, galop_none(), galop_bool(roots_only), IN_GROUP));
 }
 
+TEST(arguments_may_have_any_form_that_tvm_takes) {
+  galop_session_t *session = open_session(2, 1, 0);
+  galop_value_t two = of(builtin(session, "identity", ARGS(galop_int(1), galop_int(2))));
+  galop_value_t name = galop_string("float32"), x = of(ramp(session, 2));
+  galop_value_t storage = of(DISCO(session, "cuda_ipc.alloc_storage", ARGS(two, name)));
+  galop_ref_t *tensors[] = {
+      DISCO(session, "empty", ARGS(two, name, galop_none(), galop_int(0), galop_int(1))),
+      DISCO(session, "nvshmem.empty", ARGS(SHAPE(2), name, galop_none())),
+      builtin(session, "vm.builtin.alloc_tensor", ARGS(storage, galop_int(0), two, name))};
+  for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+    DISCO(session, "allreduce", ARGS(x, SHAPE(GALOP_SUM), IN_WORLD, of(tensors[i])));
+    assert_floats(session, tensors[i], 1, 10, 12);
+  }
+  DISCO(session, "empty", ARGS(two, galop_string("real")));
+  assert_session_fails(session, GALOP_ERR_ARGUMENT, "unknown dtype 'real'");
+}
+
+static void assert_none(galop_session_t *session, galop_ref_t *ref) {
+  galop_value_t value;
+  assert_ok(galop_session_get(session, ref, 1, &value));
+  assert_int_equal(value.type, GALOP_TYPE_NONE);
+}
+
+TEST_ON(any_global_is_found_and_an_optional_one_may_be_absent, MODES) {
+  galop_session_t *session = open_session(2, 1, 0);
+  galop_value_t model = of(DISCO(session, "load_vm_module", ARGS(galop_string("misc.so"))));
+  galop_value_t absent = galop_string("no.such_function"), yes = galop_bool(true);
+  assert_none(session, builtin(session, "get_function", ARGS(galop_none(), absent, yes)));
+  assert_none(session, builtin(session, "get_function", ARGS(model, absent, yes)));
+  assert_none(session, builtin(session, "ffi.ModuleGetFunction", ARGS(model, absent, yes)));
+  /* This one is TVM's own, and takes only an ffi.Module. */
+  assert_text_on(session, builtin(session, "ffi.ModuleGetKind", ARGS(model)), 1,
+                 "relax.VirtualMachine");
+
+  galop_ref_t *twice =
+      builtin(session, "ffi.ModuleGetFunction", ARGS(model, galop_string("twice"), yes));
+  galop_ref_t *result;
+  assert_ok(
+      galop_session_call(session, twice, (galop_value_t[]){of(ramp(session, 4))}, 1, &result));
+  assert_floats(session, until_the_end(result), 1, 20, 22, 24, 26);
+}
+
 static void only_on(galop_session_t *session, int worker, const char *name, galop_ref_t *tensor,
                     int peer) {
   char whole[64];

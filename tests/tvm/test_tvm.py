@@ -244,7 +244,7 @@ def test_without_tvm_the_message_says_what_to_install(models, tmp_path, monkeypa
 def test_tvm_is_found_in_the_active_environment(tmp_path, monkeypatch, variable):
     prefix = tmp_path / "an [odd] name"
     site = link_packages(prefix / "lib/python3.99/site-packages", "tvm", "tvm_ffi")
-    (site / "apache_tvm-9.9.dist-info").mkdir()
+    (site / "apache_tvm-0.27.9.dist-info").mkdir()
     (prefix / "bin").mkdir()
     (prefix / "bin/python3").touch()
     for name in ("GALOP_TVM", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"):
@@ -252,7 +252,16 @@ def test_tvm_is_found_in_the_active_environment(tmp_path, monkeypatch, variable)
     lists = {"PYTHONPATH": f"{tmp_path}::{site}", "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     monkeypatch.setenv(variable, lists.get(variable, str(prefix)))
     result = galop("run", BUILD / "galop-tvm.so", "check", "--mode=process")
-    assert result.stdout.startswith("TVM 9.9, tvm-ffi 0.1.")
+    assert result.stdout.startswith("TVM 0.27.9, tvm-ffi 0.1.")
+
+
+@pytest.mark.parametrize("version", ["0.26.0", "0.28.0"])
+def test_another_release_of_tvm_is_refused_by_name(tmp_path, monkeypatch, version):
+    site = link_packages(tmp_path / "site", "tvm", "tvm_ffi")
+    (site / f"apache_tvm-{version}.dist-info").mkdir()
+    monkeypatch.setenv("GALOP_TVM", str(site))
+    result = run(BUILD / "galop", "run", FFI_LIBRARY, "rank")
+    assert_refused(result, f"has apache-tvm {version} with", "needs 0.27.x", "pip install")
 
 
 COEXISTENCE = """
