@@ -3,7 +3,8 @@ target_include_directories(generate-config PUBLIC .)
 target_link_libraries(generate-config PUBLIC galop json-c m)
 
 # The controller is part of the galop program.
-add_library(generate-command OBJECT command.c engine.c run.c sample.c text.c)
+add_library(generate-command OBJECT command.c engine.c engine_library.c engine_own.c library.c
+            run.c sample.c text.c)
 target_link_libraries(generate-command PRIVATE generate-config progress)
 target_link_libraries(galop-cli PRIVATE generate-command generate-config ${CMAKE_DL_LIBS})
 
@@ -13,7 +14,7 @@ install(DIRECTORY text/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/galop/galop-text
         PATTERN __pycache__ EXCLUDE)
 
 # The workers load this.
-add_plugin(generate forward.c load.c model.c module.c)
+add_plugin(generate compiled.c forward.c load.c model.c module.c)
 target_link_libraries(galop-generate PRIVATE generate-config)
 add_dependencies(galop-cli galop-generate galop-worker)
 include(cpu/sources.cmake)

@@ -24,6 +24,8 @@ static const char help[] =
     "  --seed N            one seed gives one text (default: a new one each time)\n"
     "  --ignore-eos        go on after the end-of-text token\n"
     "  --workers N         (default: 1 on GPUs; on CPUs, one for each core, up to 8)\n" SESSION_HELP
+    "  --library FILE.so   run a model that TVM or MLC-LLM compiled, on the workers that it is "
+    "for\n"
     "  --logits FILE.npy   write the logits behind each new token\n"
     "  --stats FILE.json   write the speed and the memory held\n"
     "  --trace FILE.json   write a timeline that Perfetto opens\n"
@@ -40,6 +42,7 @@ enum {
   OPTION_TOP_P,
   OPTION_SEED,
   OPTION_IGNORE_EOS,
+  OPTION_LIBRARY,
   OPTION_LOGITS,
   OPTION_STATS,
   OPTION_TRACE,
@@ -58,6 +61,7 @@ static const struct option options[] = {
     {"top-p", required_argument, NULL, OPTION_TOP_P},
     {"seed", required_argument, NULL, OPTION_SEED},
     {"ignore-eos", no_argument, NULL, OPTION_IGNORE_EOS},
+    {"library", required_argument, NULL, OPTION_LIBRARY},
     {"logits", required_argument, NULL, OPTION_LOGITS},
     {"stats", required_argument, NULL, OPTION_STATS},
     {"trace", required_argument, NULL, OPTION_TRACE},
@@ -96,6 +100,7 @@ static const char *take(void *context, int option, char *value) {
                ? NULL
                : "a number above 0, and at most 1";
   case OPTION_IGNORE_EOS: r->ignore_end = true; break;
+  case OPTION_LIBRARY: r->library_path = value; break;
   case OPTION_LOGITS: r->logits_path = value; break;
   case OPTION_STATS: r->stats_path = value; break;
   case OPTION_TRACE: r->trace_path = value; break;
@@ -132,7 +137,7 @@ int command_generate(int argc, char **argv) {
     return usage_error(argv[0], "give --prompt TEXT, or --chat for a conversation");
   r.model = arguments.operands[0];
   r.session = arguments.session;
-  if (!r.session.workers && r.session.mode != GALOP_MODE_MPI)
+  if (!r.session.workers && r.session.mode != GALOP_MODE_MPI && !r.library_path)
     r.session.workers = default_workers(&r.session);
   r.in_turns |= !r.takes_ids; /* as the text front end speaks */
   r.stops_when_full = r.chat && !r.new_tokens;

@@ -7,7 +7,8 @@
 #include <galop/session.h>
 
 typedef struct request {
-  const char *model; /* a folder; for text, also a hub id */
+  const char *model;        /* a folder; for text, also a hub id */
+  const char *library_path; /* or NULL, for Galop's own kernels */
   galop_session_options_t session;
   const char *prompt; /* or NULL, for standard input */
   int new_tokens;

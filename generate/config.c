@@ -140,20 +140,34 @@ static galop_status_t read_windows(const json_object *root, family_t family, con
   return GALOP_OK;
 }
 
-static galop_status_t read_end_tokens(const json_object *root, config_t *config) {
+static galop_status_t read_token_list(const json_object *root, const char *key, config_t *config) {
   json_object *ends;
-  if (!json_object_object_get_ex(root, "eos_token_id", &ends))
+  if (!json_object_object_get_ex(root, key, &ends))
     return GALOP_OK;
   bool is_list = json_object_is_type(ends, json_type_array);
   size_t count = is_list ? json_object_array_length(ends) : ends != NULL;
   for (size_t i = 0; i < count; i++) {
     double end = number_of(is_list ? json_object_array_get_idx(ends, i) : ends);
     if (end != floor(end) || fabs(end) > INT_MAX || i == MAX_END_TOKENS)
-      return REFUSE("\"eos_token_id\" must be a token id, or a list of up to %d", MAX_END_TOKENS);
+      return REFUSE("\"%s\" must be a token id, or a list of up to %d", key, MAX_END_TOKENS);
     config->end_tokens[i] = (int)end;
   }
   config->end_token_count = (int)count;
   return GALOP_OK;
+}
+
+static galop_status_t read_end_tokens(const json_object *root, config_t *config) {
+  return read_token_list(root, "eos_token_id", config);
+}
+
+/* MLC-LLM stops at the tokens of its conversation template. */
+static galop_status_t read_tokens(const json_object *root, config_t *config) {
+  const json_object *conversation = json_object_object_get(root, "conv_template");
+  GALOP_TRY(setting_count(root, "vocab_size", 1, &config->vocabulary));
+  if (!config->vocabulary)
+    return REFUSE("it has no \"vocab_size\"");
+  GALOP_TRY(read_end_tokens(root, config));
+  return read_token_list(conversation, "stop_token_ids", config);
 }
 
 static galop_status_t read_weights_file(const json_object *root, config_t *config) {
@@ -199,5 +213,14 @@ static galop_status_t read_file(const char *folder, const char *name, bool optio
 
 galop_status_t config_read(const char *folder, config_t *config) {
   GALOP_TRY(read_file(folder, "config.json", false, read_model, config));
+  return read_file(folder, "generation_config.json", true, read_end_tokens, config);
+}
+
+galop_status_t config_read_tokens(const char *folder, config_t *config) {
+  *config = (config_t){0};
+  GALOP_TRY(read_file(folder, "mlc-chat-config.json", true, read_tokens, config));
+  if (config->vocabulary)
+    return GALOP_OK;
+  GALOP_TRY(read_file(folder, "config.json", false, read_tokens, config));
   return read_file(folder, "generation_config.json", true, read_end_tokens, config);
 }

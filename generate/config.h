@@ -34,6 +34,10 @@ typedef struct config {
 /* Refuses, by name, any setting that this model does not implement. */
 galop_status_t config_read(const char *folder, config_t *config);
 
+/* For a model in a compiled library: only the vocabulary and the tokens that end a text, from
+ * MLC-LLM's mlc-chat-config.json, or else as above. */
+galop_status_t config_read_tokens(const char *folder, config_t *config);
+
 /* The RoPE of tokens that are read while the whole sequence is `length` long. */
 void config_rope(const config_t *config, int length, rope_t *out);
 

@@ -1,4 +1,5 @@
-/* The module that workers load. The controller, engine.c, calls these in the order of this file. */
+/* The module that workers load. engine_own.c calls these in the order of this file. */
+#include "compiled.h"
 #include "forward.h"
 
 #include <string.h>
@@ -85,4 +86,6 @@ static galop_status_t memory(void *unused, const galop_value_t *args, int32_t co
 }
 
 GALOP_MODULE({"load", load}, {"load_layer", load_layer}, {"reserve", reserve}, {"prompt", prompt},
-             {"token", token}, {"memory", memory})
+             {"token", token}, {"memory", memory}, {"compiled_open", compiled_open},
+             {"compiled_reserve", compiled_reserve}, {"compiled_begin", compiled_begin},
+             {"compiled_run", compiled_run}, {"compiled_end", compiled_end})

@@ -13,6 +13,8 @@
 
 typedef struct run {
   const request_t *request;
+  galop_session_options_t layout;
+  library_t library; /* if the request names one */
   config_t config;
   galop_session_t *session;
   engine_t engine;
@@ -158,6 +160,15 @@ static galop_status_t write_reports(const run_t *run) {
   return request->trace_path ? galop_trace_end(run->session, request->trace_path) : GALOP_OK;
 }
 
+static galop_status_t read_config(run_t *run, const char *folder) {
+  if (!run->request->library_path)
+    return config_read(folder, &run->config);
+  GALOP_TRY(config_read_tokens(folder, &run->config));
+  run->config.max_positions = run->library.max_positions;
+  run->config.positions_key = run->library.positions_key;
+  return GALOP_OK;
+}
+
 static galop_status_t prepare(run_t *run) {
   const request_t *request = run->request;
   const char *folder = request->model;
@@ -170,7 +181,7 @@ static galop_status_t prepare(run_t *run) {
   if (request->input_path && !freopen(request->input_path, "r", stdin))
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "cannot open %s: %s", request->input_path,
                       strerror(errno));
-  GALOP_TRY(config_read(folder, &run->config));
+  GALOP_TRY(read_config(run, folder));
   GALOP_TRY(resize(&run->scratch, (size_t)run->config.vocabulary, sizeof *run->scratch));
   if (!request->in_turns) /* before the slow part, in case it is refused */
     GALOP_TRY(read_prompt(run));
@@ -178,13 +189,18 @@ static galop_status_t prepare(run_t *run) {
     GALOP_TRY(front_end_fetch_weights(&run->front_end));
   if (request->trace_path)
     GALOP_TRY(galop_trace_begin(run->session));
-  GALOP_TRY(engine_open(run->session, &request->session, folder, &run->config, &run->engine));
+  GALOP_TRY(engine_open(run->session, &run->layout, folder, &run->config,
+                        request->library_path ? &run->library : NULL, &run->engine));
   return request->takes_ids ? GALOP_OK : front_end_proceed(&run->front_end);
 }
 
 static galop_status_t run_all(run_t *run) {
   const request_t *request = run->request;
-  GALOP_TRY(galop_session_create(&request->session, &run->session));
+  if (request->library_path) {
+    GALOP_TRY(library_read(request->library_path, &run->library));
+    GALOP_TRY(library_choose_layout(&run->library, &run->layout));
+  }
+  GALOP_TRY(galop_session_create(&run->layout, &run->session));
   if (!run->session) /* an MPI rank that has served */
     return GALOP_OK;
   GALOP_TRY(prepare(run));
@@ -203,7 +219,7 @@ static galop_status_t run_all(run_t *run) {
 }
 
 int generate(const request_t *request) {
-  run_t run = {.request = request, .in = stdin, .out = stdout};
+  run_t run = {.request = request, .layout = request->session, .in = stdin, .out = stdout};
   galop_status_t status = run_all(&run);
   char cause[1024];
   snprintf(cause, sizeof cause, "%s", galop_error_message());
