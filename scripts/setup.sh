@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named purposes, and prints the Python to use.
-#   build: a compiler and libraries    run: text's Python packages    cuda: nvcc
+#   build: a compiler and libraries    run: text's Python packages    cuda: nvcc and NCCL
 #   test, install (its tests), mpi (its tests), lint, fuzz, parallel, plots, tvm: their tools
 #   uv: installs the Python packages with uv, which is much faster but ignores pip's settings
 #   offline: unpacks the libraries in .deps, to copy elsewhere
@@ -22,13 +22,14 @@ apt_get() {
 
 packages=()
 need_program() { command -v "$1" >/dev/null || packages+=("$2"); }
-need_header() {
+need_header() { has_header "$1" || packages+=("$2"); }
+has_header() {
   local prefixes prefix
-  IFS=: read -ra prefixes <<<"/usr:/usr/local:.deps/usr:${CMAKE_PREFIX_PATH:-}"
+  IFS=: read -ra prefixes <<<"/usr:/usr/local:.deps/usr:${CMAKE_PREFIX_PATH:-}:${2:-}"
   for prefix in "${prefixes[@]}"; do
     [ ! -e "$prefix/include/$1" ] || return 0
   done
-  packages+=("$2")
+  return 1
 }
 
 has_requirements() {
@@ -71,6 +72,44 @@ unpack_libraries() {
   done
 }
 
+# Kernels need a driver of their toolkit's major version, or a later one. The wheels have CUDA 13.
+need_cuda() {
+  local driver compiler nvcc
+  driver=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\.[0-9]*\).*/\1/p') || true
+  driver=${driver:-13.0}
+  if [ "${driver%.*}" -lt 12 ]; then
+    echo "setup: the NVIDIA driver is for CUDA $driver; Galop needs one for 12.0 or later (R525)"
+    exit 1
+  fi
+  for nvcc in .deps/cuda/bin/nvcc nvcc "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc"; do
+    compiler=$("$nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9]*\).*/\1/p') && break
+  done
+  if [ -z "$compiler" ] || [ "$compiler" -gt "${driver%.*}" ]; then
+    if [ "${driver%.*}" = 12 ]; then
+      install_cuda_12 "${driver#*.}"
+      compiler=12
+    else
+      requirements+=(scripts/requirements/cuda.txt)
+      compiler=13
+    fi
+  fi
+  has_header nccl.h "${CUDA_HOME:-/usr/local/cuda}:${NCCL_HOME:-}" ||
+    requirements+=("scripts/requirements/nccl$((compiler > 12 ? 13 : 12)).txt")
+}
+
+# No wheel has that nvcc. Galop needs 12.4 or later, and PTX needs a driver as new as its compiler.
+install_cuda_12() {
+  local conda version=12.$(($1 > 4 ? $1 : 4))
+  if ! conda=$(type -P micromamba mamba conda | head -n 1) && [ -z "$conda" ]; then
+    echo "setup: this NVIDIA driver needs the CUDA $version toolkit: install that, or micromamba" \
+      "or conda to fetch it with, or update the driver to R580 or later"
+    exit 1
+  fi
+  echo "setup: installing CUDA $version in .deps/cuda"
+  "$conda" create -qy -p "$PWD/.deps/cuda" -c conda-forge "cuda-version=$version" cuda-nvcc-impl \
+    cuda-nvrtc-dev libcublas
+}
+
 need_program cc gcc
 need_program cmake cmake
 need_header stdio.h libc6-dev
@@ -85,9 +124,9 @@ for purpose in "$@"; do
     offline) unpack_libraries; continue ;;
     cuda)
       need_program g++ g++
-      if command -v nvcc >/dev/null || [ -x "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" ]; then
-        continue
-      fi ;;
+      need_program python3 python3
+      need_cuda
+      continue ;;
     mpi)
       need_program ip iproute2
       need_program pgrep procps

@@ -25,7 +25,9 @@ static galop_status_t plan_launch(const model_t *model, gpu_t *gpu) {
   int longest = MAX(s->width, MAX(s->mlp_width, s->heads * s->head_dim));
   k->input_floats = MAX(pitch_of(longest), WARPS * attention_scratch(head_pitch(s)));
   int bytes = (k->input_floats + 2 * divide_up(k->comm.pairs, blocks)) * (int)sizeof(float);
-  int spare = gpu->abilities.shared_bytes - bytes;
+  galop_device_info_t device = {.struct_size = sizeof device};
+  GALOP_TRY(galop_device_describe(model->worker->device, &device));
+  int spare = device.shared_bytes - gpu->abilities.fixed_shared_bytes - bytes;
   if (spare < (gpu->abilities.has_bulk_copy ? SLOT_BYTES : 0))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "rows of %d weights do not fit this GPU's shared memory: use more workers",

@@ -4,13 +4,7 @@
 #include "prompt_rows.cuh"
 
 extern "C" {
-__device__ abilities_t abilities = {(HAS_RING               ? 227
-                                     : __CUDA_ARCH__ == 800 ? 163
-                                     : HAS_MMA              ? 99
-                                                            : 64) *
-                                            1024 -
-                                        int(sizeof(DecodeShared) + 128),
-                                    HAS_RING, HAS_MMA};
+__device__ abilities_t abilities = {int(sizeof(DecodeShared) + 128), HAS_RING, HAS_MMA};
 }
 
 extern __shared__ __align__(128) char memory[];

@@ -115,7 +115,7 @@ SHARED int attention_scratch(int pitch) {
 
 /* What the kernels may use depends on the GPU they were compiled for, so the module tells it. */
 typedef struct abilities {
-  int shared_bytes;
+  int fixed_shared_bytes; /* of the decoding kernel */
   bool has_bulk_copy, has_mma;
 } abilities_t;
 

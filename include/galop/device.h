@@ -18,7 +18,8 @@ typedef struct galop_device_info {
   char features[64]; /* the vector instructions in use, or the GPU's architecture */
   int processors;    /* cores that this thread may use, within its quota; or multiprocessors */
   uint64_t memory_bytes;
-  char uuid[48]; /* of a GPU, as nvidia-smi gives it: the same in every process; else empty */
+  char uuid[48];    /* of a GPU, as nvidia-smi gives it: the same in every process; else empty */
+  int shared_bytes; /* the most shared memory that a block can have on a GPU */
 } galop_device_info_t;
 
 /* Counts kDLCPU or kDLCUDA devices. With none, fails with the reason and what to install. */

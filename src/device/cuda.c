@@ -34,6 +34,8 @@ static galop_status_t describe(int id, galop_device_info_t *info) {
   GALOP_TRY(attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->processors));
   GALOP_TRY(attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major));
   GALOP_TRY(attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor));
+  GALOP_TRY(attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                      &info->shared_bytes));
   snprintf(info->features, sizeof info->features, "sm_%d%d", major, minor);
   info->memory_bytes = bytes;
   return name_uniquely(device, info);
