@@ -44,7 +44,8 @@ test-gpu:
 
 # Sessions take the GPUs in turn, so with several the same tests cross them.
 check-gpus:
-	@$(call test_with,tests/test_programs.py -m gpu --require-gpu -k 'conformance or gpu_faults') && \
+	@python=$$(scripts/setup.sh run test $(if $(wildcard /dev/nvidiactl /dev/dxg),cuda)) && \
+	$(call compile,-DGALOP_TESTS=ON) && \
 	$$python bench/check_gpus.py --build $(BUILD)
 
 lint:

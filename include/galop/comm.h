@@ -53,12 +53,15 @@ GALOP_API const char *galop_comm_backend_name(int index);
 /* Succeeds if that back end can run on this host; otherwise says why not. */
 GALOP_API galop_status_t galop_comm_backend_check(const char *name);
 
+/* A function of the NCCL that the "nccl" back end uses, which is never Galop's own libnccl. */
+GALOP_API galop_status_t galop_nccl_function(const char *name, void **out);
+
 /* Collective. `options` may be NULL. Releasing a communicator is local. */
 GALOP_API galop_status_t galop_comm_create(galop_bootstrap_t *bootstrap,
                                            const galop_comm_options_t *options, galop_comm_t **out);
 
 /* Collective. Ranks of one colour form a communicator, ordered by key and then by rank.
- * A negative colour gives NULL. With NCCL, it waits for the work that `comm` has queued. */
+ * A negative colour gives NULL. */
 GALOP_API galop_status_t galop_comm_split(galop_comm_t *comm, int color, int key,
                                           galop_comm_t **out);
 

@@ -11,7 +11,8 @@ typedef struct backend {
   bool can_capture;
   /* Fails with the reason if this host cannot use it at all. */
   galop_status_t (*available)(void);
-  /* Collective. If it cannot serve these ranks, it fails on all alike and aborts nothing.
+  /* Collective. If it cannot serve these ranks, it fails on all alike and aborts nothing: with
+   * GALOP_ERR_MISMATCH if GPUs that have access to each other lose a test transfer.
    * `seed` is what `split` gave, or NULL. */
   galop_status_t (*open)(galop_comm_t *comm, void *seed, void **state);
   /* Collective, as galop_comm_split. Gives a counted object. */

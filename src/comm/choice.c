@@ -53,13 +53,17 @@ static galop_status_t agree_on_wish(const galop_comm_t *comm) {
   return GALOP_OK;
 }
 
+static bool needs_gpu(const backend_t *backend) {
+  return backend == &cuda_backend || backend == &nccl_backend;
+}
+
 static galop_status_t check_fit(const galop_comm_t *comm, const backend_t *backend) {
   if (backend == &mpi_backend && !comm->bootstrap->network)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the mpi back end needs ranks that MPI has joined");
   if (backend != &mpi_backend && backend != &nccl_backend && bootstrap_spans_hosts(comm->bootstrap))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs all ranks on one host",
                       backend->name);
-  if ((backend != &cuda_backend && backend != &nccl_backend) || comm->device.device_type == kDLCUDA)
+  if (!needs_gpu(backend) || comm->device.device_type == kDLCUDA)
     return GALOP_OK;
   GALOP_TRY(backend->available());
   return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs a CUDA device", backend->name);
@@ -69,15 +73,17 @@ static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend, 
   engine_t *engine =
       &comm->engines[comm->engines[MAIN_ENGINE].backend ? LARGE_ENGINE : MAIN_ENGINE];
   GALOP_TRY(check_fit(comm, backend));
+  if (needs_gpu(backend))
+    GALOP_TRY(bootstrap_agree(comm->bootstrap, kernels_load(comm->device)));
   if (backend->open)
     GALOP_TRY(backend->open(comm, backend->split ? seed : NULL, &engine->state));
   engine->backend = backend;
   return GALOP_OK;
 }
 
-/* Fails only if the ranks can no longer talk. */
-static galop_status_t try_engine(galop_comm_t *comm, const backend_t *backend, void *seed) {
-  galop_status_t status = open_engine(comm, backend, seed);
+/* Notes why `backend` cannot serve. Fails only if the ranks can no longer talk. */
+static galop_status_t pass_over(galop_comm_t *comm, const backend_t *backend,
+                                galop_status_t status) {
   if (status == GALOP_OK ||
       status_page_failed_by(comm->bootstrap->page, comm->bootstrap->root->position))
     return status;
@@ -86,12 +92,28 @@ static galop_status_t try_engine(galop_comm_t *comm, const backend_t *backend, v
   return GALOP_OK;
 }
 
+static galop_status_t open_best_for_gpus(galop_comm_t *comm, void *seed) {
+  galop_status_t status = open_engine(comm, &cuda_backend, seed);
+  bool loses_data = status == GALOP_ERR_MISMATCH;
+  GALOP_TRY(pass_over(comm, &cuda_backend, status));
+  if (comm->bootstrap->size == 1)
+    return GALOP_OK;
+  status = loses_data && comm->topology.nccl_uses_peer_access
+               ? GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                            "it would take the same path; turn off PCIe ACS or the IOMMU, or set "
+                            "NCCL_P2P_DISABLE=1")
+               : open_engine(comm, &nccl_backend, seed);
+  return pass_over(comm, &nccl_backend, status);
+}
+
+static galop_status_t open_wanted(galop_comm_t *comm, void *seed) {
+  galop_status_t status = open_engine(comm, comm->wanted, seed);
+  return status == GALOP_ERR_MISMATCH ? GALOP_ERR_UNAVAILABLE : status;
+}
+
 static galop_status_t open_best(galop_comm_t *comm, void *seed) {
-  if (comm->device.device_type == kDLCUDA) {
-    GALOP_TRY(try_engine(comm, &cuda_backend, seed));
-    if (comm->bootstrap->size > 1)
-      GALOP_TRY(try_engine(comm, &nccl_backend, seed));
-  }
+  if (comm->device.device_type == kDLCUDA)
+    GALOP_TRY(open_best_for_gpus(comm, seed));
   if (comm->engines[MAIN_ENGINE].backend)
     return GALOP_OK;
   return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? &mpi_backend : &staged_backend,
@@ -101,12 +123,10 @@ static galop_status_t open_best(galop_comm_t *comm, void *seed) {
 galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent, void *seed) {
   GALOP_TRY(agree_on_wish(comm));
   bool on_gpu = comm->device.device_type == kDLCUDA;
-  if (on_gpu) {
-    GALOP_TRY(kernels_load(comm->device));
+  if (on_gpu)
     GALOP_TRY(topology_survey(comm->bootstrap, comm->device, parent ? &parent->topology : NULL,
                               &comm->topology));
-  }
-  GALOP_TRY(comm->wanted ? open_engine(comm, comm->wanted, seed) : open_best(comm, seed));
+  GALOP_TRY(comm->wanted ? open_wanted(comm, seed) : open_best(comm, seed));
   const backend_t *main = comm->engines[MAIN_ENGINE].backend;
   if (comm->bootstrap->rank == 0)
     log_line(on_gpu && !comm->wanted && !main->can_capture ? LOG_WARNING : LOG_INFO,
@@ -137,7 +157,9 @@ const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *c, con
                          ? "it is the best that can serve these ranks"
                          : reason_to_keep(comm, c);
   if (why)
-    *why = kept ? kept : "at this size, bandwidth decides";
+    *why = kept                          ? kept
+           : comm->topology.lacks_nvlink ? "not all of these GPUs are joined by NVLink"
+                                         : "at this size, bandwidth decides";
   return &comm->engines[kept ? MAIN_ENGINE : LARGE_ENGINE];
 }
 

@@ -2,17 +2,23 @@
 
 #include "base/hash.h"
 #include "comm/cuda/protocol.h"
-#include "device/cuda_driver.h"
+#include "device/device.h"
+#include "device/nvlink.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct place {
-  CUuuid gpu;
+  char gpu[sizeof((galop_device_info_t){0}.uuid)];
   uint64_t nccl_host; /* NCCL takes processes with different $NCCL_HOSTID for different hosts */
   size_t packet_bytes, nccl_bytes;
-  int64_t processors;
+  int processors, host;
+  pid_t process;
+  bool nccl_uses_peer_access;
 } place_t;
+
+#define UNSET SIZE_MAX
 
 static galop_status_t read_bytes(const char *variable, size_t *value) {
   const char *text = getenv(variable);
@@ -27,18 +33,45 @@ static galop_status_t read_bytes(const char *variable, size_t *value) {
   return GALOP_OK;
 }
 
-static galop_status_t describe_own_place(int gpu, int size, place_t *out) {
+static galop_status_t describe_own_place(const galop_bootstrap_t *bootstrap, DLDevice device,
+                                         place_t *out) {
   static const size_t packet_kib[] = {768, 768, 512, 256, 160, 112, 80, 64}; /* by ranks */
-  *out = (place_t){.packet_bytes = packet_kib[MIN(size, CUDA_MAX_RANKS) - 1] << 10,
-                   .nccl_bytes = 8 << 20,
-                   .processors = cuda_supports(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  const char *no_peer_access = getenv("NCCL_P2P_DISABLE");
+  galop_device_info_t gpu = {.struct_size = sizeof gpu};
+  GALOP_TRY(galop_device_describe(device, &gpu));
+  *out = (place_t){.packet_bytes = packet_kib[MIN(bootstrap->size, CUDA_MAX_RANKS) - 1] << 10,
+                   .nccl_bytes = UNSET,
+                   .processors = gpu.processors,
+                   .host = bootstrap_host_of(bootstrap, bootstrap->rank),
+                   .process = getpid(),
+                   .nccl_uses_peer_access = !no_peer_access || strcmp(no_peer_access, "1") != 0};
+  memcpy(out->gpu, gpu.uuid, sizeof out->gpu);
   for (const char *host = getenv("NCCL_HOSTID"); host && *host; host++)
     out->nccl_host = hash_mix(out->nccl_host, (uint8_t)*host);
   GALOP_TRY(read_bytes("GALOP_PACKET_BYTES", &out->packet_bytes));
-  GALOP_TRY(read_bytes("GALOP_NCCL_BYTES", &out->nccl_bytes));
-  CUdevice device;
-  GALOP_TRY(cuda_status(cuda.cuDeviceGet(&device, gpu), "cuDeviceGet"));
-  return cuda_status(cuda.cuDeviceGetUuid(&out->gpu, device), "cuDeviceGetUuid");
+  return read_bytes("GALOP_NCCL_BYTES", &out->nccl_bytes);
+}
+
+static bool share_gpu(const place_t *a, const place_t *b) {
+  return strcmp(a->gpu, b->gpu) == 0;
+}
+
+/* Our kernels have every GPU write to all others at once, which suits PCIe only between two. */
+static bool lacks_nvlink(const place_t *places, int size) {
+  const char *gpus[CUDA_MAX_RANKS];
+  int count = 0;
+  for (int rank = 0; rank < size; rank++) {
+    int first = 0;
+    while (!share_gpu(&places[first], &places[rank]))
+      first++;
+    if (first == rank)
+      gpus[count++] = places[rank].gpu;
+  }
+  for (int i = 0; i < count && count > 2; i++)
+    for (int j = 0; j < i; j++)
+      if (!nvlink_joins(gpus[i], gpus[j]))
+        return true;
+  return false;
 }
 
 static topology_t settle(const place_t *places, int size, const topology_t *parent) {
@@ -46,19 +79,21 @@ static topology_t settle(const place_t *places, int size, const topology_t *pare
       .processors_each = parent ? parent->processors_each : INT32_MAX,
       .gpu_is_shared = parent && parent->gpu_is_shared,
       .packet_bytes = MIN(places->packet_bytes, (size_t)lane_packets(size) * PACKET_DATA_BYTES),
-      .nccl_bytes = places->nccl_bytes};
+      .shares_process = parent && parent->shares_process};
   for (int rank = size - 1; rank >= 0; rank--) {
     int sharers = 1;
     for (int peer = size - 1; peer >= 0; peer--) {
-      if (peer == rank || memcmp(&places[peer].gpu, &places[rank].gpu, sizeof places->gpu) != 0)
+      topology.shares_process |= peer != rank && places[peer].host == places[rank].host &&
+                                 places[peer].process == places[rank].process;
+      if (peer == rank || !share_gpu(&places[peer], &places[rank]))
         continue;
       sharers++;
       if (places[peer].nccl_host == places[rank].nccl_host)
         memcpy(topology.nccl_twins, (int[]){rank, peer}, sizeof topology.nccl_twins);
     }
+    topology.nccl_uses_peer_access |= places[rank].nccl_uses_peer_access;
     topology.gpu_is_shared |= sharers > 1;
-    topology.processors_each =
-        MIN(topology.processors_each, (int)places[rank].processors / sharers);
+    topology.processors_each = MIN(topology.processors_each, places[rank].processors / sharers);
   }
   return topology;
 }
@@ -66,8 +101,15 @@ static topology_t settle(const place_t *places, int size, const topology_t *pare
 galop_status_t topology_survey(galop_bootstrap_t *bootstrap, DLDevice device,
                                const topology_t *parent, topology_t *out) {
   place_t mine, places[GALOP_MAX_RANKS];
-  GALOP_TRY(describe_own_place(device.device_id, bootstrap->size, &mine));
+  GALOP_TRY(describe_own_place(bootstrap, device, &mine));
   GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, places));
   *out = settle(places, bootstrap->size, parent);
+  if (bootstrap->size > 2 && bootstrap->size <= CUDA_MAX_RANKS &&
+      !bootstrap_spans_hosts(bootstrap)) {
+    out->lacks_nvlink = bootstrap->rank == 0 && lacks_nvlink(places, bootstrap->size);
+    GALOP_TRY(bootstrap_broadcast(bootstrap, &out->lacks_nvlink, sizeof out->lacks_nvlink));
+  }
+  size_t usual_nccl_bytes = out->lacks_nvlink ? 0 : 8 << 20;
+  out->nccl_bytes = places->nccl_bytes == UNSET ? usual_nccl_bytes : places->nccl_bytes;
   return GALOP_OK;
 }

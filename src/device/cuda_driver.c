@@ -57,6 +57,19 @@ galop_status_t cuda_open(int *count) {
   return GALOP_OK;
 }
 
+galop_status_t cuda_check_driver(void) {
+  const int major = CUDA_VERSION / 1000;
+  int gpus, version = 0;
+  GALOP_TRY(cuda_open(&gpus));
+  cuda.cuDriverGetVersion(&version);
+  if (version / 1000 >= major)
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                    "the NVIDIA driver is for CUDA %d.%d, and Galop's kernels were built with CUDA "
+                    "%d: update the driver, or build Galop with a toolkit that suits it",
+                    version / 1000, version % 1000 / 10, major);
+}
+
 int cuda_supports(int id, CUdevice_attribute attribute) {
   CUdevice device;
   int value = 0;

@@ -122,6 +122,9 @@ extern cuda_driver_t cuda;
 /* Opens the driver, once, and counts the GPUs. Fails if there are none. */
 galop_status_t cuda_open(int *count);
 
+/* The same, and fails if the driver is too old for what this build's toolkit has compiled. */
+galop_status_t cuda_check_driver(void);
+
 /* Sets the message for a failed driver call and gives its status. */
 void cuda_set_error(CUresult result, const char *call);
 

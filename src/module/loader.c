@@ -73,6 +73,11 @@ static galop_status_t load_module_locked(cuda_module_t *module, int id) {
   }
   if (loaded)
     CUDA_RESULT(id, cuModuleUnload, loaded);
+  int driver = 0;
+  cuda.cuDriverGetVersion(&driver);
+  if (driver < CUDA_VERSION)
+    text_append(log, sizeof log, "%sthe driver is for CUDA %d.%d, and may be too old for it",
+                *log ? "; " : "", driver / 1000, driver % 1000 / 10);
   galop_device_info_t gpu = {.struct_size = sizeof gpu};
   galop_device_describe((DLDevice){kDLCUDA, id}, &gpu);
   targets_t targets = {""};

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -170,16 +169,3 @@ def test_an_installed_copy_finds_its_worker_after_a_move(tmp_path):
     moved = (tmp_path / "a").rename(tmp_path / "b")
     command = ["run", "builtin", "world_size", "--workers", 2, "--mode", "process"]
     assert succeed(moved / "bin" / "galop", *command).stdout == "2\n"
-
-
-@pytest.mark.gpu
-def test_the_check_beside_nccl():
-    backends = json.loads(galop("info", "--json").stdout)["backends"]
-    if reason := next(backend for backend in backends if backend["name"] == "nccl").get("reason"):
-        pytest.skip(reason)
-    script = [sys.executable, ROOT / "bench/check_gpus.py", "--build", BUILD, "--max-bytes=4K"]
-    lines = succeed(*script, "allreduce", "send_recv").stdout.splitlines()
-    assert [line.split("|")[-2].strip() for line in lines[2:6]] == ["cuda, one-shot"] * 2 + [
-        "cuda, queue"
-    ] * 2
-    assert lines[-1].startswith("All results are right")

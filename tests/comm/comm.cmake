@@ -2,6 +2,8 @@ configure_file(comm/own_host_worker.sh.in own-host-worker @ONLY)
 
 hold_whole_library(test_fallback)
 hold_whole_library(test_watchdog)
+hold_whole_library(test_separate)
+set_target_properties(test_separate PROPERTIES ENABLE_EXPORTS ON) # so that modules use its copy
 
 get_target_property(layers galop SOURCES)
 list(FILTER layers INCLUDE REGEX "galop-loops-")

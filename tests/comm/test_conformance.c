@@ -98,7 +98,7 @@ TEST_ON(groups, "thread process gpu-thread") {
   conform(open_session(6, 2, 0), 70000, true, default_backend());
 }
 
-TEST_ON(groups_by_nccls_split, "gpu-nccl") {
+TEST_ON(groups_on_nccl, "gpu-nccl") {
   conform(open_session(4, 2, 0), 130, true, "nccl");
 }
 

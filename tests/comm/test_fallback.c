@@ -75,8 +75,8 @@ static void check_fallback(galop_bootstrap_t *bootstrap) {
   galop_comm_t *comm;
   assert_ok(galop_comm_create(bootstrap, &options, &comm));
   assert_ok(galop_comm_explain(comm, "allreduce", GALOP_UINT8, 100, GALOP_SUM, &choice));
-  bool as_expected = strstr(choice.reason, cause) &&
-                     strcmp(choice.backend, strstr(test_variant(), "nccl") ? "nccl" : "shm") == 0;
+  const char *fallback = strcmp(test_variant(), "refused-nccl") == 0 ? "nccl" : "shm";
+  bool as_expected = strstr(choice.reason, cause) && strcmp(choice.backend, fallback) == 0;
   assert_ok(as_expected ? GALOP_OK
                         : GALOP_FAIL(GALOP_ERR_FUNCTION, "%s: %s", choice.backend, choice.reason));
   check_sum(comm);
@@ -87,7 +87,7 @@ static void check_fallback(galop_bootstrap_t *bootstrap) {
 }
 
 /* The driver is opened only after the fork, so "gpu" is in the case's name and not its variants. */
-TEST_ON(gpu_ranks_fall_back_together, "refused lost refused-nccl") {
+TEST_ON(gpu_ranks_fall_back_together, "refused lost refused-nccl lost-nccl") {
   galop_bootstrap_t *bootstrap;
   int gpus, status;
   pid_t child = fork_second_rank(60, &bootstrap);

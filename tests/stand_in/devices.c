@@ -34,12 +34,9 @@ CUresult cuInit(unsigned flags) {
   if (host.gpus)
     return CUDA_SUCCESS;
   const char *links = getenv("STAND_IN_LINKS");
-  links = links ? links : "nvlink";
   host = (host_t){.capability = setting("STAND_IN_CAPABILITY", 90),
                   .memory_bytes = (size_t)setting("STAND_IN_MEMORY_MIB", 4096) << 20,
-                  .has_peer_access = strcmp(links, "none") != 0,
-                  .has_nvlink = strcmp(links, "nvlink") == 0,
-                  .loses_peer_writes = strcmp(links, "lossy") == 0};
+                  .has_peer_access = !links || strcmp(links, "none") != 0};
   cuDriverGetVersion(&host.driver_version);
   find_visible_gpus(setting("STAND_IN_GPUS", 2));
   struct rlimit files; /* each allocation holds one */

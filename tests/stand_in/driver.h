@@ -25,7 +25,7 @@ typedef struct CUctx_st {
 typedef struct host {
   int gpus, driver_version, capability;
   size_t memory_bytes;
-  bool has_peer_access, has_nvlink, loses_peer_writes;
+  bool has_peer_access;
 } host_t;
 
 extern host_t host;

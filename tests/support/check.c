@@ -346,10 +346,12 @@ static void load_stand_in(void) {
   setenv("LD_LIBRARY_PATH", text, 1);
   snprintf(text, sizeof text, "%d", stand_in_gpus());
   setenv("STAND_IN_GPUS", text, 1);
+  setenv("GALOP_NCCL", TEST_FOLDER "/stand_in/nccl.so", 1);
   unsetenv("CUDA_VISIBLE_DEVICES");
   if (!GALOP_WITH_CUDA)
     skip_because("this build has no CUDA, and so no stand-in driver");
-  if (!dlopen(TEST_FOLDER "/stand_in/libcuda.so.1", RTLD_NOW | RTLD_GLOBAL))
+  if (!dlopen(TEST_FOLDER "/stand_in/libcuda.so.1", RTLD_NOW | RTLD_GLOBAL) ||
+      !dlopen(TEST_FOLDER "/stand_in/libnvidia-ml.so.1", RTLD_NOW))
     assert_ok(GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "%s", dlerror()));
 }
 

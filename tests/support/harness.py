@@ -40,7 +40,7 @@ def stand_in(gpus, **settings):
     environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
     path = ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
     chosen = {f"STAND_IN_{k.upper()}": str(v) for k, v in (settings | {"gpus": gpus}).items()}
-    return environment | chosen | {"LD_LIBRARY_PATH": path}
+    return environment | chosen | {"LD_LIBRARY_PATH": path, "GALOP_NCCL": f"{folder}/nccl.so"}
 
 
 def start(*command, **options):

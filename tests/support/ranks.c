@@ -15,6 +15,7 @@ static void *run_rank(void *argument) {
   galop_comm_t *comm;
   use_gpu_of_rank(galop_bootstrap_rank(rank->bootstrap));
   galop_comm_options_t options = {.struct_size = sizeof options, .device = test_device()};
+  options.backend = stand_in_gpus() && strstr(test_variant(), "nccl") ? "nccl" : NULL;
   assert_ok(galop_comm_create(rank->bootstrap, &options, &comm));
   galop_release(rank->bootstrap);
   rank->body(comm, galop_comm_rank(comm));
@@ -23,9 +24,9 @@ static void *run_rank(void *argument) {
 }
 
 void on_threads(int size, double timeout, body_t *body) {
-  galop_bootstrap_t *bootstraps[8];
-  pthread_t threads[8];
-  rank_t ranks[8];
+  galop_bootstrap_t *bootstraps[16];
+  pthread_t threads[16];
+  rank_t ranks[16];
   assert_ok(galop_bootstrap_create_threads(size, timeout, bootstraps));
   for (int i = 0; i < size; i++) {
     ranks[i] = (rank_t){bootstraps[i], body};

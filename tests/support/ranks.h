@@ -8,7 +8,8 @@
 
 typedef void body_t(galop_comm_t *comm, int rank);
 
-/* Runs `body` on up to 8 threads, with a communicator on the variant's device. */
+/* Runs `body` on up to 16 threads, with a communicator on the variant's device. Under the
+ * stand-in driver, "nccl" in the variant selects that back end. */
 void on_threads(int size, double timeout, body_t *body);
 
 /* As fork. The child is rank 1 of two, joined by a callback. */

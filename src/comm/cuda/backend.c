@@ -16,11 +16,6 @@
 #include "device/device.h"
 #include "symmetric/buffer.h"
 
-static galop_status_t available(void) {
-  int gpus;
-  return cuda_open(&gpus);
-}
-
 static size_t divide_up(size_t count, size_t each) {
   return (count + each - 1) / each;
 }
@@ -188,8 +183,9 @@ static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c
   if (!graph)
     GALOP_TRY(comm_checked_barrier(comm, &c->signature));
   GALOP_TRY(launch_collective(comm, &team, c));
-  return !graph && comm->topology.gpu_is_shared ? comm_checked_barrier(comm, &c->signature)
-                                                : GALOP_OK;
+  return !graph && (comm->topology.gpu_is_shared || comm->topology.shares_process)
+             ? comm_checked_barrier(comm, &c->signature)
+             : GALOP_OK;
 }
 
 static bool fuses(const galop_comm_t *comm, const collective_t *c) {
@@ -211,7 +207,7 @@ static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
 
 const backend_t cuda_backend = {.name = "cuda",
                                 .can_capture = true,
-                                .available = available,
+                                .available = cuda_check_driver,
                                 .open = mailboxes_open,
                                 .run = run,
                                 .fuses = fuses,

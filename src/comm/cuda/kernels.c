@@ -35,7 +35,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static galop_module_t *module;
 static galop_kernel_t *kernels[KERNEL_COUNT];
 static struct {
-  bool loaded, can_start_early;
+  _Atomic bool loaded;
+  bool can_start_early;
 } gpus[MAX_GPUS];
 
 kernel_id_t kernel_version(kernel_id_t tuned, number_t number, int ranks) {
@@ -60,6 +61,7 @@ static galop_status_t ask_about_early_starts(DLDevice device, bool *out) {
 
 static galop_status_t load(DLDevice device) {
   size_t bytes = (uintptr_t)collectives_image_end - (uintptr_t)collectives_image;
+  GALOP_TRY(cuda_check_driver());
   if (!module)
     GALOP_TRY(galop_cuda_module_create(collectives_image, bytes, &module));
   for (int id = 0; id < KERNEL_COUNT; id++) {
@@ -86,6 +88,8 @@ static bool starts_early(kernel_id_t id) {
 
 galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const void *argument,
                               galop_stream_t *stream) {
+  if (!gpus[stream->device.device_id].loaded) /* under a back end that can do without them */
+    GALOP_TRY(kernels_load(stream->device));
   bool early = starts_early(id) && gpus[stream->device.device_id].can_start_early;
   galop_launch_t launch = {.struct_size = sizeof launch,
                            .grid = {(uint32_t)MIN(blocks, INT32_MAX)},

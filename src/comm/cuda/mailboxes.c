@@ -96,7 +96,7 @@ static galop_status_t probe(const mailboxes_t *self, kernel_id_t step) {
   GALOP_TRY(finish_work(self));
   if (!self->team.report->cause)
     return GALOP_OK;
-  return GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "a test transfer with the GPU of rank %d did not arrive",
+  return GALOP_FAIL(GALOP_ERR_MISMATCH, "a test transfer with the GPU of rank %d did not arrive",
                     CULPRIT_OF(self->team.report->cause));
 }
 

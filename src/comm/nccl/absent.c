@@ -1,6 +1,8 @@
 /* In a build that did not find nccl.h. */
 #include "comm/backend.h"
 
+#include <galop/comm.h>
+
 static galop_status_t available(void) {
   return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                     "this build has no NCCL: install the CUDA toolkit and NCCL's header "
@@ -8,6 +10,10 @@ static galop_status_t available(void) {
 }
 
 static galop_status_t open_none(galop_comm_t *comm, void *seed, void **state) {
+  return available();
+}
+
+galop_status_t galop_nccl_function(const char *name, void **out) {
   return available();
 }
 

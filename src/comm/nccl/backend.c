@@ -176,9 +176,9 @@ static galop_status_t allocate_scratch(job_t *job) {
 static galop_status_t queue(const job_t *job) {
   if (!job->link->handle)
     return link_fail_aborted(job->comm, job->link);
-  GALOP_TRY(guard_begin(&job->link->guard, job->c));
+  GALOP_TRY(guard_begin(&job->link->guard, job->c, 1, job->comm->bootstrap->timeout_ns));
   GALOP_TRY(job->c->reduces ? reduce(job) : move(job));
-  return guard_end(&job->link->guard, job->c);
+  return guard_end(&job->link->guard, job->c, 1);
 }
 
 static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
@@ -195,7 +195,9 @@ static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c
   if (job.scratch)
     cuda.cuMemFreeAsync(to_device_address(job.scratch), job.stream);
   cuda_leave(&scope, CUDA_SUCCESS);
-  return status;
+  GALOP_TRY(status);
+  /* A thread's next driver call may wait for its kernel, and hold up its peers' launches. */
+  return comm->topology.shares_process && !stream_capture(c->stream) ? meet(comm, c) : GALOP_OK;
 }
 
 static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
@@ -206,7 +208,6 @@ const backend_t nccl_backend = {.name = "nccl",
                                 .can_capture = true,
                                 .available = nccl_open,
                                 .open = link_open,
-                                .split = link_split,
                                 .run = run,
                                 .algorithm = algorithm,
                                 .poll = link_poll,

@@ -1,10 +1,36 @@
 #include "comm/nccl/guard.h"
 
 #include "base/object.h"
-#include "comm/cuda/kernels.h"
 #include "comm/poison.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
+
+#include <galop/kernel.h>
+
+/* From guard.cu, embedded by the build. */
+extern const char nccl_guard_image[], nccl_guard_image_end[];
+
+static galop_kernel_t *begin_kernel, *end_kernel;
+
+static galop_status_t find_kernels(void) {
+  static galop_module_t *module;
+  size_t bytes = (uintptr_t)nccl_guard_image_end - (uintptr_t)nccl_guard_image;
+  if (!module)
+    GALOP_TRY(galop_cuda_module_create(nccl_guard_image, bytes, &module));
+  if (!begin_kernel)
+    GALOP_TRY(galop_module_kernel(module, "galop_nccl_begin", &begin_kernel));
+  return end_kernel ? GALOP_OK : galop_module_kernel(module, "galop_nccl_end", &end_kernel);
+}
+
+static galop_status_t load_kernels(DLDevice device) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&lock);
+  galop_status_t status = find_kernels();
+  pthread_mutex_unlock(&lock);
+  GALOP_TRY(status);
+  GALOP_TRY(galop_kernel_preload(begin_kernel, device));
+  return galop_kernel_preload(end_kernel, device);
+}
 
 /* Lives as long as the region, which thread ranks share. */
 typedef struct pin {
@@ -37,47 +63,66 @@ static galop_status_t pin_region(region_t *region, int gpu, guard_page_t **on_gp
   return GALOP_OK;
 }
 
-galop_status_t guard_open(galop_comm_t *comm, nccl_guard_t *guard) {
-  galop_bootstrap_t *bootstrap = comm->bootstrap;
-  size_t bytes = sizeof(guard_page_t) + (size_t)bootstrap->size * sizeof(progress_t);
+galop_status_t guard_open(galop_bootstrap_t *bootstrap, DLDevice device, nccl_guard_t *guard) {
+  size_t bytes = sizeof(guard_page_t) + (size_t)bootstrap->size * sizeof *guard->page->ranks;
+  GALOP_TRY(bootstrap_agree(bootstrap, load_kernels(device)));
   GALOP_TRY(bootstrap_spans_hosts(bootstrap)
                 ? bootstrap_abort_on(bootstrap, region_create(bytes, &guard->region))
                 : bootstrap_share_region(bootstrap, bytes, &guard->region));
   guard->rank = bootstrap->rank;
   guard->page = guard->region->base;
-  return bootstrap_agree(bootstrap,
-                         pin_region(guard->region, comm->device.device_id, &guard->on_gpu));
+  return bootstrap_agree(bootstrap, pin_region(guard->region, device.device_id, &guard->on_gpu));
 }
 
-static uint64_t needs_of(const collective_t *c) {
-  operation_t operation = c->signature.operation;
-  if (is_pairwise(operation))
-    return 1 + (uint64_t)c->signature.root;
-  bool joins_all = operation == OP_ALLREDUCE || operation == OP_REDUCE_SCATTER ||
-                   operation == OP_ALLGATHER || operation == OP_ALL_TO_ALL;
-  return joins_all && !(c->signature.flags & SIGNATURE_UNEVEN) ? NEEDS_ALL : NEEDS_SOME;
+static galop_status_t launch(galop_kernel_t *kernel, uint32_t threads, void *argument,
+                             galop_stream_t *stream) {
+  galop_launch_t shape = {.struct_size = sizeof shape, .block = {threads}};
+  return galop_kernel_launch(kernel, &shape, &argument, stream);
 }
 
-galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *c) {
-  herald_t call = {&guard->on_gpu->ranks[guard->rank], needs_of(c)};
-  return kernels_launch(KERNEL_HERALD, 1, 1, &call, c->stream);
+static int64_t awaits_of(const collective_t *calls, int count) {
+  const signature_t *first = &calls->signature;
+  for (int i = 1; i < count; i++)
+    if (calls[i].signature.root != first->root)
+      return AWAITS_SOME;
+  if (is_pairwise(first->operation))
+    return 1 + first->root;
+  bool joins_all = first->operation == OP_ALLREDUCE || first->operation == OP_REDUCE_SCATTER ||
+                   first->operation == OP_ALLGATHER || first->operation == OP_ALL_TO_ALL;
+  return joins_all && !(first->flags & SIGNATURE_UNEVEN) ? AWAITS_ALL : AWAITS_SOME;
 }
 
-galop_status_t guard_end(nccl_guard_t *guard, const collective_t *c) {
-  guard_t call = {.aborted = (const uint64_t *)&guard->on_gpu->aborted,
-                  .progress = &guard->on_gpu->ranks[guard->rank],
-                  .call = stream_capture(c->stream) ? 0 : guard->queued + 1,
-                  .poison = poison_of(c->signature.dtype),
-                  .outputs = {c->recv},
-                  .bytes = {c->recv_bytes}};
-  span_t own = c->from[guard->rank];
-  if (!c->reduces && c->send && own.bytes) { /* its own part is right, and may be the only copy */
-    call.bytes[0] = own.offset;
-    call.outputs[1] = c->recv + own.offset + own.bytes;
-    call.bytes[1] = c->recv_bytes - own.offset - own.bytes;
+galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *calls, int count,
+                           int64_t timeout_ns) {
+  call_begin_t call = {&guard->on_gpu->ranks[guard->rank].log, awaits_of(calls, count), timeout_ns};
+  return launch(begin_kernel, 1, &call, calls->stream);
+}
+
+static call_end_t end_of(const nccl_guard_t *guard, const collective_t *c) {
+  call_end_t call = {.aborted = (const uint32_t *)&guard->on_gpu->aborted,
+                     .poison = poison_of(c->signature.dtype),
+                     .outputs = {c->recv},
+                     .bytes = {c->recv ? c->recv_bytes : 0}};
+  if (c->reduces || !c->send || !c->recv || !c->from[guard->rank].bytes)
+    return call;
+  span_t own = c->from[guard->rank]; /* which is right, and may be the only copy */
+  call.bytes[0] = own.offset;
+  call.outputs[1] = c->recv + own.offset + own.bytes;
+  call.bytes[1] = c->recv_bytes - own.offset - own.bytes;
+  return call;
+}
+
+galop_status_t guard_end(nccl_guard_t *guard, const collective_t *calls, int count) {
+  const uint32_t threads = 1024;
+  for (const collective_t *c = calls; c < calls + count - 1; c++) {
+    call_end_t call = end_of(guard, c);
+    if (c->recv)
+      GALOP_TRY(launch(end_kernel, threads, &call, c->stream));
   }
-  GALOP_TRY(kernels_launch(KERNEL_GUARD, 1, BLOCK_THREADS, &call, c->stream));
-  if (call.call)
-    guard->queued = call.call;
+  call_end_t last = end_of(guard, &calls[count - 1]);
+  last.log = &guard->on_gpu->ranks[guard->rank].log;
+  last.is_outside_graphs = !stream_capture_id(calls->stream);
+  GALOP_TRY(launch(end_kernel, threads, &last, calls->stream));
+  guard->queued += last.is_outside_graphs;
   return GALOP_OK;
 }

@@ -15,10 +15,10 @@
   X(ncclCommFinalize)                                                                              \
   X(ncclCommGetAsyncError)                                                                         \
   X(ncclCommInitRankConfig)                                                                        \
-  X(ncclCommSplit)                                                                                 \
   X(ncclGetErrorString)                                                                            \
   X(ncclGetLastError)                                                                              \
   X(ncclGetUniqueId)                                                                               \
+  X(ncclGetVersion)                                                                                \
   X(ncclGroupEnd) X(ncclGroupStart) X(ncclRecv) X(ncclReduce) X(ncclReduceScatter) X(ncclSend)
 
 typedef struct nccl_library {

@@ -4,17 +4,19 @@
 #include "base/thread.h"
 #include "comm/host.h"
 #include "device/cuda_driver.h"
+#include "device/device.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { CLOSING_SECONDS = 4 };
+#define ABORT_NS (4 * SECOND)  /* that an abort may take */
+#define TRIAL_NS (30 * SECOND) /* that the first calls may take, once all are queued */
 
 typedef struct closing {
   ncclComm_t handle;
   int gpu;
-  bool gently;
+  int64_t patience_ns; /* for what it has sent to reach its peers; 0 aborts it */
 } closing_t;
 
 static ncclResult_t state_of(ncclComm_t handle) {
@@ -22,12 +24,10 @@ static ncclResult_t state_of(ncclComm_t handle) {
   return asked == ncclSuccess ? state : asked;
 }
 
-/* Lets what this rank has sent reach its peers. */
-static bool finalize(ncclComm_t handle) {
+static bool finalize(ncclComm_t handle, int64_t patience_ns) {
   ncclResult_t state = nccl.ncclCommFinalize(handle);
   waiter_t waiter = waiter_start(NULL, true);
-  for (; state == ncclInProgress && waiter_elapsed(&waiter) < CLOSING_SECONDS * SECOND / 2;
-       state = state_of(handle))
+  for (; state == ncclInProgress && waiter_elapsed(&waiter) < patience_ns; state = state_of(handle))
     waiter_pause(&waiter);
   return state == ncclSuccess;
 }
@@ -36,7 +36,7 @@ static void *close_handle(void *argument) {
   closing_t closing = *(closing_t *)argument;
   free(argument);
   cuda_scope_t scope = cuda_enter(closing.gpu);
-  if (closing.gently && finalize(closing.handle))
+  if (closing.patience_ns && finalize(closing.handle, closing.patience_ns))
     nccl.ncclCommDestroy(closing.handle);
   else
     nccl.ncclCommAbort(closing.handle);
@@ -45,23 +45,21 @@ static void *close_handle(void *argument) {
 }
 
 /* One that does not end is left alone: NCCL waits for every graph that holds its work. */
-static bool join_closer(nccl_link_t *link) {
+static void join_closer(nccl_link_t *link) {
   if (!link->has_closer)
-    return true;
+    return;
   struct timespec until;
   clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_sec += CLOSING_SECONDS;
+  until.tv_sec += ABORT_NS / SECOND;
   link->has_closer = false;
-  bool ended = pthread_timedjoin_np(link->closer, NULL, &until) == 0;
-  if (!ended)
+  if (pthread_timedjoin_np(link->closer, NULL, &until) != 0)
     pthread_detach(link->closer);
-  return ended;
 }
 
 /* The first reason stands. */
-static void flag_abort(const nccl_link_t *link, uint64_t reason) {
+static void flag_abort(const nccl_link_t *link, uint32_t reason) {
   if (link->guard.page)
-    atomic_compare_exchange_strong(&link->guard.page->aborted, &(uint64_t){NOT_ABORTED}, reason);
+    atomic_compare_exchange_strong(&link->guard.page->aborted, &(uint32_t){NOT_ABORTED}, reason);
 }
 
 /* If no thread can be made, the next poll tries again. */
@@ -71,7 +69,7 @@ static void start_closing(nccl_link_t *link, bool gently) {
   closing_t *closing = link->handle ? malloc(sizeof *closing) : NULL;
   if (!closing)
     return;
-  *closing = (closing_t){link->handle, link->gpu, gently};
+  *closing = (closing_t){link->handle, link->gpu, gently ? link->comm->bootstrap->timeout_ns : 0};
   link->has_closer = thread_start(&link->closer, close_handle, closing) == GALOP_OK;
   if (link->has_closer)
     link->handle = NULL;
@@ -79,24 +77,26 @@ static void start_closing(nccl_link_t *link, bool gently) {
     free(closing);
 }
 
-static bool misses_a_rank(const galop_comm_t *comm, uint64_t running) {
-  int needs = (int)(running & NEEDS_ALL);
+static bool misses_a_rank(const galop_comm_t *comm, int64_t awaits) {
   for (int peer = 0; peer < comm->bootstrap->size; peer++)
-    if ((needs == NEEDS_ALL || needs == 1 + peer) &&
+    if ((awaits == AWAITS_ALL || awaits == 1 + peer) &&
         bootstrap_check_present(comm->bootstrap, peer) != GALOP_OK)
       return true;
   return false;
 }
 
 static void time_running_call(nccl_link_t *link) {
-  uint64_t running = guard_progress(&link->guard).running;
-  if (!running || running != link->running) {
-    link->running = running;
+  volatile call_log_t *log = guard_log(&link->guard);
+  int64_t awaits = log->awaits;
+  if (awaits == AWAITS_NONE || log->finished != link->finished) {
+    link->finished = log->finished;
     link->running_ns = link->missing_ns = 0;
     return;
   }
   link->running_ns += WATCHDOG_PERIOD_NS;
-  link->missing_ns += misses_a_rank(link->comm, running) ? WATCHDOG_PERIOD_NS : 0;
+  link->missing_ns += misses_a_rank(link->comm, awaits) ? WATCHDOG_PERIOD_NS : 0;
+  if (link->running_ns - WATCHDOG_PERIOD_NS > log->timeout_ns)
+    flag_abort(link, ABORTED_AT_DEADLINE);
 }
 
 /* NCCL notices a lost peer only over a network. One that ends having done its part leaves this
@@ -109,147 +109,143 @@ static void abort_if_hopeless(void *state) {
   if (result != ncclSuccess && result != ncclInProgress)
     link->error = result;
   time_running_call(link);
-  if (link->running_ns > link->comm->bootstrap->timeout_ns)
-    flag_abort(link, ABORTED_AT_DEADLINE);
-  if (link->error || link->missing_ns > SECOND || link->guard.page->aborted ||
+  if (link->error || link->missing_ns > SECOND / 2 || link->guard.page->aborted ||
       watchdog_sees_failure(link->comm))
     start_closing(link, false);
 }
 
-static bool has_work(const nccl_link_t *link) {
-  return link->guard.queued && guard_progress(&link->guard).finished < link->guard.queued;
+/* Closing would cut short what is still queued, so each such call gets the timeout. */
+static void await_queued_calls(const nccl_link_t *link) {
+  waiter_t waiter = waiter_start(NULL, true);
+  for (uint64_t finished = 0; guard_has_work(&link->guard) && !link->guard.page->aborted &&
+                              waiter_elapsed(&waiter) < link->comm->bootstrap->timeout_ns;
+       waiter_pause(&waiter))
+    if (guard_log(&link->guard)->finished != finished) {
+      finished = guard_log(&link->guard)->finished;
+      waiter = waiter_start(NULL, true);
+    }
 }
 
-/* Closing would cut short what is still queued, so that gets the communicator's timeout. */
+static bool uses_page(const nccl_link_t *link) {
+  return guard_has_work(&link->guard) ||
+         (link->trial_stream && !stream_is_idle(link->trial_stream));
+}
+
 static void destroy_link(void *self) {
   nccl_link_t *link = self;
-  waiter_t waiter = waiter_start(NULL, true);
-  while (has_work(link) && !link->guard.page->aborted &&
-         waiter_elapsed(&waiter) < link->comm->bootstrap->timeout_ns)
-    waiter_pause(&waiter);
+  await_queued_calls(link);
   galop_release(link->watchdog);
-  start_closing(link, !has_work(link));
-  if (join_closer(link))
-    galop_release(link->orphan);
-  for (waiter = waiter_start(NULL, true); has_work(link); waiter_pause(&waiter))
-    if (waiter_elapsed(&waiter) > CLOSING_SECONDS * SECOND)
-      return; /* a guard that is still queued will use the region */
-  galop_release(link->guard.region);
+  if (link->handle)
+    start_closing(link, !guard_has_work(&link->guard) && !link->guard.page->aborted);
+  join_closer(link);
+  waiter_t waiter = waiter_start(NULL, true);
+  while (uses_page(link) && waiter_elapsed(&waiter) < ABORT_NS)
+    waiter_pause(&waiter);
+  if (!uses_page(link)) /* or else a leak is the only safe course */
+    galop_release(link->guard.region);
+  galop_release(link->trial_stream);
 }
 
-static nccl_link_t *new_link(const galop_comm_t *comm) {
-  static const galop_class_t link_class = {"NCCL communicator", destroy_link};
-  nccl_link_t *link = object_new(&link_class, sizeof *link);
-  if (link)
-    link->gpu = comm->device.device_id;
-  return link;
-}
-
-static galop_status_t fail_slow(const galop_comm_t *comm, const char *call) {
+static galop_status_t fail_slow(const char *call, int64_t timeout_ns) {
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "%s has not finished after %.3g s", call,
-                    to_seconds(comm->bootstrap->timeout_ns));
+                    to_seconds(timeout_ns));
 }
 
-/* Collective. The ranks poll in step, so all hear at once if one fails. `child` may be NULL. */
-static galop_status_t finish_together(galop_comm_t *comm, const nccl_link_t *link,
-                                      const nccl_link_t *child, ncclResult_t state,
-                                      const char *call) {
+/* Collective. The ranks poll in step, so all hear at once if one fails. Waits for the call that
+ * gave `state`, and then for `stream` if there is one. */
+static galop_status_t finish_together(const nccl_link_t *link, ncclResult_t state, const char *call,
+                                      galop_stream_t *stream, int64_t timeout_ns) {
+  galop_bootstrap_t *bootstrap = link->comm->bootstrap;
   stopwatch_t stopwatch = {0};
   for (;; nanosleep(&(struct timespec){0, 2 * MILLISECOND}, NULL)) {
     if (state == ncclSuccess || state == ncclInProgress)
       state = state_of(link->handle);
-    if (state == ncclSuccess && child) {
-      ncclComm_t made = __atomic_load_n(&child->handle, __ATOMIC_ACQUIRE);
-      state = made ? state_of(made) : ncclInProgress;
-    }
-    bool pending = state == ncclInProgress, all[GALOP_MAX_RANKS];
-    GALOP_TRY(bootstrap_agree(comm->bootstrap,
-                              pending && stopwatch_read(&stopwatch) > comm->bootstrap->timeout_ns
-                                  ? fail_slow(comm, call)
-                                  : nccl_status(state, call)));
-    GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &pending, sizeof pending, all));
-    if (!memchr(all, true, (size_t)comm->bootstrap->size))
+    bool pending =
+        state == ncclInProgress || (state == ncclSuccess && stream && !stream_is_idle(stream));
+    bool all[GALOP_MAX_RANKS];
+    GALOP_TRY(bootstrap_agree(bootstrap, pending && stopwatch_read(&stopwatch) > timeout_ns
+                                             ? fail_slow(call, timeout_ns)
+                                             : nccl_status(state, call)));
+    GALOP_TRY(bootstrap_all_gather(bootstrap, &pending, sizeof pending, all));
+    if (!memchr(all, true, (size_t)bootstrap->size))
       return GALOP_OK;
   }
 }
 
-static galop_status_t make_id(const galop_comm_t *comm, ncclUniqueId *id) {
-  GALOP_TRY(nccl_open());
-  return comm->bootstrap->rank ? GALOP_OK
-                               : nccl_status(nccl.ncclGetUniqueId(id), "ncclGetUniqueId");
+/* Collective. A call that must succeed on all ranks, and in the link's context. */
+#define TOGETHER(link, name, ...)                                                                  \
+  __extension__({                                                                                  \
+    cuda_scope_t scope_ = cuda_enter((link)->gpu);                                                 \
+    ncclResult_t result_ = nccl.name(__VA_ARGS__);                                                 \
+    cuda_leave(&scope_, CUDA_SUCCESS);                                                             \
+    finish_together(link, result_, #name, NULL, (link)->comm->bootstrap->timeout_ns);              \
+  })
+
+/* NCCL connects at its first calls, and only then shows whether it can serve. A small allreduce
+ * takes its trees, and a broadcast its rings. */
+static galop_status_t run_trial(nccl_link_t *link, galop_stream_t *stream) {
+  galop_bootstrap_t *bootstrap = link->comm->bootstrap;
+  volatile float *data = link->guard.page->ranks[bootstrap->rank].trial;
+  float *on_gpu = link->guard.on_gpu->ranks[bootstrap->rank].trial;
+  data[0] = 1;
+  data[1] = bootstrap->rank == 0 ? 1 : 0;
+  GALOP_TRY(TOGETHER(link, ncclAllReduce, on_gpu, on_gpu, 1, ncclFloat32, ncclSum, link->handle,
+                     stream->handle));
+  GALOP_TRY(TOGETHER(link, ncclBroadcast, on_gpu + 1, on_gpu + 1, sizeof(float), ncclUint8, 0,
+                     link->handle, stream->handle));
+  GALOP_TRY(finish_together(link, ncclSuccess, "NCCL's test transfer", stream,
+                            MIN(bootstrap->timeout_ns, TRIAL_NS)));
+  return bootstrap_agree(
+      bootstrap, data[0] == (float)bootstrap->size && data[1] == 1
+                     ? GALOP_OK
+                     : GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "NCCL's test transfer went wrong"));
 }
 
-static galop_status_t start(galop_comm_t *comm, nccl_link_t *link) {
-  galop_bootstrap_t *bootstrap = comm->bootstrap;
+static galop_status_t connect_ranks(nccl_link_t *link) {
+  galop_bootstrap_t *bootstrap = link->comm->bootstrap;
   ncclUniqueId id = {0};
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  GALOP_TRY(bootstrap_agree(bootstrap, make_id(comm, &id)));
+  GALOP_TRY(bootstrap_agree(
+      bootstrap,
+      bootstrap->rank ? GALOP_OK : nccl_status(nccl.ncclGetUniqueId(&id), "ncclGetUniqueId")));
   GALOP_TRY(bootstrap_broadcast(bootstrap, &id, sizeof id));
-  cuda_scope_t scope = cuda_enter(link->gpu);
-  ncclResult_t result =
-      nccl.ncclCommInitRankConfig(&link->handle, bootstrap->size, id, bootstrap->rank, &config);
-  cuda_leave(&scope, CUDA_SUCCESS);
-  galop_status_t status = finish_together(comm, link, NULL, result, "ncclCommInitRankConfig");
+  GALOP_TRY(TOGETHER(link, ncclCommInitRankConfig, &link->handle, bootstrap->size, id,
+                     bootstrap->rank, &config));
+  return run_trial(link, link->trial_stream);
+}
+
+static galop_status_t start(nccl_link_t *link) {
+  galop_status_t status = connect_ranks(link);
   if (status != GALOP_OK)
     start_closing(link, false);
   return status;
 }
 
-static galop_status_t watch_over(galop_comm_t *comm, nccl_link_t *link) {
-  link->comm = comm;
-  GALOP_TRY(guard_open(comm, &link->guard));
+static galop_status_t set_up(nccl_link_t *link) {
+  const galop_comm_t *comm = link->comm;
+  GALOP_TRY(bootstrap_agree(comm->bootstrap, nccl_open()));
+  GALOP_TRY(
+      bootstrap_agree(comm->bootstrap, galop_stream_create(comm->device, &link->trial_stream)));
+  GALOP_TRY(guard_open(comm->bootstrap, comm->device, &link->guard));
+  GALOP_TRY(start(link));
   return bootstrap_agree(comm->bootstrap, watchdog_start(abort_if_hopeless, link, &link->watchdog));
 }
 
 galop_status_t link_open(galop_comm_t *comm, void *seed, void **state) {
+  static const galop_class_t link_class = {"NCCL communicator", destroy_link};
   const int *twins = comm->topology.nccl_twins;
-  if (!seed && twins[0] != twins[1])
+  if (twins[0] != twins[1])
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                       "ranks %d and %d share a GPU, which NCCL allows only to processes with "
                       "different NCCL_HOSTID",
                       twins[0], twins[1]);
-  nccl_link_t *link = new_link(comm);
+  nccl_link_t *link = object_new(&link_class, sizeof *link);
   if (!link)
     return bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
-  if (seed) { /* which may outlive `comm` */
-    link->handle = ((nccl_link_t *)seed)->handle;
-    ((nccl_link_t *)seed)->handle = NULL;
-  }
-  galop_status_t status = seed ? GALOP_OK : start(comm, link);
-  RETURN_OBJECT(status == GALOP_OK ? watch_over(comm, link) : status, link, state);
-}
-
-static galop_status_t split(galop_comm_t *comm, nccl_link_t *link, int color, int key,
-                            void **seed) {
-  if (!link->handle)
-    return link_fail_aborted(comm, link);
-  nccl_link_t *child = new_link(comm);
-  if (!child)
-    return FAIL_MEMORY();
-  cuda_scope_t scope = cuda_enter(link->gpu);
-  ncclResult_t result = nccl.ncclCommSplit(link->handle, color < 0 ? NCCL_SPLIT_NOCOLOR : color,
-                                           key, &child->handle, NULL);
-  cuda_leave(&scope, CUDA_SUCCESS);
-  galop_status_t status =
-      finish_together(comm, link, color < 0 ? NULL : child, result, "ncclCommSplit");
-  if (status == GALOP_OK) {
-    *seed = child;
-    return GALOP_OK;
-  }
-  child->orphan = link->orphan;
-  link->orphan = child;
-  start_closing(link, false);
-  return status;
-}
-
-galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, void **seed) {
-  nccl_link_t *link = state;
-  GALOP_TRY(galop_comm_sync(comm, NULL)); /* NCCL cannot split while it has work */
-  watchdog_pause(link->watchdog);
-  galop_status_t status = split(comm, link, color, key, seed);
-  watchdog_resume(link->watchdog);
-  return status;
+  link->comm = comm;
+  link->gpu = comm->device.device_id;
+  RETURN_OBJECT(set_up(link), link, state);
 }
 
 /* NCCL knows a lost peer only by its address, and hears of it before the process has ended. */
@@ -270,7 +266,7 @@ galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *li
   if (status_page_cause(comm->bootstrap->page))
     return bootstrap_fail_aborted(comm->bootstrap);
   if (link->guard.page->aborted == ABORTED_AT_DEADLINE)
-    return fail_slow(comm, "a call of NCCL");
+    return fail_slow("a call of NCCL", guard_log(&link->guard)->timeout_ns);
   return blame(comm, link->error ? link->error : ncclRemoteError, "NCCL");
 }
 
@@ -294,7 +290,7 @@ galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t r
     status = comm_work_may_be_stuck(comm) ? bootstrap_fail_aborted(comm->bootstrap)
                                           : wait_check_cancelled();
     if (status == GALOP_OK && waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
-      status = fail_slow(comm, call);
+      status = fail_slow(call, comm->bootstrap->timeout_ns);
   }
   if (status == GALOP_OK)
     status = blame(comm, result, call);
@@ -314,13 +310,13 @@ static galop_status_t restart_if_aborted(galop_comm_t *comm, nccl_link_t *link) 
   comm->restarts++;
   link->error = ncclSuccess;
   link->guard.page->aborted = NOT_ABORTED;
-  return start(comm, link);
+  return start(link);
 }
 
 galop_status_t link_resume(galop_comm_t *comm, void *state) {
   nccl_link_t *link = state;
   watchdog_pause(link->watchdog);
-  link->guard.page->ranks[link->guard.rank].running = 0; /* a failed call may have had no end */
+  guard_log(&link->guard)->awaits = AWAITS_NONE; /* a failed call may have had no end */
   galop_status_t status = restart_if_aborted(comm, link);
   watchdog_resume(link->watchdog);
   return status;

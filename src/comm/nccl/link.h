@@ -11,21 +11,20 @@
 typedef struct nccl_link {
   galop_object_t header;
   int gpu;
-  ncclComm_t handle; /* NULL once it is aborted; in a split, NCCL's own thread sets it */
+  ncclComm_t handle; /* NULL once it is aborted */
   bool has_closer;
-  pthread_t closer;         /* aborts or destroys the handle, since both can block */
-  struct nccl_link *orphan; /* of a failed split, which NCCL may still write to */
-  const galop_comm_t *comm; /* its owner; this and the rest are set once it has one */
+  pthread_t closer; /* aborts or destroys the handle, since both can block */
+  const galop_comm_t *comm;
+  galop_stream_t *trial_stream;
   nccl_guard_t guard;
   watchdog_t *watchdog;           /* pause it to use anything else here */
   ncclResult_t error;             /* for which the watchdog aborted it */
-  uint64_t running;               /* the call that it saw last */
-  int64_t running_ns, missing_ns; /* how long that has run, and lacked a rank that it needs */
+  uint64_t finished;              /* calls, when it looked last */
+  int64_t running_ns, missing_ns; /* how long the next has run, and lacked a rank that it needs */
 } nccl_link_t;
 
 /* These are the back end's own. */
 galop_status_t link_open(galop_comm_t *comm, void *seed, void **state);
-galop_status_t link_split(galop_comm_t *comm, void *state, int color, int key, void **seed);
 galop_status_t link_poll(galop_comm_t *comm, void *state);
 galop_status_t link_resume(galop_comm_t *comm, void *state);
 

@@ -1,0 +1,147 @@
+/* Hosts with several GPUs, under the stand-in driver and its NCCL. */
+#include "ranks.h"
+#include "stand_in.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *expected_backend, *expected_reason;
+static double timeout = 20;
+
+static void check_choice(galop_comm_t *comm, int rank) {
+  galop_comm_choice_t choice = {.struct_size = sizeof choice};
+  assert_ok(galop_comm_explain(comm, "allreduce", GALOP_UINT8, 100, GALOP_SUM, &choice));
+  if (strcmp(choice.backend, expected_backend) != 0 || !strstr(choice.reason, expected_reason))
+    assert_ok(GALOP_FAIL(GALOP_ERR_FUNCTION, "%s: %s", choice.backend, choice.reason));
+  if (strcmp(choice.backend, "cuda") == 0) /* whose kernels do not run here */
+    return;
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){100}, NULL, stream, &x));
+  assert_ok(galop_fill(x->dl.data, 3, 100, stream));
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  assert_ok(galop_comm_sync(comm, stream));
+  assert_filled(x->dl.data, (uint8_t)(3 * galop_comm_size(comm)), 100, stream);
+  release_all(x, stream);
+}
+
+static void assert_choice(int ranks, const char *backend, const char *reason) {
+  expected_backend = backend;
+  expected_reason = reason;
+  on_threads(ranks, timeout, check_choice);
+}
+
+static void need_nccl(void) {
+  if (galop_comm_backend_check("nccl") != GALOP_OK && message_has("this build has no NCCL"))
+    skip_because(galop_error_message());
+}
+
+TEST_ON(our_kernels_need_nvlink_beyond_two_gpus, "standin4") {
+  need_nccl();
+  assert_choice(4, "cuda", "latency");
+  setenv("STAND_IN_LINKS", "bridges", 1);
+  assert_choice(4, "nccl", "NVLink");
+  setenv("STAND_IN_LINKS", "pcie", 1);
+  assert_choice(2, "cuda", "latency");
+  setenv("GALOP_NCCL_BYTES", "4096", 1);
+  assert_choice(3, "cuda", "latency");
+}
+
+TEST_ON(without_peer_access_nccl_serves, "standin2 standin8") {
+  setenv("STAND_IN_LINKS", "none", 1);
+  need_nccl();
+  assert_choice(stand_in_gpus(), "nccl", "no cuda: rank 0: cannot reach");
+}
+
+TEST_ON(an_nccl_that_cannot_use_pools_is_passed_over, "standin2") {
+  setenv("STAND_IN_NCCL", "old", 1);
+  need_nccl();
+  assert_choice(2, "cuda", "nccl.so is NCCL 2.27; install NCCL 2.28");
+}
+
+TEST_ON(a_driver_too_old_for_our_kernels_leaves_the_way_through_the_host, "standin2") {
+  setenv("STAND_IN_DRIVER", "11080", 1);
+  assert_fails(galop_comm_backend_check("cuda"), GALOP_ERR_UNAVAILABLE, "is for CUDA 11.8, and");
+  assert_choice(2, "shm", "update the driver");
+  assert_int_equal(DRIVER(stand_in_count)("cuModuleLoadDataEx", ANY_GPU), 0);
+}
+
+TEST_ON(an_nccl_that_cannot_connect_is_found_out_before_it_is_chosen, "standin2") {
+  setenv("STAND_IN_NCCL", "unconnected", 1);
+  need_nccl();
+  assert_choice(2, "cuda", "no nccl: rank 0: ncclAllReduce: refused");
+}
+
+/* With more ranks than our kernels take, nothing else has tried the links. */
+TEST_ON(an_nccl_that_loses_data_is_passed_over, "standin9") {
+  setenv("STAND_IN_LINKS", "lossy", 1);
+  need_nccl();
+  timeout = 2;
+  assert_choice(9, "shm", "test transfer has not finished");
+}
+
+static _Atomic bool is_watching;
+static _Atomic int launches[8];
+
+/* The last rank is slow to launch anything. */
+static int delay_last_rank(const char *call, int gpu) {
+  if (is_watching && strncmp(call, "cuLaunch", strlen("cuLaunch")) == 0) {
+    sleep_seconds(gpu == stand_in_gpus() - 1 ? 0.03 : 0);
+    launches[gpu]++;
+  }
+  return 0;
+}
+
+static void check_peers_have_launched(galop_comm_t *comm, int rank) {
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  int last = galop_comm_size(comm) - 1;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_FLOAT32, 1, (int64_t[]){16}, NULL, stream, &x));
+  assert_ok(galop_comm_barrier(comm));
+  is_watching = true;
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  int on_return = launches[last];
+  assert_ok(galop_comm_barrier(comm));
+  bool all_had_launched = on_return > 0 && on_return == launches[last];
+  assert_ok(all_had_launched ? GALOP_OK : GALOP_FAIL(GALOP_ERR_STATE, "rank %d left early", rank));
+  assert_ok(galop_comm_barrier(comm));
+  is_watching = false;
+  release_all(x, stream);
+}
+
+/* Or it could enter cuMemFree, which waits for its kernel and may hold up the peer's launch. */
+TEST_ON(no_thread_leaves_a_collective_before_its_peers_have_launched,
+        "standin2 standin8 standin2-nccl standin4-nccl") {
+  if (strstr(test_variant(), "nccl"))
+    need_nccl();
+  DRIVER(stand_in_intercept)(delay_last_rank);
+  on_threads(stand_in_gpus(), timeout, check_peers_have_launched);
+}
+
+static void nap_past_any_closing_limit(void *unused) {
+  sleep_seconds(2.5);
+}
+
+static void release_with_work_queued(galop_comm_t *world, int rank) {
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  galop_comm_t *comm;
+  assert_ok(galop_comm_split(world, 0, 0, &comm));
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){100}, NULL, stream, &x));
+  assert_ok(galop_fill(x->dl.data, 3, 100, stream));
+  if (rank == 1)
+    assert_ok(galop_stream_call(stream, nap_past_any_closing_limit, NULL));
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  galop_release(comm);
+  assert_filled(x->dl.data, 6, 100, stream);
+  release_all(x, stream);
+}
+
+TEST_ON(releasing_lets_queued_work_finish, "standin2-nccl-heavy") {
+  need_nccl();
+  on_threads(2, timeout, release_with_work_queued);
+}
