@@ -8,7 +8,7 @@ if(GALOP_WITH_CUDA AND EXISTS ${CUDA_INCLUDE_DIR}/nvrtc.h)
   get_filename_component(toolkit ${CUDA_INCLUDE_DIR}/.. ABSOLUTE)
   file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h version REGEX "^#define CUDA_VERSION ")
   string(REGEX REPLACE ".* ([0-9]+)[0-9][0-9][0-9].*" "\\1" major "${version}")
-  target_sources(galop-module PRIVATE nvrtc.c)
+  target_sources(galop-module PRIVATE code_cache.c nvrtc.c)
   target_compile_definitions(galop-module PRIVATE CUDA_FOLDER="${toolkit}"
                                                   CUDA_MAJOR="${major}")
 else()

@@ -1,8 +1,10 @@
 #include "module/nvrtc.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/python_sites.h"
 #include "base/symbols.h"
+#include "module/code_cache.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
@@ -12,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define NVRTC_SONAME "libnvrtc.so." CUDA_MAJOR
 
@@ -35,7 +38,8 @@ static struct {
 } nvrtc;
 
 static char why_absent[MESSAGE_BYTES];
-static char toolkit[PATH_MAX]; /* the folder above the library's, which has the headers */
+static char library_path[PATH_MAX];
+static char header_folders[4][PATH_MAX + 16]; /* beside the library, and of Galop's toolkit */
 
 /* NVRTC has no host headers. These stand for the two that device code most often includes. */
 static const char *const header_names[] = {"cuda.h", "stdint.h"};
@@ -73,8 +77,12 @@ static void open_once(void) {
   }
   Dl_info found;
   char path[PATH_MAX];
-  if (dladdr(*(void **)&nvrtc.nvrtcGetPTX, &found) && realpath(found.dli_fname, path))
-    text_append(toolkit, sizeof toolkit, "%s", dirname(dirname(path)));
+  const char *toolkit = "";
+  if (dladdr(*(void **)&nvrtc.nvrtcGetPTX, &found) && realpath(found.dli_fname, library_path))
+    toolkit = dirname(dirname(memcpy(path, library_path, sizeof path)));
+  for (size_t i = 0; i < LENGTH(header_folders); i++)
+    text_append(header_folders[i], sizeof *header_folders, "%s/include%s",
+                i < 2 ? toolkit : CUDA_FOLDER, i % 2 ? "/cccl" : "");
 }
 
 static galop_status_t nvrtc_open(void) {
@@ -102,11 +110,11 @@ static galop_status_t nvrtc_status(nvrtcResult result) {
 
 static galop_status_t compile(nvrtcProgram program, const char *source, const char *arch,
                               const char *const *flags) {
-  char target[64], includes[4][PATH_MAX + 32];
+  char target[64];
   snprintf(target, sizeof target, "--gpu-architecture=%s", arch ? arch : "");
+  char includes[LENGTH(header_folders)][sizeof *header_folders + 2] = {0};
   for (size_t i = 0; i < LENGTH(includes); i++)
-    snprintf(includes[i], sizeof includes[i], "-I%s/include%s", i < 2 ? toolkit : CUDA_FOLDER,
-             i % 2 ? "/cccl" : "");
+    text_append(includes[i], sizeof *includes, "-I%s", header_folders[i]);
   const char *const ours[] = {
       includes[0], includes[1], includes[2], includes[3],
       "--disable-warnings", /* so that a failure's message begins with the error */
@@ -161,13 +169,18 @@ static galop_status_t take_image(nvrtcProgram program, bool as_cubin, galop_valu
   return status;
 }
 
-galop_status_t nvrtc_compile(const char *origin, const char *source, const char *arch,
-                             const char *const *flags, galop_value_t *out) {
-  GALOP_TRY(nvrtc_open());
+typedef struct job {
+  const char *origin, *source, *arch, *const *flags;
+} job_t;
+
+static galop_status_t run_job(const void *context, galop_value_t *out) {
+  const job_t *job = context;
+  const char *arch = job->arch;
   nvrtcProgram program;
-  GALOP_TRY(nvrtc_status(
-      nvrtc.nvrtcCreateProgram(&program, source, origin, LENGTH(headers), headers, header_names)));
-  galop_status_t status = compile(program, source, arch, flags);
+  log_line(LOG_INFO, "compiling %s with NVRTC", job->origin);
+  GALOP_TRY(nvrtc_status(nvrtc.nvrtcCreateProgram(&program, job->source, job->origin,
+                                                  LENGTH(headers), headers, header_names)));
+  galop_status_t status = compile(program, job->source, arch, job->flags);
   if (status == GALOP_OK)
     status = take_image(program, arch && strncmp(arch, "sm_", 3) == 0, out);
   else
@@ -175,8 +188,62 @@ galop_status_t nvrtc_compile(const char *origin, const char *source, const char 
   nvrtc.nvrtcDestroyProgram(&program);
   if (status == GALOP_OK)
     return GALOP_OK;
-  return GALOP_FAIL(status, "cannot compile %s%s%s: %s", origin, arch ? " for " : "",
+  return GALOP_FAIL(status, "cannot compile %s%s%s: %s", job->origin, arch ? " for " : "",
                     arch ? arch : "", galop_error_message());
+}
+
+/* Whether it may read a header that is not the toolkit's. Such a one can change unnoticed. */
+static bool has_own_headers(const job_t *job) {
+  for (const char *const *flag = job->flags; flag && *flag; flag++)
+    if (strstr(*flag, "-I") || strstr(*flag, "include"))
+      return true;
+  for (const char *at = job->source; (at = strchr(at, '#'));) {
+    at += 1 + strspn(at + 1, " \t");
+    if (strncmp(at, "include", strlen("include")) != 0)
+      continue;
+    at += strlen("include");
+    at += strspn(at, " \t");
+    if (at[0] != '<' || at[1] == '/' || at[1] == '.')
+      return true;
+  }
+  return false;
+}
+
+static void print_stamp(FILE *to, const char *path) {
+  struct stat info = {0};
+  stat(path, &info);
+  fprintf(to, "%s %jd %jd\n", path, (intmax_t)info.st_size, (intmax_t)info.st_mtime);
+}
+
+/* All that the code depends on. Galop's version stands for the options that it adds. */
+static void print_key(FILE *to, const job_t *job) {
+  fprintf(to, "Galop %s\n", GALOP_VERSION);
+  print_stamp(to, library_path);
+  for (size_t i = 0; i < LENGTH(header_folders); i++)
+    print_stamp(to, header_folders[i]);
+  fprintf(to, "%s%c%s%c%s%c", job->origin, 0, job->arch ? job->arch : "", 0, job->source, 0);
+  for (const char *const *flag = job->flags; flag && *flag; flag++)
+    fprintf(to, "%s%c", *flag, 0);
+}
+
+galop_status_t nvrtc_compile(const char *origin, const char *source, const char *arch,
+                             const char *const *flags, galop_value_t *out) {
+  const job_t job = {origin, source, arch, flags};
+  GALOP_TRY(nvrtc_open());
+  if (has_own_headers(&job))
+    return run_job(&job, out);
+  char *key = NULL;
+  size_t size;
+  FILE *stream = open_memstream(&key, &size);
+  if (!stream)
+    return FAIL_MEMORY();
+  print_key(stream, &job);
+  bool is_whole = !ferror(stream);
+  galop_status_t status = fclose(stream) == 0 && is_whole
+                              ? code_cache_get((galop_bytes_t){key, size}, run_job, &job, out)
+                              : FAIL_MEMORY();
+  free(key);
+  return status;
 }
 
 galop_status_t nvrtc_arch_for(int capability, arch_t *out) {

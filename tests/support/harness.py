@@ -25,6 +25,8 @@ SKIPPED = 77
 for variable in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
     os.environ[variable] = f"intercept_tls_get_addr=0:{os.environ.get(variable, '')}"
 
+os.environ["GALOP_CACHE"] = str(BUILD / "tests" / "cache")  # and not the user's
+
 
 def find_package(name):
     """Its spec if it is installed. A folder of tests with the same name does not count."""
