@@ -26,6 +26,10 @@ typedef struct galop_device_info {
 GALOP_API galop_status_t galop_device_count(DLDeviceType type, int *out);
 GALOP_API galop_status_t galop_device_describe(DLDevice device, galop_device_info_t *info);
 
+/* Blocks until the work that this process has queued on the device, on any stream, is done. This
+ * waits for other threads' galop_graph_end, and spoils a capture of another library. */
+GALOP_API galop_status_t galop_device_sync(DLDevice device, double timeout);
+
 /* The new stream does not synchronise with CUDA's legacy default stream. */
 GALOP_API galop_status_t galop_stream_create(DLDevice device, galop_stream_t **out);
 

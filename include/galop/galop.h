@@ -43,6 +43,7 @@
 #include <galop/status.h>
 #include <galop/symmetric.h>
 #include <galop/tensor.h>
+#include <galop/ticket.h>
 #include <galop/trace.h>
 #include <galop/value.h>
 #include <galop/weights.h>

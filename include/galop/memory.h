@@ -24,8 +24,20 @@ GALOP_API galop_status_t galop_free(galop_resource_t *resource, void *pointer, s
 GALOP_API galop_status_t galop_record_use(galop_resource_t *resource, void *pointer,
                                           galop_stream_t *stream);
 
-/* Gives cached memory back until at most `keep_bytes` are reserved, or none can go. May block. */
+/* Gives cached memory back until at most `keep_bytes` are reserved, or none can go. With 0, a
+ * pool that is awake also frees the host memory of its last sleep. May block. */
 GALOP_API galop_status_t galop_resource_trim(galop_resource_t *resource, size_t keep_bytes);
+
+/* Waits as galop_device_sync does, and gives back the physical memory of a caching pool that maps
+ * its own pages. Its addresses stay, so tensors and graphs are good again after the wake. With
+ * `keep` the contents stay on the host; without, they are undefined. Pages that others have open
+ * through a ticket stay as they are.
+ *
+ * Meanwhile memory can be freed and the pool trimmed, and other use fails with GALOP_ERR_STATE.
+ * Both calls do nothing if repeated. A wake that fails leaves the pool asleep, with its contents.
+ */
+GALOP_API galop_status_t galop_resource_sleep(galop_resource_t *resource, bool keep);
+GALOP_API galop_status_t galop_resource_wake(galop_resource_t *resource);
 
 /* Where the memory is: on kDLCPU, kDLCUDA, kDLCUDAHost or kDLCUDAManaged. */
 GALOP_API DLDevice galop_resource_device(const galop_resource_t *resource);
@@ -47,6 +59,9 @@ typedef struct galop_memory_stats {
 GALOP_API galop_status_t galop_resource_stats(galop_resource_t *resource,
                                               galop_memory_stats_t *stats);
 
+/* Starts both peaks again from the present figures. */
+GALOP_API galop_status_t galop_resource_reset_peaks(galop_resource_t *resource);
+
 /* Goes to the system or the driver on every call. kDLCUDAHost gives pinned memory, which takes any
  * stream, and kDLCUDAManaged unified memory. Freeing any but CPU memory waits for the GPU, with no
  * deadline. */
@@ -64,12 +79,15 @@ typedef struct galop_resource_ops {
   size_t struct_size;
   galop_status_t (*alloc)(void *self, size_t bytes, galop_stream_t *stream, void **out);
   galop_status_t (*dealloc)(void *self, void *pointer, size_t bytes, galop_stream_t *stream);
-  /* The rest are optional. Without them nothing is trimmed, figures are 0, and use on another
-   * stream is refused. */
+  /* The rest are optional. Without them nothing is trimmed, figures are 0, and sleep and use on
+   * another stream are refused. */
   void (*destroy)(void *self);
   galop_status_t (*trim)(void *self, size_t keep_bytes);
   galop_status_t (*stats)(void *self, galop_memory_stats_t *stats);
   galop_status_t (*record_use)(void *self, void *pointer, galop_stream_t *stream);
+  galop_status_t (*sleep)(void *self, bool keep);
+  galop_status_t (*wake)(void *self);
+  galop_status_t (*reset_peaks)(void *self);
 } galop_resource_ops_t;
 
 /* The table is copied. `destroy` is not called if this fails. */

@@ -61,7 +61,7 @@ static galop_status_t bind_thread(int id) {
 }
 
 static galop_status_t alloc(int id, size_t bytes, void **out) {
-  const size_t alignment = 256;
+  const size_t page = (size_t)getpagesize(), alignment = bytes % page ? 256 : page; /* for a pool */
   if (posix_memalign(out, bytes >= HUGE_PAGE ? HUGE_PAGE : alignment, bytes) != 0)
     return GALOP_FAIL(GALOP_ERR_MEMORY, "cannot allocate %zu bytes of host memory", bytes);
   if (bytes >= HUGE_PAGE) /* streaming through large tensors is otherwise bound by the TLB */
@@ -104,6 +104,13 @@ static galop_status_t map(int id, char *address, size_t bytes) {
 static galop_status_t unmap(int id, char *address, size_t bytes) {
   if (mmap(address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
     return FAIL_ERRNO("cannot unmap %zu bytes of host memory", bytes);
+  return GALOP_OK;
+}
+
+static galop_status_t map_exported(int id, char *address, size_t bytes, int fd, uint64_t offset) {
+  if (mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) ==
+      MAP_FAILED)
+    return FAIL_ERRNO("cannot map %zu bytes of shared memory", bytes);
   return GALOP_OK;
 }
 
@@ -200,6 +207,7 @@ const device_ops_t cpu_device_ops = {
     .unreserve = unreserve,
     .map = map,
     .unmap = unmap,
+    .map_exported = map_exported,
     .stream_create = stream_create,
     .stream_destroy = free_handle,
     .stream_query = always_done,

@@ -125,6 +125,15 @@ static galop_status_t event_record(int id, void *event, void *stream) {
   return CUDA_CALL(id, cuEventRecord, event, stream);
 }
 
+static galop_status_t event_record_all(int id, void *event) {
+  CUcontext context;
+  if (!cuda.cuCtxRecordEvent)
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "waiting for a whole GPU needs a driver for CUDA 12.5 or later");
+  GALOP_TRY(cuda_status(cuda_context(id, &context), "cuDevicePrimaryCtxRetain"));
+  return CUDA_CALL(id, cuCtxRecordEvent, context, event);
+}
+
 static galop_status_t event_query(int id, void *event, bool *done) {
   return query_status(CUDA_RELAXED(CUDA_RESULT(id, cuEventQuery, event)), done);
 }
@@ -199,6 +208,11 @@ const device_ops_t cuda_device_ops = {
     .unreserve = cuda_unreserve,
     .map = cuda_map,
     .unmap = cuda_unmap,
+    .export_pages = cuda_export_pages,
+    .map_exported = cuda_map_exported,
+    .export_block = cuda_export_block,
+    .open_block = cuda_open_block,
+    .close_block = cuda_close_block,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_query = stream_query,
@@ -209,6 +223,7 @@ const device_ops_t cuda_device_ops = {
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
+    .event_record_all = event_record_all,
     .event_query = event_query,
     .capture_id = capture_id,
     .capture_watch = capture_watch,

@@ -57,6 +57,7 @@ enum { MAX_GPUS = 64 };
   X(cuMemFree)                                                                                     \
   X(cuMemFreeAsync)                                                                                \
   X(cuMemFreeHost)                                                                                 \
+  X(cuMemGetAddressRange)                                                                          \
   X(cuMemGetAllocationGranularity)                                                                 \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemHostAlloc)                                                                                \
@@ -100,8 +101,13 @@ enum { MAX_GPUS = 64 };
   X(cuThreadExchangeStreamCaptureMode)                                                             \
   X(cuUserObjectCreate)
 
-/* Since CUDA 12.4 at the latest; NULL with an older driver. */
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+#endif
+
+/* Since CUDA 12.5 at the latest; NULL with an older driver. */
 #define CUDA_OPTIONAL_SYMBOLS(X)                                                                   \
+  X(cuCtxRecordEvent)                                                                              \
   X(cuFuncGetName)                                                                                 \
   X(cuFuncGetParamInfo)                                                                            \
   X(cuFuncLoad)                                                                                    \

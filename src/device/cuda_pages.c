@@ -1,7 +1,12 @@
 #include "device/cuda_pages.h"
 
+#include "base/error.h"
 #include "base/standard_streams.h"
 #include "device/cuda_driver.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(block_handle_t) == sizeof(CUipcMemHandle), "one is the other's bytes");
 
 #define PAGES_CALL(...) CUDA_RELAXED(CUDA_CALL(__VA_ARGS__))
 
@@ -64,9 +69,9 @@ galop_status_t cuda_map(int id, char *address, size_t bytes) {
   return map_pages(id, address, bytes, pages);
 }
 
-galop_status_t cuda_export_pages(int id, char *address, int *fd) {
+galop_status_t cuda_export_pages(int id, char *mapping, int *fd) {
   CUmemGenericAllocationHandle pages = 0;
-  GALOP_TRY(PAGES_CALL(id, cuMemRetainAllocationHandle, &pages, address));
+  GALOP_TRY(PAGES_CALL(id, cuMemRetainAllocationHandle, &pages, mapping));
   standard_streams_reserve();
   galop_status_t status = PAGES_CALL(id, cuMemExportToShareableHandle, fd, pages,
                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -74,10 +79,41 @@ galop_status_t cuda_export_pages(int id, char *address, int *fd) {
   return status;
 }
 
-galop_status_t cuda_map_exported(int id, char *address, size_t bytes, int fd) {
+galop_status_t cuda_map_exported(int id, char *address, size_t bytes, int fd, uint64_t offset) {
   CUmemGenericAllocationHandle pages = 0;
   GALOP_TRY(PAGES_CALL(id, cuMemImportFromShareableHandle, &pages,
                        from_device_address((CUdeviceptr)fd),
                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
   return map_pages(id, address, bytes, pages);
+}
+
+galop_status_t cuda_export_block(int id, const char *address, char **base, size_t *bytes,
+                                 block_handle_t *out) {
+  CUdeviceptr start = 0;
+  CUipcMemHandle handle;
+  galop_status_t status =
+      PAGES_CALL(id, cuMemGetAddressRange, &start, bytes, to_device_address(address));
+  if (status == GALOP_OK)
+    status = PAGES_CALL(id, cuIpcGetMemHandle, &handle, start);
+  if (status != GALOP_OK)
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "its pool's upstream gives memory that is not cuMemAlloc's (%s)",
+                      galop_error_message());
+  *base = from_device_address(start);
+  memcpy(out, &handle, sizeof handle);
+  return GALOP_OK;
+}
+
+galop_status_t cuda_open_block(int id, const block_handle_t *bytes, char **out) {
+  CUdeviceptr address = 0;
+  CUipcMemHandle handle;
+  memcpy(&handle, bytes, sizeof handle);
+  GALOP_TRY(
+      PAGES_CALL(id, cuIpcOpenMemHandle, &address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+  *out = from_device_address(address);
+  return GALOP_OK;
+}
+
+void cuda_close_block(int id, char *base) {
+  CUDA_RELAXED(CUDA_RESULT(id, cuIpcCloseMemHandle, to_device_address(base)));
 }

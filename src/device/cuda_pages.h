@@ -1,4 +1,4 @@
-/* A GPU's virtual memory. device_ops_t says what most of these do. */
+/* A GPU's virtual memory, and its memory between processes, as device_ops_t has them. */
 #ifndef GALOP_DEVICE_CUDA_PAGES_H
 #define GALOP_DEVICE_CUDA_PAGES_H
 
@@ -9,15 +9,14 @@ galop_status_t cuda_reserve(int id, size_t bytes, char **out);
 void cuda_unreserve(int id, char *address, size_t bytes);
 galop_status_t cuda_map(int id, char *address, size_t bytes);
 galop_status_t cuda_unmap(int id, char *address, size_t bytes);
+galop_status_t cuda_export_pages(int id, char *mapping, int *fd);
+galop_status_t cuda_map_exported(int id, char *address, size_t bytes, int fd, uint64_t offset);
+galop_status_t cuda_export_block(int id, const char *address, char **base, size_t *bytes,
+                                 block_handle_t *out);
+galop_status_t cuda_open_block(int id, const block_handle_t *handle, char **out);
+void cuda_close_block(int id, char *base);
 
 /* Lets GPU `id` read and write whole mappings of any GPU. */
 galop_status_t cuda_grant(int id, char *address, size_t bytes);
-
-/* A descriptor for the pages of the mapping that begins at `address`. */
-galop_status_t cuda_export_pages(int id, char *address, int *fd);
-
-/* As cuda_map, with all the pages of such a descriptor, which stays the caller's. They then outlive
- * the process that made them. */
-galop_status_t cuda_map_exported(int id, char *address, size_t bytes, int fd);
 
 #endif

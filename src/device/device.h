@@ -7,6 +7,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* Names an allocation of a device's own allocator to another process. */
+typedef struct block_handle {
+  char bytes[64];
+} block_handle_t;
+
 /* `id` is a device that exists. Streams, events and graphs are the back end's own handles. */
 typedef struct device_ops {
   galop_status_t (*count)(int *out);
@@ -17,13 +22,23 @@ typedef struct device_ops {
   galop_status_t (*dealloc)(int id, void *pointer);
   galop_status_t (*capacity)(int id, uint64_t *available, uint64_t *total);
 
-  /* Virtual memory, in multiples of the page size, which is 0 if the device has none. Each unmap
-   * undoes exactly one map. */
+  /* Virtual memory, in multiples of the page size, which is 0 if the device has none. An unmap
+   * undoes whole maps. */
   size_t (*page_bytes)(int id);
   galop_status_t (*reserve)(int id, size_t bytes, char **out);
   void (*unreserve)(int id, char *address, size_t bytes);
   galop_status_t (*map)(int id, char *address, size_t bytes);
   galop_status_t (*unmap)(int id, char *address, size_t bytes);
+
+  /* Memory between processes. A mapping's pages go by descriptor, and then outlive their maker. The
+   * descriptor stays the caller's. The CPU has only map_exported, and only it takes an offset. */
+  galop_status_t (*export_pages)(int id, char *mapping, int *fd);
+  galop_status_t (*map_exported)(int id, char *address, size_t bytes, int fd, uint64_t offset);
+  /* Finds the whole allocation that holds `address`. */
+  galop_status_t (*export_block)(int id, const char *address, char **base, size_t *bytes,
+                                 block_handle_t *out);
+  galop_status_t (*open_block)(int id, const block_handle_t *handle, char **out);
+  void (*close_block)(int id, char *base);
 
   galop_status_t (*stream_create)(int id, void **out);
   void (*stream_destroy)(int id, void *stream);
@@ -36,6 +51,7 @@ typedef struct device_ops {
   galop_status_t (*event_create)(int id, void **out);
   void (*event_destroy)(int id, void *event);
   galop_status_t (*event_record)(int id, void *event, void *stream);
+  galop_status_t (*event_record_all)(int id, void *event); /* NULL if work is never queued */
   galop_status_t (*event_query)(int id, void *event, bool *done);
 
   /* These two are NULL if only Galop can capture. `on_end` may not call the device. */
@@ -165,6 +181,9 @@ galop_status_t stream_capturing_graph(galop_stream_t *stream, galop_graph_t **ou
 /* The stream's part of galop_graph_begin and galop_graph_end. `handle` is the device's graph. */
 galop_status_t stream_begin_capture(galop_stream_t *stream);
 galop_status_t stream_end_capture(galop_stream_t *stream, void **handle);
+
+/* Tells galop_device_sync that this thread has begun (1) or ended (-1) a GPU's capture. */
+void device_count_capture(int change);
 
 /* What something that takes part in a graph needs to hear of it. */
 typedef struct graph_hooks {

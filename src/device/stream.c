@@ -309,22 +309,31 @@ static void forget_capture(galop_stream_t *stream) {
   atomic_store(&stream->capturing_thread, NULL);
 }
 
+static void count_capture(const galop_stream_t *stream, int change) {
+  if (stream->device.device_type == kDLCUDA)
+    device_count_capture(change);
+}
+
 galop_status_t stream_begin_capture(galop_stream_t *stream) {
   pthread_mutex_lock(&stream->lock);
   forget_capture(stream); /* and so any checkpoint */
   galop_status_t status = stream_mark_locked(stream, &stream->last_mark);
+  count_capture(stream, 1);
   if (status == GALOP_OK)
     status = stream->ops->graph_begin(stream->device.device_id, stream->handle);
-  if (status == GALOP_OK)
+  if (status == GALOP_OK) {
     atomic_store(&stream->capturing_thread, &this_thread);
-  else
+  } else {
+    count_capture(stream, -1);
     forget_capture(stream);
+  }
   pthread_mutex_unlock(&stream->lock);
   return status;
 }
 
 galop_status_t stream_end_capture(galop_stream_t *stream, void **handle) {
   galop_status_t status = stream->ops->graph_end(stream->device.device_id, stream->handle, handle);
+  count_capture(stream, -1);
   pthread_mutex_lock(&stream->lock);
   forget_capture(stream);
   pthread_mutex_unlock(&stream->lock);

@@ -21,6 +21,18 @@ static galop_status_t pass_record_use(void *self, void *pointer, galop_stream_t 
   return galop_record_use(upstream_of(self), pointer, stream);
 }
 
+static galop_status_t pass_sleep(void *self, bool keep) {
+  return galop_resource_sleep(upstream_of(self), keep);
+}
+
+static galop_status_t pass_wake(void *self) {
+  return galop_resource_wake(upstream_of(self));
+}
+
+static galop_status_t pass_reset_peaks(void *self) {
+  return galop_resource_reset_peaks(upstream_of(self));
+}
+
 void adaptor_destroy(void *self) {
   adaptor_t *adaptor = self;
   galop_release(adaptor->upstream);
@@ -41,5 +53,10 @@ galop_status_t adaptor_create(galop_resource_t *upstream, const galop_class_t *k
   ops.trim = ops.trim ? ops.trim : pass_trim;
   ops.stats = ops.stats ? ops.stats : pass_stats;
   ops.record_use = pass_record_use;
-  return resource_create_over(upstream->device, &ops, adaptor, GALOP_OK, out);
+  ops.sleep = pass_sleep;
+  ops.wake = pass_wake;
+  ops.reset_peaks = ops.reset_peaks ? ops.reset_peaks : pass_reset_peaks;
+  GALOP_TRY(resource_create_over(upstream->device, &ops, adaptor, GALOP_OK, out));
+  (*out)->is_over_plain = upstream->is_over_plain;
+  return GALOP_OK;
 }

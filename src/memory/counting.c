@@ -54,10 +54,19 @@ static galop_status_t count_stats(void *self, galop_memory_stats_t *stats) {
   return GALOP_OK;
 }
 
+static galop_status_t reset_peaks(void *self) {
+  counter_t *counter = self;
+  counter->peak = counter->live;
+  return galop_resource_reset_peaks(counter->base.upstream);
+}
+
 galop_status_t galop_limit_create(galop_resource_t *upstream, uint64_t max_bytes,
                                   galop_resource_t **out) {
   static const galop_class_t counter_class = {"counter", adaptor_destroy};
-  galop_resource_ops_t ops = {.alloc = count_alloc, .dealloc = count_free, .stats = count_stats};
+  galop_resource_ops_t ops = {.alloc = count_alloc,
+                              .dealloc = count_free,
+                              .stats = count_stats,
+                              .reset_peaks = reset_peaks};
   GALOP_TRY(adaptor_create(upstream, &counter_class, sizeof(counter_t), ops, out));
   ((counter_t *)(*out)->self)->limit = max_bytes;
   return GALOP_OK;

@@ -75,6 +75,15 @@ static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {
   return cuda_device_ops.capacity(pool->gpu, &stats->available_bytes, &stats->capacity_bytes);
 }
 
+static galop_status_t pool_reset_peaks(void *self) {
+  const driver_pool_t *pool = self;
+  const CUmemPool_attribute peaks[] = {CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+                                       CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH};
+  for (size_t i = 0; i < LENGTH(peaks) && !pool->imported; i++)
+    GALOP_TRY(CUDA_CALL(pool->gpu, cuMemPoolSetAttribute, pool->handle, peaks[i], &(uint64_t){0}));
+  return GALOP_OK;
+}
+
 static void destroy_pool(void *self) {
   const driver_pool_t *pool = self;
   if (pool->owned && pool->handle)
@@ -110,8 +119,13 @@ static galop_status_t new_pool(DLDevice device, galop_handle_type_t handle_type,
 }
 
 static galop_status_t finish(driver_pool_t *pool, galop_status_t prepared, galop_resource_t **out) {
-  static const galop_resource_ops_t ops = {sizeof ops, pool_alloc, pool_dealloc, galop_release,
-                                           pool_trim,  pool_stats, NULL};
+  static const galop_resource_ops_t ops = {.struct_size = sizeof ops,
+                                           .alloc = pool_alloc,
+                                           .dealloc = pool_dealloc,
+                                           .destroy = galop_release,
+                                           .trim = pool_trim,
+                                           .stats = pool_stats,
+                                           .reset_peaks = pool_reset_peaks};
   GALOP_TRY(resource_create_over((DLDevice){kDLCUDA, pool->gpu}, &ops, pool, prepared, out));
   (*out)->identity = pool->handle;
   return GALOP_OK;

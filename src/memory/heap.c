@@ -183,8 +183,8 @@ char *heap_remove_segment(heap_t *heap, size_t *bytes) {
   return block->address;
 }
 
-block_t *heap_take(heap_t *heap, size_t bytes) {
-  block_t *block = find_fit(heap, bytes), *rest = NULL;
+static block_t *take_from(heap_t *heap, block_t *block, size_t bytes) {
+  block_t *rest = NULL;
   if (!block || (2 * heap->taken_count >= heap->taken_slots && !grow_table(heap)))
     return NULL;
   if (block->bytes > bytes) {
@@ -209,11 +209,54 @@ block_t *heap_take(heap_t *heap, size_t bytes) {
   return block;
 }
 
+block_t *heap_take(heap_t *heap, size_t bytes) {
+  return take_from(heap, find_fit(heap, bytes), bytes);
+}
+
+static size_t gap_before(const block_t *block, size_t alignment) {
+  return -(uintptr_t)block->address & (alignment - 1);
+}
+
+static block_t *find_aligned_fit(const heap_t *heap, size_t bytes, size_t alignment) {
+  block_t *block = find_fit(heap, bytes);
+  if (!block || gap_before(block, alignment) + bytes <= block->bytes)
+    return block;
+  if ((block = find_fit(heap, bytes + alignment)))
+    return block;
+  block = heap_first_free(heap, bytes);
+  while (block && gap_before(block, alignment) + bytes > block->bytes)
+    block = heap_next_free(heap, block);
+  return block;
+}
+
+block_t *heap_take_aligned(heap_t *heap, size_t bytes, size_t alignment) {
+  block_t *block = find_aligned_fit(heap, bytes, alignment);
+  if (!block || !gap_before(block, alignment))
+    return take_from(heap, block, bytes);
+  block_t *gap = take_from(heap, block, gap_before(block, alignment));
+  if (!gap)
+    return NULL;
+  block = take_from(heap, gap->above, bytes);
+  heap_give_back(heap, gap);
+  return block;
+}
+
 block_t *heap_find(const heap_t *heap, const void *address) {
   block_t *block = heap->taken ? *chain_of(heap->taken, heap->taken_slots, address) : NULL;
   while (block && block->address != address)
     block = block->next;
   return block;
+}
+
+block_t *heap_next_taken(const heap_t *heap, const block_t *block) {
+  if (block && block->next)
+    return block->next;
+  size_t slot =
+      block ? (size_t)(chain_of(heap->taken, heap->taken_slots, block->address) - heap->taken) + 1
+            : 0;
+  while (slot < heap->taken_slots && !heap->taken[slot])
+    slot++;
+  return slot < heap->taken_slots ? heap->taken[slot] : NULL;
 }
 
 static void absorb_above(heap_t *heap, block_t *block) {

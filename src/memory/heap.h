@@ -19,7 +19,9 @@ typedef struct block {
   /* For the heap's user. */
   bool retired;   /* taken, but no longer by a caller */
   unsigned holds; /* on its reuse */
+  size_t asked;   /* the part of `bytes` that the caller has */
   struct use *uses;
+  struct shared_pages *shared;
   struct block *below, *above;   /* neighbours in the segment; NULL at its ends */
   struct block *previous, *next; /* in its bin if free; else `next` is in its hash chain */
 } block_t;
@@ -54,9 +56,13 @@ bool heap_has_room(const heap_t *heap, size_t bytes);
 
 /* NULL if no free block is large enough, or host memory is short. */
 block_t *heap_take(heap_t *heap, size_t bytes);
+block_t *heap_take_aligned(heap_t *heap, size_t bytes, size_t alignment); /* a power of two */
 
 /* The taken block that starts at `address`, or NULL. */
 block_t *heap_find(const heap_t *heap, const void *address);
+
+/* The taken blocks in no order, from NULL to NULL. */
+block_t *heap_next_taken(const heap_t *heap, const block_t *block);
 
 /* Frees a taken block and merges it with its free neighbours. */
 void heap_give_back(heap_t *heap, block_t *block);

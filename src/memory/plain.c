@@ -82,8 +82,12 @@ static galop_status_t plain_record_use(void *self, void *pointer, galop_stream_t
 
 galop_status_t galop_plain_resource_create(DLDevice device, galop_resource_t **out) {
   static const galop_class_t plain_class = {"plain resource", NULL};
-  static const galop_resource_ops_t ops = {sizeof ops, plain_alloc, plain_dealloc,   galop_release,
-                                           NULL,       plain_stats, plain_record_use};
+  static const galop_resource_ops_t ops = {.struct_size = sizeof ops,
+                                           .alloc = plain_alloc,
+                                           .dealloc = plain_dealloc,
+                                           .destroy = galop_release,
+                                           .stats = plain_stats,
+                                           .record_use = plain_record_use};
   REQUIRE(out);
   plain_t *plain = object_new(&plain_class, sizeof *plain);
   if (!plain)
@@ -92,6 +96,6 @@ galop_status_t galop_plain_resource_create(DLDevice device, galop_resource_t **o
   GALOP_TRY(resource_create_over(device, &ops, plain,
                                  device_open(stream_device_for(device), &plain->ops), out));
   (*out)->identity = &plain_class;
-  (*out)->is_plain = true;
+  (*out)->is_plain = (*out)->is_over_plain = true;
   return GALOP_OK;
 }

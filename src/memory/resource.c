@@ -70,6 +70,16 @@ galop_status_t galop_alloc(galop_resource_t *resource, size_t bytes, galop_strea
   return GALOP_OK;
 }
 
+_Thread_local bool is_allocating_tensor;
+
+galop_status_t resource_alloc_tensor(galop_resource_t *resource, size_t bytes,
+                                     galop_stream_t *stream, void **out) {
+  is_allocating_tensor = true;
+  galop_status_t status = galop_alloc(resource, bytes, stream, out);
+  is_allocating_tensor = false;
+  return status;
+}
+
 galop_status_t galop_free(galop_resource_t *resource, void *pointer, size_t bytes,
                           galop_stream_t *stream) {
   if (!pointer)
@@ -99,4 +109,22 @@ galop_status_t galop_resource_stats(galop_resource_t *resource, galop_memory_sta
   if (resource->ops.stats)
     GALOP_TRY(resource->ops.stats(resource->self, &ours));
   return sized_struct_write(stats, &ours, sizeof ours);
+}
+
+galop_status_t galop_resource_reset_peaks(galop_resource_t *resource) {
+  REQUIRE(resource);
+  return resource->ops.reset_peaks ? resource->ops.reset_peaks(resource->self) : GALOP_OK;
+}
+
+galop_status_t galop_resource_sleep(galop_resource_t *resource, bool keep) {
+  REQUIRE(resource);
+  if (!resource->ops.sleep)
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "this resource cannot sleep: use a caching pool over plain memory");
+  return resource->ops.sleep(resource->self, keep);
+}
+
+galop_status_t galop_resource_wake(galop_resource_t *resource) {
+  REQUIRE(resource);
+  return resource->ops.wake ? resource->ops.wake(resource->self) : GALOP_OK;
 }

@@ -8,8 +8,8 @@ struct galop_resource {
   galop_resource_ops_t ops;
   void *self;
   DLDevice device;
-  const void *identity; /* equal for resources that can free each other's memory */
-  bool is_plain;
+  const void *identity;         /* equal for resources that can free each other's memory */
+  bool is_plain, is_over_plain; /* the latter also through adaptors */
 };
 
 /* The device whose streams order memory that is on `device`. */
@@ -23,6 +23,13 @@ static inline DLDevice stream_device_for(DLDevice device) {
  * failure. `prepared` is the status of setting it up. */
 galop_status_t resource_create_over(DLDevice device, const galop_resource_ops_t *ops, void *self,
                                     galop_status_t prepared, galop_resource_t **out);
+
+/* As galop_alloc. A CPU's pool, even behind adaptors, then gives pages that no other block touches,
+ * so that a ticket can move them into shared memory while other threads write to their neighbours.
+ */
+galop_status_t resource_alloc_tensor(galop_resource_t *resource, size_t bytes,
+                                     galop_stream_t *stream, void **out);
+extern _Thread_local bool is_allocating_tensor;
 
 /* The `stats` of a resource from galop_pool_create, less the figures that need the driver. */
 galop_memory_stats_t pool_own_stats(galop_resource_t *resource);

@@ -1,7 +1,8 @@
 /* Kernels, and the checks and messages around launching them. */
 #include "base/object.h"
 #include "base/sized.h"
-#include "device/device.h"
+#include "base/value.h"
+#include "device/asleep.h"
 #include "module/launch.h"
 #include "module/loader.h"
 
@@ -116,6 +117,17 @@ galop_status_t galop_kernel_launch(galop_kernel_t *kernel, const galop_launch_t 
   return complete_and_launch(kernel, &full, false, parameters, stream);
 }
 
+/* So that the graph is refused while they are asleep. */
+COLD galop_status_t note_tensors(const galop_value_t *args, int32_t count,
+                                 const galop_stream_t *stream) {
+  for (int32_t i = 0; i < count; i++) {
+    const DLTensor *tensor = value_as_tensor(&args[i]);
+    if (tensor)
+      GALOP_TRY(check_awake_on(stream, tensor->data));
+  }
+  return GALOP_OK;
+}
+
 ALWAYS_INLINE galop_status_t pack_and_launch(galop_kernel_t *kernel, const signature_t *signature,
                                              const galop_value_t *args, int32_t count,
                                              galop_stream_t *stream, void **parameters,
@@ -125,6 +137,9 @@ ALWAYS_INLINE galop_status_t pack_and_launch(galop_kernel_t *kernel, const signa
   packed.converted = converted;
   DLDevice device = stream ? stream->device : CPU_DEVICE;
   galop_status_t status = launch_pack(signature, args, count, device, &packed);
+  if (status == GALOP_OK && stream &&
+      atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed))
+    status = note_tensors(args, count, stream);
   if (status != GALOP_OK)
     return fail_launch(kernel, NULL, status);
   return complete_and_launch(kernel, &packed.launch, packed.is_complete, parameters, stream);

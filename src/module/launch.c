@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/fp_mode.h"
 #include "base/value.h"
-#include "device/device.h"
+#include "device/asleep.h"
 
 #include <galop/tensor.h>
 
@@ -68,7 +68,7 @@ ALWAYS_INLINE galop_status_t address_of(const galop_value_t *value, DLDevice dev
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensor is on %s, and the stream on %s",
                       device_name(tensor->device).text, device_name(device).text);
   *out = galop_tensor_data(tensor);
-  return GALOP_OK;
+  return check_awake(*out);
 }
 
 /* Finds the host memory of something that is passed by value. */

@@ -10,6 +10,8 @@
 #include "symmetric/heap.h"
 #include "weights/catalog.h"
 
+#include <galop/ticket.h>
+
 #include <inttypes.h>
 #include <sched.h>
 #include <string.h>
@@ -161,6 +163,31 @@ BUILTIN(symmetric_clear) {
   GALOP_TRY(galop_unpack(args, count, "v", &value));
   GALOP_TRY(galop_object_cast(value, &symmetric_heap_class, (void **)&heap));
   return galop_symmetric_heap_clear(heap);
+}
+
+BUILTIN(share) {
+  const galop_value_t *value;
+  const galop_worker_t *worker;
+  bool keep = false;
+  galop_ticket_t ticket;
+  GALOP_TRY(galop_unpack(args, count, "v|b", &value, &keep));
+  if (value->type != GALOP_TYPE_TENSOR)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "expected a tensor, got %s", value_type_name(value));
+  GALOP_TRY(galop_worker_current(&worker));
+  GALOP_TRY(galop_tensor_share(value->as.pointer, worker->stream, keep, &ticket));
+  return galop_bytes_create(&ticket, sizeof ticket, result);
+}
+
+BUILTIN(open_ticket) {
+  const galop_worker_t *worker;
+  galop_bytes_t bytes;
+  galop_tensor_t *tensor;
+  GALOP_TRY(galop_unpack(args, count, "y", &bytes));
+  if (bytes.size != sizeof(galop_ticket_t))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a ticket is %zu bytes", sizeof(galop_ticket_t));
+  GALOP_TRY(galop_worker_current(&worker));
+  RETURN_MADE(galop_tensor_open((const galop_ticket_t *)bytes.data, worker->stream, 0, &tensor),
+              tensor);
 }
 
 BUILTIN(worker_id) {

@@ -27,6 +27,8 @@
   X(symmetric_heap)                                                                                \
   X(symmetric_empty)                                                                               \
   X(symmetric_clear)                                                                               \
+  X(share)                                                                                         \
+  X(open_ticket)                                                                                   \
   X(split)                                                                                         \
   X(barrier)                                                                                       \
   X(allreduce)                                                                                     \

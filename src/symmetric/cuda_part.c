@@ -30,7 +30,7 @@ static galop_status_t import_pages(const part_spec_t *spec) {
   galop_status_t status = loan_ask(loan, 0, NULL, 0, &fd);
   object_discard(loan);
   GALOP_TRY(status);
-  status = cuda_map_exported(spec->gpu, spec->address, spec->bytes, fd);
+  status = cuda_map_exported(spec->gpu, spec->address, spec->bytes, fd, 0);
   close(fd);
   return status;
 }

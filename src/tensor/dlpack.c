@@ -1,5 +1,6 @@
 /* Exchanging tensors with other frameworks. */
 #include "base/error.h"
+#include "device/asleep.h"
 #include "tensor/tensor.h"
 
 #include <stdlib.h>
@@ -43,6 +44,7 @@ static void delete_exported_legacy(DLManagedTensor *managed) {
 
 galop_status_t galop_tensor_export(galop_tensor_t *tensor, DLManagedTensorVersioned **out) {
   REQUIRE(tensor && out);
+  GALOP_TRY(check_awake(tensor->dl.data));
   DLManagedTensorVersioned *managed = malloc(sizeof *managed);
   if (!managed)
     return FAIL_MEMORY();
@@ -56,6 +58,7 @@ galop_status_t galop_tensor_export(galop_tensor_t *tensor, DLManagedTensorVersio
 
 galop_status_t galop_tensor_export_legacy(galop_tensor_t *tensor, DLManagedTensor **out) {
   REQUIRE(tensor && out);
+  GALOP_TRY(check_awake(tensor->dl.data));
   DLManagedTensor *managed = malloc(sizeof *managed);
   if (!managed)
     return FAIL_MEMORY();

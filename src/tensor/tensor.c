@@ -3,6 +3,7 @@
 #include "base/object.h"
 #include "base/wait.h"
 #include "device/device.h"
+#include "memory/resource.h"
 
 #include <galop/function.h>
 
@@ -24,6 +25,7 @@ typedef struct tensor {
   void *owner;
   galop_function_t *observer; /* of writes, or NULL */
   use_t *_Atomic uses;
+  void *share;
   int64_t shape_then_strides[];
 } tensor_t;
 
@@ -44,6 +46,7 @@ static bool await_uses(use_t *uses) {
 
 static void destroy_tensor(void *self) {
   tensor_t *tensor = self;
+  galop_release(tensor->share);
   bool is_idle = !tensor->uses || await_uses(tensor->uses);
   if (tensor->drop && is_idle)
     tensor->drop(tensor->owner);
@@ -96,7 +99,7 @@ static galop_status_t allocate(tensor_t *tensor, galop_resource_t *resource) {
     GALOP_TRY(
         galop_default_resource_retain(galop_stream_device(tensor->stream), &tensor->resource));
   dl->device = galop_resource_device(tensor->resource);
-  return galop_alloc(tensor->resource, galop_tensor_bytes(dl), tensor->stream, &dl->data);
+  return resource_alloc_tensor(tensor->resource, galop_tensor_bytes(dl), tensor->stream, &dl->data);
 }
 
 galop_status_t galop_tensor_create(DLDataType dtype, int ndim, const int64_t *shape,
@@ -108,6 +111,10 @@ galop_status_t galop_tensor_create(DLDataType dtype, int ndim, const int64_t *sh
       new_tensor(&(DLTensor){.ndim = ndim, .dtype = dtype, .shape = (int64_t *)shape}, &tensor));
   tensor->stream = galop_retain(stream);
   RETURN_OBJECT(allocate(tensor, resource), &tensor->base, out);
+}
+
+void **tensor_share_slot(galop_tensor_t *tensor) {
+  return object_class(tensor) == &tensor_class ? &((tensor_t *)tensor)->share : NULL;
 }
 
 static galop_function_t *observer_of(const galop_tensor_t *tensor) {

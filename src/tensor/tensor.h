@@ -44,4 +44,7 @@ static inline galop_status_t tensor_announce_write(const galop_value_t *value,
 galop_status_t tensor_wrap(const DLTensor *dl, void (*drop)(void *owner), void *owner,
                            galop_tensor_t **out);
 
+/* Where a tensor holds the counted record of its ticket. NULL if another library made it. */
+void **tensor_share_slot(galop_tensor_t *tensor);
+
 #endif

@@ -227,6 +227,19 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+/* A mark is of one stream, so this waits for the work instead. */
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  ENTER();
+  handle_check(event, "event");
+  for (CUstream stream = first_stream(); stream; stream = stream->next)
+    if (stream->capture && stream->handle.gpu == context)
+      return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  gpu_drain(context);
+  event->mark = (mark_t){0};
+  event->capture = NULL;
+  return CUDA_SUCCESS;
+}
+
 static CUresult check_waitable(CUevent event) {
   handle_check(event, "event");
   if (event->capture)

@@ -145,7 +145,7 @@ void pool_recount(pool_t *pool) {
     arena_unlock(arena);
     arena_set_donor(arena, arena->stream);
   }
-  pool->stats.peak_live_bytes = MAX(pool->stats.peak_live_bytes, pool->stats.live_bytes);
+  pool_note_live(pool, pool->stats.live_bytes);
 }
 
 /* How many spans start at or below `address`. */

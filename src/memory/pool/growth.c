@@ -8,10 +8,10 @@
 #define SMALLEST_SLACK ((size_t)8 << 20)
 
 /* On success the arena is left locked. */
-static block_t *try_take(arena_t *arena, size_t bytes) {
+static block_t *try_take(arena_t *arena, request_t request) {
   arena_lock(arena);
   merge_recent(arena);
-  block_t *block = heap_take(&arena->heap, bytes);
+  block_t *block = take_from_heap(arena, request);
   if (!block)
     arena_unlock(arena);
   return block;
@@ -39,15 +39,16 @@ static galop_status_t check_capacity(const arena_t *arena, size_t growth) {
 }
 
 /* On success the arena is left locked. */
-static galop_status_t grow_and_take(arena_t *arena, size_t bytes, bool frugal, block_t **out) {
+static galop_status_t grow_and_take(arena_t *arena, request_t request, bool frugal, block_t **out) {
   pool_t *pool = arena->pool;
   if (pool->upstream_calls) {
     GALOP_TRY(await_upstream(pool));
-    if ((*out = try_take(arena, bytes))) /* another thread may have grown this arena */
+    if ((*out = try_take(arena, request))) /* another thread may have grown this arena */
       return GALOP_OK;
   }
+  GALOP_TRY(pool_check_awake(pool)); /* the lock may have been given up */
   arena_lock(arena);
-  size_t growth = growth_for(arena, bytes, frugal);
+  size_t growth = growth_for(arena, request.bytes, frugal);
   galop_status_t status = GALOP_OK;
   if (growth > pool->max_bytes - pool->stats.reserved_bytes)
     status = GALOP_FAIL(GALOP_ERR_MEMORY, "the pool's limit is %" PRIu64 " bytes", pool->max_bytes);
@@ -59,7 +60,7 @@ static galop_status_t grow_and_take(arena_t *arena, size_t bytes, bool frugal, b
   pool->stats.upstream_allocations += status == GALOP_OK;
   pool->stats.peak_reserved_bytes =
       MAX(pool->stats.peak_reserved_bytes, pool->stats.reserved_bytes);
-  if (status == GALOP_OK && !(*out = heap_take(&arena->heap, bytes)))
+  if (status == GALOP_OK && !(*out = take_from_heap(arena, request)))
     status = FAIL_MEMORY();
   if (status != GALOP_OK)
     arena_unlock(arena);
@@ -81,8 +82,8 @@ static void note_compaction(pool_t *pool) {
 static galop_status_t make_way(arena_t *arena, size_t bytes) {
   pool_t *pool = arena->pool;
   pool_recount(pool);
-  uint64_t peak = MAX(pool->stats.peak_live_bytes, pool->stats.live_bytes + bytes);
-  if (peak > pool->stats.peak_live_bytes)
+  uint64_t peak = MAX(pool->highest_live_bytes, pool->stats.live_bytes + bytes);
+  if (peak > pool->highest_live_bytes)
     pool->compactions = 0;
   /* Segments go back only whole, and through calls that may wait for the whole device. */
   uint64_t slack =
@@ -136,38 +137,38 @@ static galop_status_t fail_exhausted(pool_t *pool, size_t bytes) {
                     galop_error_message());
 }
 
-static galop_status_t take_when_short(arena_t *arena, size_t bytes, block_t **out) {
+static galop_status_t take_when_short(arena_t *arena, request_t request, block_t **out) {
   pool_t *pool = arena->pool;
   for (arena_t *other = TAILQ_FIRST(&pool->arenas); other && !pool->page_bytes && !arena->for_graph;
        other = TAILQ_NEXT(other, in_pool))
-    if (other != arena && arena_may_give(other) && adopt_segment(arena, other, bytes))
+    if (other != arena && arena_may_give(other) && adopt_segment(arena, other, request.bytes))
       break;
-  if ((*out = try_take(arena, bytes)))
+  if ((*out = try_take(arena, request)))
     return GALOP_OK;
   GALOP_TRY(await_holds(pool, NULL));
-  if ((*out = try_take(arena, bytes)))
+  if ((*out = try_take(arena, request)))
     return GALOP_OK;
   GALOP_TRY(shrink_all(pool, 0));
-  galop_status_t status = grow_and_take(arena, bytes, true, out);
+  galop_status_t status = grow_and_take(arena, request, true, out);
   if (status != GALOP_ERR_MEMORY)
     return status;
   char cause[MESSAGE_BYTES] = "";
   text_append(cause, sizeof cause, "%s", galop_error_message());
   GALOP_TRY(shrink_all(pool, 0)); /* what was mapped before it failed */
   galop_error_set("%s", cause);
-  return fail_exhausted(pool, bytes);
+  return fail_exhausted(pool, request.asked);
 }
 
-galop_status_t take_after_miss(arena_t *arena, size_t bytes, block_t **out) {
+galop_status_t take_after_miss(arena_t *arena, request_t request, block_t **out) {
   pool_t *pool = arena->pool;
   clear_holds(pool);
-  if ((*out = try_take(arena, bytes)))
+  if ((*out = try_take(arena, request)))
     return GALOP_OK;
-  GALOP_TRY(make_way(arena, bytes));
-  galop_status_t status = grow_and_take(arena, bytes, false, out);
+  GALOP_TRY(make_way(arena, request.bytes));
+  galop_status_t status = grow_and_take(arena, request, false, out);
   if (status == GALOP_ERR_MEMORY)
-    status = take_when_short(arena, bytes, out);
+    status = take_when_short(arena, request, out);
   if (status == GALOP_OK)
-    pool->stats.peak_live_bytes = MAX(pool->stats.peak_live_bytes, pool->stats.live_bytes + bytes);
+    pool_note_live(pool, pool->stats.live_bytes + request.asked);
   return status;
 }

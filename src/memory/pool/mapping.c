@@ -1,32 +1,22 @@
 /* An arena that maps its own pages. It grows upward through a reserved range of addresses, so new
  * memory merges with the free block below it, and any idle pages can be taken out again. */
-#include "memory/pool/state.h"
+#include "memory/pool/range.h"
 
 #include <stdlib.h>
 
 #define FIRST_RANGES ((size_t)8 << 30)
 
-typedef struct range {
-  span_t span;
-  struct range *next; /* the first of an arena is the one that grows */
-  size_t pages, used_pages, mapped_pages;
-  uint32_t mapping_at[]; /* for each page, the length of the mapping that starts there, or 0 */
-} range_t;
-
-static char *page_address(const arena_t *arena, const range_t *range, size_t page) {
-  return range->span.base + page * arena->pool->page_bytes;
-}
-
 static const block_t *growing_block(const arena_t *arena) {
   const range_t *range = arena->ranges;
-  return range ? heap_free_top(&arena->heap, page_address(arena, range, range->used_pages)) : NULL;
+  return range ? heap_free_top(&arena->heap, page_address(range, range->used_pages)) : NULL;
 }
 
 /* Mappings come and go whole. They grow with the pool, so that their number stays in the hundreds.
  */
-static size_t mapping_bytes(const pool_t *pool) {
+static size_t mapping_bytes(const pool_t *pool, size_t growth) {
   size_t bytes = pool->page_bytes;
-  while (bytes * 512 < pool->stats.peak_live_bytes && bytes < (256u << 20))
+  while (bytes * 512 < MAX(pool->highest_live_bytes, pool->stats.live_bytes + growth) &&
+         bytes < (256u << 20))
     bytes *= 2;
   return bytes;
 }
@@ -50,6 +40,7 @@ static void drop_range(range_t *range) {
     link = &(*link)->next;
   *link = range->next;
   span_remove(&range->span);
+  asleep_remove(&range->sleeping);
   if (!range->mapped_pages)
     arena->stream->ops->unreserve(arena->stream->device.device_id, range->span.base,
                                   range->span.bytes);
@@ -85,7 +76,8 @@ static galop_status_t add_range(arena_t *arena, size_t bytes) {
     stream->ops->unreserve(stream->device.device_id, base, size);
     return FAIL_MEMORY();
   }
-  *range = (range_t){{base, size, arena}, arena->ranges, size / pool->page_bytes, 0, 0};
+  *range = (range_t){
+      .span = {base, size, arena}, .next = arena->ranges, .pages = size / pool->page_bytes};
   span_add(&range->span);
   arena->ranges = range;
   arena->heap.cap.address = NULL; /* a block may not span ranges, even if they touch */
@@ -95,16 +87,16 @@ static galop_status_t add_range(arena_t *arena, size_t bytes) {
 static galop_status_t map_more(arena_t *arena, range_t *range, size_t bytes) {
   pool_t *pool = arena->pool;
   const galop_stream_t *stream = arena->stream;
-  for (size_t piece; bytes; bytes -= piece) {
-    piece = MIN(bytes, mapping_bytes(pool));
-    char *address = page_address(arena, range, range->used_pages);
+  for (size_t piece = mapping_bytes(pool, bytes); bytes; bytes -= piece) {
+    piece = MIN(bytes, piece);
+    char *address = page_address(range, range->used_pages);
     GALOP_TRY(stream->ops->map(stream->device.device_id, address, piece));
     if (!heap_grow(&arena->heap, address, piece)) {
       stream->ops->unmap(stream->device.device_id, address, piece);
       return FAIL_MEMORY();
     }
     size_t pages = piece / pool->page_bytes;
-    range->mapping_at[range->used_pages] = (uint32_t)pages;
+    range->mapping_at[range->used_pages] = (mapping_t){.pages = (uint32_t)pages};
     range->used_pages += pages;
     range->mapped_pages += pages;
     pool->stats.reserved_bytes += piece;
@@ -138,7 +130,7 @@ static bool find_idle(const arena_t *arena, bool spare_top, idle_t *idle) {
            end = (offset + block->bytes) / page_bytes;
     for (size_t page = (offset + page_bytes - 1) / page_bytes; block != spared && page < end;
          page++)
-      if (range->mapping_at[page] && page + range->mapping_at[page] <= end) {
+      if (range->mapping_at[page].pages && page + range->mapping_at[page].pages <= end) {
         *idle = (idle_t){block, range, page};
         return true;
       }
@@ -154,19 +146,21 @@ span_t mapping_cut(arena_t *arena, bool spare_top) {
   idle_t idle;
   if (!find_idle(arena, spare_top, &idle))
     return (span_t){0};
-  span_t mapping = {page_address(arena, idle.range, idle.page),
-                    idle.range->mapping_at[idle.page] * arena->pool->page_bytes, arena};
+  span_t mapping = mapping_span(idle.range, idle.page);
   if (!heap_cut(&arena->heap, idle.block, mapping.base, mapping.bytes))
     return (span_t){0};
-  idle.range->mapping_at[idle.page] = 0;
+  idle.range->mapping_at[idle.page].pages = 0;
   return mapping;
 }
 
 void mapping_unmap(span_t mapping) {
   const arena_t *arena = mapping.arena;
   range_t *range = (range_t *)span_find(arena->pool, mapping.base);
-  /* This fails only once the device has, and then the pages are lost either way. */
-  arena->stream->ops->unmap(arena->stream->device.device_id, mapping.base, mapping.bytes);
+  if (range->mapping_at[(size_t)(mapping.base - range->span.base) / arena->pool->page_bytes]
+          .is_vacant)
+    arena->pool->vacant_bytes -= mapping.bytes;
+  else /* This fails only once the device has, and then the pages are lost either way. */
+    arena->stream->ops->unmap(arena->stream->device.device_id, mapping.base, mapping.bytes);
   range->mapped_pages -= mapping.bytes / arena->pool->page_bytes;
   if (!range->mapped_pages)
     drop_range(range);

@@ -4,20 +4,23 @@
 #include "base/sized.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 static inline unsigned recent_slot(size_t bytes) {
   return (unsigned)(bytes * UINT64_C(0x9e3779b97f4a7c15) >> 60);
 }
 
-static inline block_t *take_warm(arena_t *arena, size_t bytes) {
-  unsigned slot = recent_slot(bytes);
-  if ((arena->recent_mask >> slot & 1) && arena->recent[slot]->bytes == bytes) {
+static inline block_t *take_warm(arena_t *arena, request_t request) {
+  unsigned slot = recent_slot(request.bytes);
+  if ((arena->recent_mask >> slot & 1) && arena->recent[slot]->bytes == request.bytes &&
+      (!request.alignment ||
+       !((uintptr_t)arena->recent[slot]->address & (request.alignment - 1)))) {
     arena->recent_mask &= ~(1u << slot);
     arena->recent[slot]->retired = false;
     return arena->recent[slot];
   }
   merge_recent(arena);
-  return heap_take(&arena->heap, bytes);
+  return take_from_heap(arena, request);
 }
 
 static inline void give_back_warm(arena_t *arena, block_t *block) {
@@ -29,8 +32,9 @@ static inline void give_back_warm(arena_t *arena, block_t *block) {
   arena->recent_mask |= 1u << slot;
 }
 
-static inline void hand_out(arena_t *arena, const block_t *block, void **out) {
-  arena->live_bytes += block->bytes;
+static inline void hand_out(arena_t *arena, block_t *block, size_t asked, void **out) {
+  block->asked = asked;
+  arena->live_bytes += asked;
   arena->allocations++;
   arena_note_change(arena);
   *out = block->address;
@@ -44,35 +48,50 @@ static inline arena_t *warm_arena(pool_t *pool, const galop_stream_t *stream) {
   return arena_find(pool, stream);
 }
 
-static galop_status_t alloc_cold(pool_t *pool, size_t bytes, galop_stream_t *stream, void **out) {
+static galop_status_t alloc_cold(pool_t *pool, request_t request, galop_stream_t *stream,
+                                 void **out) {
   arena_t *arena;
   block_t *block;
   pthread_mutex_lock(&pool->lock);
-  galop_status_t status = arena_for(pool, stream, &arena);
+  galop_status_t status = pool_check_awake(pool);
   if (status == GALOP_OK)
-    status = take_after_miss(arena, bytes, &block);
+    status = arena_for(pool, stream, &arena);
+  if (status == GALOP_OK)
+    status = take_after_miss(arena, request, &block);
   if (status == GALOP_OK) {
-    hand_out(arena, block, out);
+    hand_out(arena, block, request.asked, out);
     arena_unlock(arena);
   }
   pool_unlock(pool);
+  galop_graph_t *graph = status == GALOP_OK ? stream_capture(stream) : NULL;
+  if (graph) /* if that fails, a launch in the pool's sleep may only go unrefused */
+    graph_note_address(graph, *out);
   return status;
 }
 
-static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
-  bytes = round_up(bytes, GALOP_ALIGNMENT);
+ALWAYS_INLINE galop_status_t allocate(pool_t *pool, request_t request, galop_stream_t *stream,
+                                      void **out) {
   stream = stream ? stream : stream_or_cpu(NULL);
-  arena_t *arena = warm_arena(self, stream);
-  if (arena) {
+  arena_t *arena = warm_arena(pool, stream);
+  if (arena && !atomic_load_explicit(&pool->is_asleep, memory_order_relaxed)) {
     arena_lock(arena);
-    const block_t *block = take_warm(arena, bytes);
+    block_t *block = take_warm(arena, request);
     if (block)
-      hand_out(arena, block, out);
+      hand_out(arena, block, request.asked, out);
     arena_unlock(arena);
     if (block)
       return GALOP_OK;
   }
-  return alloc_cold(self, bytes, stream, out);
+  return alloc_cold(pool, request, stream, out);
+}
+
+static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
+  pool_t *pool = self;
+  size_t page = pool->tensor_alignment;
+  bytes = round_up(bytes, GALOP_ALIGNMENT);
+  if (page && is_allocating_tensor)
+    return allocate(pool, (request_t){bytes, (bytes + page - 1) & -page, page}, stream, out);
+  return allocate(pool, (request_t){bytes, bytes, 0}, stream, out);
 }
 
 /* On success the block's arena is left locked. */
@@ -98,13 +117,14 @@ static galop_status_t use_locked(pool_t *pool, void *pointer, size_t bytes,
     GALOP_TRY(arena_for(pool, stream, &user));
   GALOP_TRY(find_live(pool, pointer, &home, &block));
   galop_status_t status = GALOP_OK;
-  if (bytes && block->bytes != bytes)
+  if (bytes && block->asked != bytes)
     status = GALOP_FAIL(GALOP_ERR_ARGUMENT, "%p is a block of %zu bytes, not %zu", pointer,
-                        block->bytes, bytes);
+                        block->asked, bytes);
   else if (user && user != home)
     status = add_use(home, block, user);
   if (bytes && status == GALOP_OK) {
     home->live_bytes -= bytes;
+    block_unshare(block);
     hold_block(home, block);
     arena_note_change(home);
   }
@@ -126,7 +146,8 @@ static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
   if (arena) {
     arena_lock(arena);
     block_t *block = heap_find(&arena->heap, pointer);
-    bool ordinary = block && !block->retired && !block->uses && block->bytes == bytes;
+    bool ordinary =
+        block && !block->retired && !block->uses && !block->shared && block->asked == bytes;
     if (ordinary) {
       arena->live_bytes -= bytes;
       give_back_warm(arena, block);
@@ -153,6 +174,8 @@ static galop_status_t pool_trim(void *self, size_t keep_bytes) {
   pool_t *pool = self;
   pthread_mutex_lock(&pool->lock);
   galop_status_t status = shrink_all(pool, keep_bytes);
+  if (!keep_bytes && !pool->is_asleep)
+    backup_free(&pool->backup);
   pool_unlock(pool);
   GALOP_TRY(status);
   return galop_resource_trim(pool->upstream, keep_bytes);
@@ -162,6 +185,7 @@ static galop_memory_stats_t count_up(pool_t *pool) {
   pthread_mutex_lock(&pool->lock);
   pool_recount(pool);
   galop_memory_stats_t stats = pool->stats;
+  stats.reserved_bytes -= pool->vacant_bytes;
   pool_unlock(pool);
   return stats;
 }
@@ -181,9 +205,20 @@ static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {
     return GALOP_OK;
   uint64_t reach =
       upstream.has_capacity ? stats->reserved_bytes + upstream.available_bytes : UINT64_MAX;
-  stats->available_bytes = MIN(reach, pool->max_bytes) - stats->live_bytes;
+  reach = MIN(reach, pool->max_bytes);
+  stats->available_bytes = reach - MIN(reach, stats->live_bytes);
   stats->capacity_bytes =
       MIN(upstream.has_capacity ? upstream.capacity_bytes : UINT64_MAX, pool->max_bytes);
+  return GALOP_OK;
+}
+
+static galop_status_t pool_reset_peaks(void *self) {
+  pool_t *pool = self;
+  pthread_mutex_lock(&pool->lock);
+  pool_recount(pool);
+  pool->stats.peak_live_bytes = pool->stats.live_bytes;
+  pool->stats.peak_reserved_bytes = pool->stats.reserved_bytes;
+  pool_unlock(pool);
   return GALOP_OK;
 }
 
@@ -191,6 +226,7 @@ static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {
  * that is stuck. */
 static void destroy_pool(void *self) {
   pool_t *pool = self;
+  pool_delist(pool);
   bool cancellable = wait_set_cancellable(false);
   pthread_mutex_lock(&pool->lock);
   shrink_all(pool, 0);
@@ -214,8 +250,10 @@ static void destroy_pool(void *self) {
   free(pool->spans);
   for (size_t i = 0; i < LENGTH(pool->tables); i++)
     free(pool->tables[i]);
+  backup_free(&pool->backup);
   galop_release(pool->own_stream);
   galop_release(pool->upstream);
+  pthread_mutex_destroy(&pool->sleep_lock);
   pthread_mutex_destroy(&pool->lock);
 }
 
@@ -223,8 +261,9 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
                                  galop_resource_t **out) {
   enum { DEFAULT_SLACK_PERCENT = 8, LARGEST_SLACK_PERCENT = 100000 };
   static const galop_class_t pool_class = {"pool", destroy_pool};
-  static const galop_resource_ops_t ops = {sizeof ops, pool_alloc, pool_dealloc,   galop_release,
-                                           pool_trim,  pool_stats, pool_record_use};
+  static const galop_resource_ops_t ops = {
+      sizeof ops, pool_alloc,      pool_dealloc, galop_release, pool_trim,
+      pool_stats, pool_record_use, pool_sleep,   pool_wake,     pool_reset_peaks};
   REQUIRE(upstream && out);
   galop_pool_options_t chosen;
   GALOP_TRY(sized_struct_read(&chosen, sizeof chosen, options));
@@ -232,6 +271,7 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
   if (!pool)
     return FAIL_MEMORY();
   pthread_mutex_init(&pool->lock, NULL);
+  pthread_mutex_init(&pool->sleep_lock, NULL);
   pool->buckets = pool->first_buckets;
   pool->bucket_bits = FIRST_BUCKET_BITS;
   TAILQ_INIT(&pool->arenas);
@@ -247,5 +287,8 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
   if (upstream->is_plain && (type == kDLCPU || type == kDLCUDA) &&
       device_open(upstream->device, &device) == GALOP_OK)
     pool->page_bytes = device->page_bytes(upstream->device.device_id);
+  if (type == kDLCPU && upstream->is_over_plain)
+    pool->tensor_alignment = (size_t)sysconf(_SC_PAGESIZE);
+  pool_enlist(pool);
   return resource_create_over(upstream->device, &ops, pool, GALOP_OK, out);
 }

@@ -13,6 +13,7 @@
 #include "base/object.h"
 #include "base/wait.h"
 #include "device/device.h"
+#include "memory/backup.h"
 #include "memory/heap.h"
 #include "memory/resource.h"
 
@@ -73,6 +74,8 @@ typedef struct use {
 
 struct pool {
   galop_object_t header;
+  _Atomic bool is_asleep;
+  size_t tensor_alignment; /* a page on a CPU, for resource_alloc_tensor; otherwise 0 */
   /* A hash table of arenas by key, which grows. The outgrown ones stay for their last readers. */
   _Atomic(arena_link_t *) buckets;
   _Atomic unsigned bucket_bits;
@@ -81,7 +84,7 @@ struct pool {
   arena_link_t changed; /* a stack, which is pushed with no lock */
   pthread_mutex_t lock;
   galop_resource_t *upstream;
-  galop_stream_t *own_stream;    /* for giving segments back, which may outlast their own streams */
+  galop_stream_t *own_stream;    /* for sleep, and for segments, which may outlast their streams */
   segment_t *returning;          /* those that the holder of the lock gives back once it lets go */
   _Atomic size_t upstream_calls; /* under way or, for those segments, due */
   eventcount_t upstream_wakeup;
@@ -97,7 +100,24 @@ struct pool {
   size_t span_count, span_capacity;
   use_t *holds;
   uint64_t holds_made, leaving_bytes;
+  uint64_t highest_live_bytes; /* which sets the budget; unlike the peak in `stats`, never reset */
+  pthread_mutex_t sleep_lock;  /* taken before `lock`, for the whole of a sleep or a wake */
+  uint64_t vacant_bytes;       /* the part of the reserve whose pages sleep has taken */
+  backup_t backup;             /* it stays after a wake, since pinning is slower than copying */
+  LIST_HEAD(, pin) pins;
+  LIST_ENTRY(pool) all;
 };
+
+typedef struct request {
+  size_t asked;     /* what counts as live */
+  size_t bytes;     /* of the block */
+  size_t alignment; /* 0 if any will do */
+} request_t;
+
+static inline block_t *take_from_heap(arena_t *arena, request_t request) {
+  return request.alignment ? heap_take_aligned(&arena->heap, request.bytes, request.alignment)
+                           : heap_take(&arena->heap, request.bytes);
+}
 
 static inline void arena_lock(arena_t *arena) {
   for (unsigned tries = 0; atomic_exchange_explicit(&arena->locked, true, memory_order_acquire);)
@@ -138,7 +158,30 @@ static inline void merge_recent(arena_t *arena) {
     heap_give_back(&arena->heap, arena->recent[__builtin_ctz(arena->recent_mask)]);
 }
 
+static inline galop_status_t pool_check_awake(const pool_t *pool) {
+  return pool->is_asleep ? GALOP_FAIL(GALOP_ERR_STATE, "the pool is asleep: wake it first")
+                         : GALOP_OK;
+}
+
+/* sleep.c */
+
+galop_status_t pool_sleep(void *self, bool keep);
+galop_status_t pool_wake(void *self);
+
+/* pin.c, whose list of all pools finds the one that holds an address. */
+
+void pool_enlist(pool_t *pool);
+void pool_delist(pool_t *pool);
+
 /* All that follow need the pool's lock, and no arena's unless they say so. */
+
+bool is_pinned(span_t memory);
+
+/* With its arena locked. Takes a block out of shared memory, if it is there. Its contents go. */
+void block_unshare(block_t *block);
+
+/* The same for all that have no pin. */
+void unshare_unpinned(pool_t *pool);
 
 /* arena.c */
 
@@ -156,6 +199,11 @@ static inline bool arena_may_give(const arena_t *arena) {
 void arena_retire(arena_t *arena);
 
 void arena_set_donor(arena_t *arena, bool is_donor);
+
+static inline void pool_note_live(pool_t *pool, uint64_t bytes) {
+  pool->stats.peak_live_bytes = MAX(pool->stats.peak_live_bytes, bytes);
+  pool->highest_live_bytes = MAX(pool->highest_live_bytes, bytes);
+}
 
 /* Brings the pool's figures and its donors up to date. */
 void pool_recount(pool_t *pool);
@@ -210,6 +258,9 @@ void sweep_abandoned(pool_t *pool);
 /* The way to give up the pool's lock. It then gives back the segments that have left the pool. */
 void pool_unlock(pool_t *pool);
 
+/* Makes `own_stream`, unless the memory is the host's. */
+galop_status_t pool_open_own_stream(pool_t *pool);
+
 /* Has pool_unlock give back a segment that has left its arena's heap. */
 void segment_return(span_t memory);
 
@@ -222,7 +273,7 @@ galop_status_t segment_add(arena_t *arena, size_t bytes);
 /* growth.c */
 
 /* Finds memory for a request that missed. On success the arena is left locked. */
-galop_status_t take_after_miss(arena_t *arena, size_t bytes, block_t **out);
+galop_status_t take_after_miss(arena_t *arena, request_t request, block_t **out);
 
 /* mapping.c. The arena must be locked for the first four. */
 

@@ -88,11 +88,16 @@ static bool has_room_for_segment(arena_t *arena) {
   return spans_make_room(arena->pool) == GALOP_OK && heap_prepare(&arena->heap);
 }
 
+galop_status_t pool_open_own_stream(pool_t *pool) {
+  DLDevice device = pool->upstream->device;
+  return pool->own_stream || device_is_host(device)
+             ? GALOP_OK
+             : galop_stream_create(stream_device_for(device), &pool->own_stream);
+}
+
 galop_status_t segment_add(arena_t *arena, size_t bytes) {
   pool_t *pool = arena->pool;
-  DLDevice device = pool->upstream->device;
-  if (!pool->own_stream && !device_is_host(device))
-    GALOP_TRY(galop_stream_create(stream_device_for(device), &pool->own_stream));
+  GALOP_TRY(pool_open_own_stream(pool));
   /* First, since giving the segment back may need memory too. */
   segment_t *segment = has_room_for_segment(arena) ? malloc(sizeof *segment) : NULL;
   if (!segment)
