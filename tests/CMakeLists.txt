@@ -17,7 +17,8 @@ function(add_test_module name)
   target_link_libraries(${name} PRIVATE galop m)
 endfunction()
 add_test_module(probe support/probe.c)
-add_test_module(conformance comm/conformance.c comm/norm_trials.c comm/reference.c comm/replay.c)
+add_test_module(conformance comm/conformance.c comm/norm_trials.c comm/posted_trials.c
+                comm/reference.c comm/replay.c)
 # Its scalar arithmetic is far too slow when instrumented. The library under test still is.
 target_compile_options(conformance PRIVATE -fno-sanitize=thread -ffp-contract=off)
 set_source_files_properties(comm/reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

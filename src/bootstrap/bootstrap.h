@@ -1,10 +1,11 @@
 /* One rank's view of a set of ranks: slow, simple exchanges for setting things up, and the rules
  * that every wait for a peer follows.
  *
- * A bootstrap and all that are split from it form a family with one status page, so a failure in
- * any of them frees the waiters of all. The root lists its family, which is how a session's
- * recovery finds all that a worker has made. Ranks of one host exchange through slots in shared
- * memory, and ranks that a network has joined through a channel. */
+ * A bootstrap that was made from no other is a root. Those made from it share its status page, on
+ * which ranks see each other's progress, but each fails alone. A session's are the exception: they
+ * fail on the page, and so together, and its root lists them for the recovery. Ranks of one host
+ * exchange through slots in shared memory, and ranks that a network has joined through a channel.
+ */
 #ifndef GALOP_BOOTSTRAP_BOOTSTRAP_H
 #define GALOP_BOOTSTRAP_BOOTSTRAP_H
 
@@ -19,34 +20,48 @@ enum { BOOTSTRAP_MAX_BYTES = 256 }; /* per rank, in one all-gather */
 struct galop_bootstrap {
   galop_object_t header;
   int rank, size;
-  galop_bootstrap_t *root; /* of the family; itself, and then not retained, if it was not split */
-  status_page_t *page;
-  int *root_ranks;  /* each rank's place on the status page */
-  region_t *region; /* holds `slots`, and the status page in a root */
+  galop_bootstrap_t *root; /* not retained if it is itself */
+  status_page_t *page;     /* the root's */
+  int *root_ranks;         /* each rank's place on the status page */
+  failure_t *failure;      /* its own, which all its ranks see; it stands for good */
+  failure_t early_failure; /* what `failure` points to until the ranks have met */
+  region_t *region;        /* holds `failure` and `slots`, and in a root the status page */
   struct exchange_slot *slots;
   uint64_t round;
-  network_t *network; /* the family's, if it has one */
-  channel_t *channel; /* in place of slots */
-  char *gathered;     /* what the channel's latest exchange brought */
-  uint64_t id;        /* of its channels */
-  const int *names;   /* if not NULL, the number that messages give each rank */
+  network_t *network;       /* the root's, if it has one */
+  channel_t *channel;       /* in place of the region */
+  char *gathered;           /* what the channel's latest exchange brought */
+  uint64_t id;              /* of its channels */
+  galop_bootstrap_t *whole; /* see bootstrap_split_by_host; otherwise itself */
+  const int *names;         /* if not NULL, each rank's number in `whole` */
   int64_t timeout_ns;
-  bool crowded;      /* the family has more ranks than cores */
-  uint64_t position; /* in a root: where this rank is, as failures count it; at least 1 */
+  _Atomic int posted; /* operations of its communicator that advance while the rank goes on */
 
-  pthread_mutex_t family_lock; /* in a root: over these two fields of the whole family */
-  galop_bootstrap_t *next_in_family;
+  /* In a root. */
+  bool crowded;              /* its ranks outnumber the cores */
+  _Atomic uint64_t position; /* where this rank is, as the page's failures count it; at least 1 */
+  pthread_mutex_t registry_lock; /* over the next two fields of all that it lists */
+
+  galop_bootstrap_t *next_registered;
   struct galop_comm *comm; /* that it was made for, while that lives; not retained */
 };
 
-/* The root's `family_lock` must be held. The newest comes first, after the root itself. */
+/* A session's root, and then all that were made from it, newest first. Hold its `registry_lock`. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here */
-#define FOR_EACH_IN_FAMILY(root, member)                                                           \
-  for (galop_bootstrap_t *member = (root); member; member = member->next_in_family)
+#define FOR_EACH_REGISTERED(root, member)                                                          \
+  for (galop_bootstrap_t *member = (root); member; member = member->next_registered)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+static inline bool bootstrap_is_in_session(const galop_bootstrap_t *bootstrap) {
+  return bootstrap->page->supervised;
+}
+
+static inline uint64_t bootstrap_position(const galop_bootstrap_t *bootstrap) {
+  return atomic_load_explicit(&bootstrap->root->position, memory_order_relaxed);
+}
+
 /* Says that the calling thread is the session's worker that has `root`, or with NULL that it no
- * longer is. Whatever the workers then split among themselves joins that family, even from a
+ * longer is. Whatever the workers then split among themselves gets that root, even from a
  * bootstrap of another. */
 void bootstrap_set_worker_root(galop_bootstrap_t *root);
 
@@ -90,7 +105,7 @@ galop_status_t bootstrap_all_gather(galop_bootstrap_t *bootstrap, const void *se
 galop_status_t bootstrap_broadcast(galop_bootstrap_t *bootstrap, void *data, size_t bytes);
 
 /* Collective. Gives every rank the first rank's failure among their `status`, with its message, and
- * leaves the family usable. */
+ * aborts nothing. */
 galop_status_t bootstrap_agree(galop_bootstrap_t *bootstrap, galop_status_t status);
 
 /* Collective. Gives every rank the same new zeroed region; they must be on one host. */
@@ -100,19 +115,50 @@ galop_status_t bootstrap_share_region(galop_bootstrap_t *bootstrap, size_t bytes
 galop_status_t bootstrap_split(galop_bootstrap_t *bootstrap, int color, int key,
                                galop_bootstrap_t **out);
 
+/* Collective. Gives the ranks of this host, which `names` numbers, as a part that shares the fate
+ * of `whole`. Both must outlive it. */
+galop_status_t bootstrap_split_by_host(galop_bootstrap_t *whole, const int *names,
+                                       galop_bootstrap_t **out);
+
+/* As galop_comm_subset. */
+galop_status_t bootstrap_subset(galop_bootstrap_t *parent, const int *ranks, int count,
+                                galop_bootstrap_t **out);
+
 /* Undoes an exchange that was abandoned. Every rank calls it, while none is in one. */
 void bootstrap_reset(galop_bootstrap_t *bootstrap);
 
-/* Aborts the family with this thread's message, if `status` is a failure. Returns `status`. */
+/* failure.c. Any thread may call these. */
+
+/* Aborts it with this thread's message, if `status` is a failure. Returns `status`. */
 galop_status_t bootstrap_abort_on(galop_bootstrap_t *bootstrap, galop_status_t status);
+
+/* The same at position 0, which in a session stops the workers' earlier calls too. */
+void bootstrap_stop(galop_bootstrap_t *bootstrap, galop_status_t status, const char *message);
+
+/* In a session that replaces `worker`: all that were made with the old one fail for good. */
+void bootstrap_mark_lost(galop_bootstrap_t *root, int worker);
+
+/* The first cause, or NULL. In a session it may lie at a position that this rank has yet to reach.
+ */
+const failure_t *bootstrap_cause(const galop_bootstrap_t *bootstrap);
+
+/* Whether there is such a cause. */
+static inline bool bootstrap_has_failed(const galop_bootstrap_t *bootstrap) {
+  return failure_is_written(bootstrap->failure) ||
+         status_page_failed_by(bootstrap->page, NO_FAILURE - 1);
+}
+
+/* Whether this rank's present call must fail. */
+static inline bool bootstrap_is_aborted(const galop_bootstrap_t *bootstrap) {
+  return failure_is_written(bootstrap->failure) ||
+         status_page_failed_by(bootstrap->page, bootstrap_position(bootstrap));
+}
 
 galop_status_t bootstrap_fail_aborted(const galop_bootstrap_t *bootstrap);
 
-/* Fails with the first cause if the family is aborted. */
+/* Fails with the first cause if it is aborted. */
 static inline galop_status_t bootstrap_check(const galop_bootstrap_t *bootstrap) {
-  if (!status_page_failed_by(bootstrap->page, bootstrap->root->position))
-    return GALOP_OK;
-  return bootstrap_fail_aborted(bootstrap);
+  return bootstrap_is_aborted(bootstrap) ? bootstrap_fail_aborted(bootstrap) : GALOP_OK;
 }
 
 /* This rank's entry on the status page. */
@@ -131,13 +177,44 @@ static inline eventcount_t *bootstrap_wakeup(const galop_bootstrap_t *bootstrap,
   return &bootstrap->page->ranks[bootstrap->root_ranks[rank]].wakeup;
 }
 
-/* Waits until `peer` has raised `*counter` to `target`. Fails if the family is aborted, the peer is
- * gone or has been stopped by a later failure, the deadline passes, or the optional `check`, which
- * runs now and then, fails. The peer's progress restarts the deadline, and a session's worker
+/* Waits until `peer` has raised `*counter` to `target`. Fails if the bootstrap is aborted, the peer
+ * is gone or has been stopped by a later failure, the deadline passes, or the optional `check`,
+ * which runs now and then, fails. The peer's progress restarts the deadline, and a session's worker
  * leaves the deadline to its controller. */
 galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
                               const _Atomic uint64_t *counter, uint64_t target,
                               galop_status_t (*check)(void *context), void *context);
+
+/* For a wait that does not block a thread. Set the first four fields, and zero the rest. */
+typedef struct peer_watch {
+  galop_bootstrap_t *bootstrap;
+  int peer;
+  bool has_deadline;
+  bool holds_rank;   /* the rank can do nothing else meanwhile, which the status page then shows */
+  bool is_stranded;  /* the peer has reached a failure that lies ahead of this rank */
+  uint64_t progress; /* the peer's, when last seen */
+  /* These are times since the wait began. */
+  int64_t progress_at_ns, asked_at_ns;
+  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
+} peer_watch_t;
+
+/* Fails as bootstrap_wait would. The peer may have done its part just before, so look again. */
+galop_status_t peer_watch_check(peer_watch_t *watch, int64_t waited_ns);
+
+/* Call it with that failure if the peer has indeed not come. Returns `status`. */
+galop_status_t peer_watch_give_up(const peer_watch_t *watch, galop_status_t status);
+
+/* Takes a wait off the status page. */
+static inline void bootstrap_end_wait(const galop_bootstrap_t *bootstrap) {
+  atomic_store_explicit(&bootstrap_self(bootstrap)->awaited, 0, memory_order_relaxed);
+}
+
+/* Whether waits on this thread have the bootstrap's deadline: not if a session's controller keeps
+ * it, nor while it is suspended. */
+bool bootstrap_keeps_deadline(const galop_bootstrap_t *bootstrap);
+
+/* For this thread's waits, while something else keeps the deadline. Returns the old setting. */
+bool bootstrap_suspend_deadline(bool suspended);
 
 /* Fails if `peer` has left, or if its process has ended with no session to report that. */
 galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int peer);

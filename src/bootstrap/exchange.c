@@ -120,7 +120,8 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
   return GALOP_OK;
 }
 
-/* A maker withdraws its region only once the family is aborted, and that is the cause to report. */
+/* A maker withdraws its region only once the bootstrap is aborted, and that is the cause to report.
+ */
 static galop_status_t import_region(const galop_bootstrap_t *bootstrap,
                                     const memfd_handle_t *handle, region_t **out) {
   galop_status_t status = region_import(handle, out);
@@ -162,7 +163,7 @@ galop_status_t bootstrap_share_region(galop_bootstrap_t *bootstrap, size_t bytes
           : share(bootstrap, 0, bytes, out));
 }
 
-/* A rank's place in a family. */
+/* A rank's place on a status page. */
 typedef struct membership {
   uint64_t page; /* its identity, or 0 for none */
   int64_t place;
@@ -202,7 +203,7 @@ static galop_status_t connect_child(galop_bootstrap_t *parent, galop_bootstrap_t
   if (!child)
     return share_from(parent, -1, 0, &(region_t *){NULL});
   bool in_session = are_of_one_session(members, child->size);
-  bootstrap_join_family(child, in_session ? bootstrap_worker_root() : parent->root);
+  bootstrap_set_root(child, in_session ? bootstrap_worker_root() : parent->root);
   for (int i = 0; i < child->size; i++)
     child->root_ranks[i] = (int)(in_session ? members[i].in_session : members[i].in_parent).place;
   if (bootstrap_spans_hosts(child)) {
@@ -211,9 +212,9 @@ static galop_status_t connect_child(galop_bootstrap_t *parent, galop_bootstrap_t
     return share_from(parent, -1, 0, &child->region);
   }
   GALOP_TRY(bootstrap_check_size(child->size, GALOP_MAX_HOST_RANKS));
-  GALOP_TRY(share_from(parent, (int)members[0].rank, (size_t)child->size * sizeof(exchange_slot_t),
-                       &child->region));
-  child->slots = child->region->base;
+  GALOP_TRY(
+      share_from(parent, (int)members[0].rank, shared_state_bytes(child->size), &child->region));
+  bootstrap_use_shared_state(child, child->region->base);
   return GALOP_OK;
 }
 
@@ -239,4 +240,13 @@ static galop_status_t split(galop_bootstrap_t *parent, int color, int key,
 galop_status_t bootstrap_split(galop_bootstrap_t *bootstrap, int color, int key,
                                galop_bootstrap_t **out) {
   return bootstrap_abort_on(bootstrap, split(bootstrap, color, key, out));
+}
+
+galop_status_t bootstrap_split_by_host(galop_bootstrap_t *whole, const int *names,
+                                       galop_bootstrap_t **out) {
+  GALOP_TRY(bootstrap_split(whole, bootstrap_host_of(whole, whole->rank), 0, out));
+  (*out)->whole = whole;
+  (*out)->failure = whole->failure;
+  (*out)->names = names;
+  return GALOP_OK;
 }

@@ -3,24 +3,17 @@
 #include "base/trace.h"
 #include "bootstrap/internal.h"
 
-galop_status_t bootstrap_abort_on(galop_bootstrap_t *bootstrap, galop_status_t status) {
-  if (status == GALOP_OK)
-    return GALOP_OK;
-  status_page_raise(bootstrap->page, bootstrap->root->rank, bootstrap->root->position, status,
-                    galop_error_message());
-  if (bootstrap->network)
-    network_flush(bootstrap->network);
-  return status;
-}
-
 static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
   return atomic_load(&bootstrap->page->ranks[bootstrap->root_ranks[peer]].left) ||
          (bootstrap->slots && atomic_load(&bootstrap->slots[peer].left));
 }
 
 static galop_status_t fail_left(const galop_bootstrap_t *bootstrap, int peer) {
-  return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has left the communicator",
-                    bootstrap_name(bootstrap, peer));
+  const failure_t *own = &bootstrap->page->ranks[bootstrap->root_ranks[peer]].failure;
+  bool has_failed = !bootstrap_is_in_session(bootstrap) && failure_is_written(own);
+  return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has left the communicator%s%s",
+                    bootstrap_name(bootstrap, peer), has_failed ? ", after a failure: " : "",
+                    has_failed ? own->message : "");
 }
 
 static galop_status_t check_alive(const galop_bootstrap_t *bootstrap, int peer) {
@@ -51,27 +44,24 @@ galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer)
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "rank %d%s", bootstrap_name(bootstrap, peer), detail);
 }
 
-typedef struct watch {
-  galop_bootstrap_t *bootstrap;
-  int peer;
-  const _Atomic uint64_t *counter;
-  uint64_t target;
-  uint64_t progress; /* the latest of peers_progress */
-  /* These are times since the wait began. */
-  int64_t progress_at_ns, asked_at_ns;
-  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
-} watch_t;
+static _Thread_local bool deadline_is_suspended;
+
+bool bootstrap_suspend_deadline(bool suspended) {
+  bool was = deadline_is_suspended;
+  deadline_is_suspended = suspended;
+  return was;
+}
 
 /* A session's controller sees every worker's progress, so it alone can tell a stall from a peer
  * that is working through a long queue. */
-static bool controller_keeps_deadline(const galop_bootstrap_t *bootstrap) {
-  return bootstrap->root == bootstrap_worker_root() &&
-         bootstrap->timeout_ns == bootstrap->root->timeout_ns;
+bool bootstrap_keeps_deadline(const galop_bootstrap_t *bootstrap) {
+  return !deadline_is_suspended && (bootstrap->root != bootstrap_worker_root() ||
+                                    bootstrap->timeout_ns != bootstrap->root->timeout_ns);
 }
 
 /* Changes when the peer begins anything, or the rank that it waits for in turn does, and so on.
  * With `ask`, ranks across a network are asked for newer figures. */
-static uint64_t peers_progress(const watch_t *watch, bool ask) {
+static uint64_t peers_progress(const peer_watch_t *watch, bool ask) {
   const galop_bootstrap_t *bootstrap = watch->bootstrap;
   int place = bootstrap->root_ranks[watch->peer];
   uint64_t progress = 0;
@@ -85,9 +75,9 @@ static uint64_t peers_progress(const watch_t *watch, bool ask) {
   return progress;
 }
 
-static galop_status_t check_deadline(watch_t *watch, int64_t waited_ns) {
+static galop_status_t check_deadline(peer_watch_t *watch, int64_t waited_ns) {
   const galop_bootstrap_t *bootstrap = watch->bootstrap;
-  if (controller_keeps_deadline(bootstrap))
+  if (!watch->has_deadline)
     return GALOP_OK;
   int64_t timeout_ns = bootstrap->timeout_ns;
   bool ask = waited_ns > watch->asked_at_ns + timeout_ns / 32 ||
@@ -118,38 +108,44 @@ static bool is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
   return status_page_failed_by(page, atomic_load(&page->ranks[place].position));
 }
 
-/* Moves the failure back to this rank's position, so that those who wait for it give up too. */
-static galop_status_t fail_stranded(galop_bootstrap_t *bootstrap) {
-  const failure_t *cause = status_page_cause(bootstrap->page);
-  if (cause)
-    status_page_raise_because(bootstrap->page, bootstrap->root->rank, bootstrap->root->position,
-                              cause);
-  return bootstrap_fail_aborted(bootstrap);
+static void show_wait(const galop_bootstrap_t *bootstrap, int peer) {
+  rank_status_t *self = bootstrap_self(bootstrap);
+  atomic_store(&self->waited_at_ns, clock_ns());
+  atomic_store(&self->awaited_name, bootstrap_name(bootstrap, peer));
+  atomic_store(&self->awaited, 1 + bootstrap->root_ranks[peer]);
 }
 
-static bool has_come(const watch_t *watch) {
-  return atomic_load_explicit(watch->counter, memory_order_acquire) >= watch->target;
-}
-
-static galop_status_t look_for_trouble(watch_t *watch, int64_t waited_ns) {
+galop_status_t peer_watch_check(peer_watch_t *watch, int64_t waited_ns) {
   galop_bootstrap_t *bootstrap = watch->bootstrap;
   int peer = watch->peer;
   bool left = has_left(bootstrap, peer); /* first: a failure explains it */
-  bool stranded = is_past_failure(bootstrap, peer);
+  watch->is_stranded = is_past_failure(bootstrap, peer);
   GALOP_TRY(bootstrap_check(bootstrap));
-  atomic_store(&bootstrap_self(bootstrap)->waited_at_ns, clock_ns());
-  atomic_store(&bootstrap_self(bootstrap)->awaited_name, bootstrap_name(bootstrap, peer));
-  atomic_store(&bootstrap_self(bootstrap)->awaited, 1 + bootstrap->root_ranks[peer]);
-  GALOP_TRY(bootstrap_abort_on(bootstrap, wait_check_cancelled()));
-  if (!left && !stranded)
+  if (watch->holds_rank)
+    show_wait(bootstrap, peer);
+  if (!left && !watch->is_stranded)
     watch->hopeful_at_ns = waited_ns;
   /* Over a network, what it did last may still be on its way. */
-  else if (!has_come(watch) &&
-           (!bootstrap->network || waited_ns > watch->hopeful_at_ns + 100 * MILLISECOND))
-    return stranded ? fail_stranded(bootstrap) : fail_left(bootstrap, peer);
+  else if (!bootstrap->network || waited_ns > watch->hopeful_at_ns + 100 * MILLISECOND)
+    return watch->is_stranded ? bootstrap_fail_aborted(bootstrap) : fail_left(bootstrap, peer);
   if (waited_ns > 10 * MILLISECOND)
     GALOP_TRY(check_alive(bootstrap, peer));
   return check_deadline(watch, waited_ns);
+}
+
+/* A stranded rank moves the failure back to its own position, so that those who wait for it give
+ * up too. */
+galop_status_t peer_watch_give_up(const peer_watch_t *watch, galop_status_t status) {
+  galop_bootstrap_t *bootstrap = watch->bootstrap;
+  const failure_t *cause = watch->is_stranded ? status_page_cause(bootstrap->page) : NULL;
+  if (cause)
+    status_page_raise_because(bootstrap->page, bootstrap->root->rank, bootstrap_position(bootstrap),
+                              cause);
+  return status;
+}
+
+static bool has_reached(const _Atomic uint64_t *counter, uint64_t target) {
+  return atomic_load_explicit(counter, memory_order_acquire) >= target;
 }
 
 static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
@@ -158,16 +154,17 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
   waiter_t waiter =
       waiter_start_polling(bootstrap_poller(bootstrap),
                            bootstrap_wakeup(bootstrap, bootstrap->rank), bootstrap->root->crowded);
-  watch_t watch = {.bootstrap = bootstrap, .peer = peer, .counter = counter, .target = target};
-  while (!has_come(&watch)) {
+  peer_watch_t watch = {bootstrap, peer, bootstrap_keeps_deadline(bootstrap), .holds_rank = true};
+  while (!has_reached(counter, target)) {
     if (!waiter_pause(&waiter))
       continue;
-    galop_status_t status = look_for_trouble(&watch, waiter_elapsed(&waiter));
+    galop_status_t status = peer_watch_check(&watch, waiter_elapsed(&waiter));
+    if (status == GALOP_OK)
+      status = bootstrap_abort_on(bootstrap, wait_check_cancelled());
     if (status == GALOP_OK && check)
       status = check(context);
-    /* The peer may have done its part just before it left or failed. */
-    if (status != GALOP_OK && !has_come(&watch))
-      return status;
+    if (status != GALOP_OK && !has_reached(counter, target))
+      return peer_watch_give_up(&watch, status);
   }
   return GALOP_OK;
 }
@@ -175,11 +172,11 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
 galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
                               const _Atomic uint64_t *counter, uint64_t target,
                               galop_status_t (*check)(void *context), void *context) {
-  if (atomic_load_explicit(counter, memory_order_acquire) >= target)
+  if (has_reached(counter, target))
     return GALOP_OK;
   int64_t began_ns = trace_is_on() ? trace_enter("wait for a peer") : 0;
   galop_status_t status = wait_for(bootstrap, peer, counter, target, check, context);
-  atomic_store_explicit(&bootstrap_self(bootstrap)->awaited, 0, memory_order_relaxed);
+  bootstrap_end_wait(bootstrap);
   if (began_ns)
     trace_leave(began_ns, EVENT_WAIT, &(int){bootstrap_name(bootstrap, peer)}, sizeof(int));
   return status;

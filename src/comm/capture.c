@@ -47,7 +47,7 @@ static galop_status_t meet_all(const part_t *part) {
   DLTensor own = {.data = (void *)&part->digest, .device = CPU_DEVICE, .dtype = GALOP_INT64};
   DLTensor all = {digests, CPU_DEVICE, 1, GALOP_INT64, .shape = &(int64_t){size}};
   collective_t c = {.to = comm->spans, .from = comm->spans + size};
-  GALOP_TRY(collective_plan(&(request_t){OP_ALLGATHER, .send = &own, .recv = &all},
+  GALOP_TRY(collective_plan(&(galop_op_t){.kind = GALOP_OP_ALLGATHER, .send = &own, .recv = &all},
                             comm->bootstrap->rank, size, &c));
   c.signature = (signature_t){.operation = OP_GRAPH};
   GALOP_TRY(comm_run_on_host(comm, &c));

@@ -69,14 +69,14 @@ static galop_status_t check_fit(const galop_comm_t *comm, const backend_t *backe
   return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs a CUDA device", backend->name);
 }
 
-static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend, void *seed) {
+static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend) {
   engine_t *engine =
       &comm->engines[comm->engines[MAIN_ENGINE].backend ? LARGE_ENGINE : MAIN_ENGINE];
   GALOP_TRY(check_fit(comm, backend));
   if (needs_gpu(backend))
     GALOP_TRY(bootstrap_agree(comm->bootstrap, kernels_load(comm->device)));
   if (backend->open)
-    GALOP_TRY(backend->open(comm, backend->split ? seed : NULL, &engine->state));
+    GALOP_TRY(backend->open(comm, &engine->state));
   engine->backend = backend;
   return GALOP_OK;
 }
@@ -84,16 +84,15 @@ static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend, 
 /* Notes why `backend` cannot serve. Fails only if the ranks can no longer talk. */
 static galop_status_t pass_over(galop_comm_t *comm, const backend_t *backend,
                                 galop_status_t status) {
-  if (status == GALOP_OK ||
-      status_page_failed_by(comm->bootstrap->page, comm->bootstrap->root->position))
+  if (status == GALOP_OK || bootstrap_is_aborted(comm->bootstrap))
     return status;
   text_append(comm->refusals, sizeof comm->refusals, "; no %s: %s", backend->name,
               galop_error_message());
   return GALOP_OK;
 }
 
-static galop_status_t open_best_for_gpus(galop_comm_t *comm, void *seed) {
-  galop_status_t status = open_engine(comm, &cuda_backend, seed);
+static galop_status_t open_best_for_gpus(galop_comm_t *comm) {
+  galop_status_t status = open_engine(comm, &cuda_backend);
   bool loses_data = status == GALOP_ERR_MISMATCH;
   GALOP_TRY(pass_over(comm, &cuda_backend, status));
   if (comm->bootstrap->size == 1)
@@ -102,31 +101,30 @@ static galop_status_t open_best_for_gpus(galop_comm_t *comm, void *seed) {
                ? GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                             "it would take the same path; turn off PCIe ACS or the IOMMU, or set "
                             "NCCL_P2P_DISABLE=1")
-               : open_engine(comm, &nccl_backend, seed);
+               : open_engine(comm, &nccl_backend);
   return pass_over(comm, &nccl_backend, status);
 }
 
-static galop_status_t open_wanted(galop_comm_t *comm, void *seed) {
-  galop_status_t status = open_engine(comm, comm->wanted, seed);
+static galop_status_t open_wanted(galop_comm_t *comm) {
+  galop_status_t status = open_engine(comm, comm->wanted);
   return status == GALOP_ERR_MISMATCH ? GALOP_ERR_UNAVAILABLE : status;
 }
 
-static galop_status_t open_best(galop_comm_t *comm, void *seed) {
+static galop_status_t open_best(galop_comm_t *comm) {
   if (comm->device.device_type == kDLCUDA)
-    GALOP_TRY(open_best_for_gpus(comm, seed));
+    GALOP_TRY(open_best_for_gpus(comm));
   if (comm->engines[MAIN_ENGINE].backend)
     return GALOP_OK;
-  return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? &mpi_backend : &staged_backend,
-                     NULL);
+  return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? &mpi_backend : &staged_backend);
 }
 
-galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent, void *seed) {
+galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent) {
   GALOP_TRY(agree_on_wish(comm));
   bool on_gpu = comm->device.device_type == kDLCUDA;
   if (on_gpu)
     GALOP_TRY(topology_survey(comm->bootstrap, comm->device, parent ? &parent->topology : NULL,
                               &comm->topology));
-  GALOP_TRY(comm->wanted ? open_wanted(comm, seed) : open_best(comm, seed));
+  GALOP_TRY(comm->wanted ? open_wanted(comm) : open_best(comm));
   const backend_t *main = comm->engines[MAIN_ENGINE].backend;
   if (comm->bootstrap->rank == 0)
     log_line(on_gpu && !comm->wanted && !main->can_capture ? LOG_WARNING : LOG_INFO,

@@ -8,9 +8,8 @@
 /* Reads the `backend` option. */
 galop_status_t backend_find(const char *name, const backend_t **wanted, bool *strict);
 
-/* Collective. `parent` is what it was split from, and `seed` what that one's `split` gave for it.
- * Both may be NULL. */
-galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent, void *seed);
+/* Collective. Opens those for its device. `parent` is what it was made from, or NULL. */
+galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent);
 
 /* `why` may be NULL. */
 const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *collective,

@@ -1,4 +1,4 @@
-/* One collective call, checked and put in the form that every back end runs: for each peer, the
+/* One operation, checked and put in the form that every back end runs: for each peer, the
  * span of `send` that goes to it and the span of `recv` that comes from it. */
 #ifndef GALOP_COMM_COLLECTIVE_H
 #define GALOP_COMM_COLLECTIVE_H
@@ -36,7 +36,10 @@ typedef struct collective {
   bool reduces;      /* the spans in `from` are all the same, and are combined */
   DLDevice device;
   galop_stream_t *stream;
-  const norm_t *norm; /* on a GPU, what the back end does after an allreduce; or NULL */
+  int tag;               /* of a transfer */
+  const int64_t *counts; /* as the caller gave them, or NULL */
+  int64_t timeout_ns;    /* for waits on a GPU: the request's own, or else the communicator's */
+  const norm_t *norm;    /* on a GPU, what the back end does after an allreduce; or NULL */
 } collective_t;
 
 static inline bool is_pairwise(operation_t operation) {

@@ -1,8 +1,8 @@
 #ifndef GALOP_COMM_COMM_H
 #define GALOP_COMM_COMM_H
 
+#include "bootstrap/bootstrap.h"
 #include "comm/backend.h"
-#include "comm/cluster/cluster.h"
 #include "comm/topology.h"
 
 typedef struct engine {
@@ -10,13 +10,13 @@ typedef struct engine {
   void *state;
 } engine_t;
 
-enum { MAIN_ENGINE, LARGE_ENGINE, ENGINES };
+enum { MAIN_ENGINE, LARGE_ENGINE, HOST_ENGINE, ENGINES };
 
 struct galop_comm {
   galop_object_t header;
   galop_bootstrap_t *bootstrap; /* its own, so that peers notice when it is released */
-  shm_t *shm;                   /* if all ranks are on one host */
-  cluster_t *cluster;           /* otherwise */
+  matcher_t *matcher;           /* the queue's lock covers it while anything is posted */
+  struct queue *queue;          /* of posted operations */
   DLDevice device;
   const backend_t *wanted; /* NULL for "auto" and "strict" */
   bool strict;

@@ -1,10 +1,50 @@
 #include "comm/host.h"
 
 #include "base/trace.h"
+#include "comm/post.h"
+
+static void stop_gpu_work(galop_comm_t *comm) {
+  FOR_EACH_ENGINE(comm, abort)
+    engine->backend->abort(comm, engine->state);
+}
+
+galop_status_t comm_progress(galop_comm_t *comm) {
+  galop_status_t status = GALOP_OK;
+  FOR_EACH_ENGINE(comm, progress) {
+    galop_status_t found = engine->backend->progress(comm, engine->state);
+    if (found != GALOP_OK)
+      status = bootstrap_abort_on(comm->bootstrap, found);
+  }
+  if (bootstrap_has_failed(comm->bootstrap))
+    stop_gpu_work(comm);
+  return status;
+}
+
+galop_status_t galop_comm_status(galop_comm_t *comm) {
+  REQUIRE(comm);
+  GALOP_TRY(comm_progress(comm));
+  if (comm->bootstrap->network)
+    network_drain(comm->bootstrap->network);
+  return bootstrap_check(comm->bootstrap);
+}
+
+void galop_comm_abort(galop_comm_t *comm, const char *reason) {
+  if (!comm)
+    return;
+  bootstrap_stop(comm->bootstrap, GALOP_ERR_CANCELLED, reason ? reason : "no reason was given");
+  stop_gpu_work(comm);
+}
+
+bool galop_comm_rank_is_lost(const galop_comm_t *comm, int rank) {
+  return comm && rank >= 0 && rank < comm->bootstrap->size &&
+         bootstrap_check_present(comm->bootstrap, rank) != GALOP_OK;
+}
 
 galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_status_t status) {
   galop_error_set("%s: %s", operation_name(operation), galop_error_message());
-  return bootstrap_abort_on(comm->bootstrap, status);
+  bootstrap_abort_on(comm->bootstrap, status);
+  stop_gpu_work(comm);
+  return status;
 }
 
 galop_status_t comm_barrier_as(galop_comm_t *comm, operation_t operation) {
@@ -19,22 +59,24 @@ galop_status_t comm_barrier_as(galop_comm_t *comm, operation_t operation) {
   return status == GALOP_OK ? GALOP_OK : comm_fail_in(comm, operation, status);
 }
 
+static galop_status_t pass_signal(galop_comm_t *comm, const signature_t *signature, bool sends) {
+  host_transfer_t signal = {*signature, signature->root, TAG_SIGNAL, .sends = sends};
+  return comm_has_posted(comm) ? post_signal(comm, &signal)
+                               : matcher_run_alone(comm->matcher, &signal);
+}
+
 galop_status_t comm_signal(galop_comm_t *comm, const signature_t *signature) {
-  collective_t empty = {.signature = *signature};
-  return comm->shm ? shm_send(comm->shm, &empty, signature->root)
-                   : cluster_send(comm->cluster, &empty);
+  return pass_signal(comm, signature, true);
 }
 
 galop_status_t comm_await_signal(galop_comm_t *comm, const signature_t *signature) {
-  collective_t empty = {.signature = *signature};
-  return comm->shm ? shm_recv(comm->shm, &empty, signature->root)
-                   : cluster_recv(comm->cluster, &empty);
+  return pass_signal(comm, signature, false);
 }
 
 bool comm_work_may_be_stuck(const galop_comm_t *comm) {
-  const status_page_t *page = comm->bootstrap->page;
-  const failure_t *cause =
-      status_page_failed_by(page, comm->bootstrap->root->position) ? status_page_cause(page) : NULL;
-  return cause && (status_page_failed_by(page, 0) || cause->status == GALOP_ERR_DEVICE ||
-                   cause->status == GALOP_ERR_TIMEOUT || cause->status == GALOP_ERR_PEER_LOST);
+  const galop_bootstrap_t *bootstrap = comm->bootstrap;
+  const failure_t *cause = bootstrap_is_aborted(bootstrap) ? bootstrap_cause(bootstrap) : NULL;
+  return cause && (cause->position == 0 || status_page_failed_by(bootstrap->page, 0) ||
+                   cause->status == GALOP_ERR_DEVICE || cause->status == GALOP_ERR_TIMEOUT ||
+                   cause->status == GALOP_ERR_PEER_LOST);
 }

@@ -1,5 +1,5 @@
-/* Checking a request and planning it as a collective. It is all inline, so that each operation gets
- * a copy with its pattern folded in: at 8 bytes, these checks are a good part of the time. */
+/* Checking an operation and planning it as a collective. It is all inline, so that each operation
+ * gets a copy with its pattern folded in: at 8 bytes, these checks are a good part of the time. */
 #ifndef GALOP_COMM_PLAN_H
 #define GALOP_COMM_PLAN_H
 
@@ -12,18 +12,6 @@
 #include "tensor/tensor.h"
 
 #include <inttypes.h>
-
-/* What the caller asked for. */
-typedef struct request {
-  operation_t operation;
-  const DLTensor *send, *recv;
-  galop_stream_t *stream;
-  const int64_t *counts;      /* of `send` in an all-to-all */
-  const int64_t *recv_counts; /* all-to-all only */
-  int reduction;
-  int root;     /* or the peer of a send or receive */
-  norm_t *norm; /* what follows an allreduce, or NULL */
-} request_t;
 
 /* Each operation is a choice of who holds each tensor, and whether it has a part for every rank. */
 typedef struct side {
@@ -114,24 +102,25 @@ ALWAYS_INLINE galop_status_t check_overlap(const collective_t *c, const pattern_
                   : GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tensors overlap, but are not in place");
 }
 
-ALWAYS_INLINE galop_status_t check_choices(const request_t *request, int rank, int size) {
-  if (request->root < 0 || request->root >= size)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no rank %d among %d", request->root, size);
-  if (is_pairwise(request->operation) && request->root == rank)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "rank %d cannot be its own peer", rank);
-  if (request->operation == OP_ALL_TO_ALL && !request->counts != !request->recv_counts)
+ALWAYS_INLINE galop_status_t check_choices(const galop_op_t *op, int rank, int size) {
+  if ((op->root < 0 || op->root >= size) &&
+      !(op->kind == GALOP_OP_RECV && op->root == GALOP_ANY_SOURCE))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no rank %d among %d", op->root, size);
+  if (op->tag < 0)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the tag is %d, and may not be negative", op->tag);
+  if (op->kind == GALOP_OP_ALL_TO_ALL && !op->counts != !op->recv_counts)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "give both lists of counts, or neither");
   return GALOP_OK;
 }
 
 /* Finds the size of a part, and the count that ranks must agree on. */
-ALWAYS_INLINE galop_status_t measure(const request_t *request, const pattern_t *pattern,
+ALWAYS_INLINE galop_status_t measure(const galop_op_t *op, const pattern_t *pattern,
                                      const DLTensor *model, layout_t *layout, int64_t *count) {
-  if (request->counts) {
-    if (request->recv_counts)
-      GALOP_TRY(sum_counts(request->recv_counts, layout->size, layout->element, count));
-    GALOP_TRY(sum_counts(request->counts, layout->size, layout->element, count));
-    *count = request->recv_counts ? 0 : *count;
+  if (op->counts) {
+    if (op->recv_counts)
+      GALOP_TRY(sum_counts(op->recv_counts, layout->size, layout->element, count));
+    GALOP_TRY(sum_counts(op->counts, layout->size, layout->element, count));
+    *count = op->recv_counts ? 0 : *count;
     return GALOP_OK;
   }
   *count = galop_tensor_count(model);
@@ -148,54 +137,56 @@ ALWAYS_INLINE galop_status_t measure(const request_t *request, const pattern_t *
 
 /* Fills `c`, whose `to` and `from` must point to `size` spans each. For an uneven all-to-all,
  * `longest` is only this rank's. */
-ALWAYS_INLINE galop_status_t collective_plan(const request_t *request, int rank, int size,
+ALWAYS_INLINE galop_status_t collective_plan(const galop_op_t *op, int rank, int size,
                                              collective_t *c) {
-  const pattern_t *pattern = &patterns[request->operation];
-  GALOP_TRY(check_choices(request, rank, size));
-  bool sends = request->operation != OP_RECV && (!pattern->send.root_only || rank == request->root);
-  bool recvs = request->operation != OP_SEND && (!pattern->recv.root_only || rank == request->root);
+  const pattern_t *pattern = &patterns[op->kind];
+  GALOP_TRY(check_choices(op, rank, size));
+  bool sends = op->kind != GALOP_OP_RECV && (!pattern->send.root_only || rank == op->root);
+  bool recvs = op->kind != GALOP_OP_SEND && (!pattern->recv.root_only || rank == op->root);
   /* The tensor that every rank has, and that is a single part if either is. */
   bool model_is_recv = !sends || pattern->send.root_only || pattern->send.parted;
-  const DLTensor *model = model_is_recv ? request->recv : request->send;
+  const DLTensor *model = model_is_recv ? op->recv : op->send;
   if (!model)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "this rank needs a %s tensor",
                       model_is_recv ? "recv" : "send");
   c->send_bytes = c->recv_bytes = 0;
   if (sends)
-    GALOP_TRY(check_tensor("send", request->send, model, &c->send_bytes));
+    GALOP_TRY(check_tensor("send", op->send, model, &c->send_bytes));
   if (recvs)
-    GALOP_TRY(check_tensor("recv", request->recv, model, &c->recv_bytes));
+    GALOP_TRY(check_tensor("recv", op->recv, model, &c->recv_bytes));
   if (pattern->reduces)
-    GALOP_TRY(check_reduction(model->dtype, request->reduction));
+    GALOP_TRY(check_reduction(model->dtype, (int)op->reduction));
 
-  layout_t layout = {rank, size, request->root, galop_dtype_size(model->dtype), 0};
+  layout_t layout = {rank, size, op->root, galop_dtype_size(model->dtype), 0};
   int64_t count;
-  GALOP_TRY(measure(request, pattern, model, &layout, &count));
+  GALOP_TRY(measure(op, pattern, model, &layout, &count));
   for (int peer = 0; !(sends && recvs) && peer < size; peer++)
     c->to[peer] = c->from[peer] = (span_t){0};
   if (sends)
-    GALOP_TRY(lay_out(&layout, "send", c->send_bytes, pattern->send.parted, request->counts,
+    GALOP_TRY(lay_out(&layout, "send", c->send_bytes, pattern->send.parted, op->counts,
                       pattern->recv.root_only, c->to));
   if (recvs)
     GALOP_TRY(lay_out(&layout, "recv", c->recv_bytes, pattern->recv.parted,
-                      request->recv_counts ? request->recv_counts : request->counts,
-                      pattern->send.root_only, c->from));
-  const DLTensor *whole = model_is_recv ? request->send : request->recv;
+                      op->recv_counts ? op->recv_counts : op->counts, pattern->send.root_only,
+                      c->from));
+  const DLTensor *whole = model_is_recv ? op->send : op->recv;
   if (sends && recvs && (pattern->send.parted || pattern->recv.parted) && whole->ndim > 1)
     GALOP_TRY(check_parts_are_rows(whole, model, size));
   c->longest = layout.part;
-  for (int peer = 0; request->counts && peer < size; peer++)
-    c->longest = MAX(c->longest, (size_t)request->counts[peer] * layout.element);
+  for (int peer = 0; op->counts && peer < size; peer++)
+    c->longest = MAX(c->longest, (size_t)op->counts[peer] * layout.element);
 
-  c->send = sends ? galop_tensor_data(request->send) : NULL;
-  c->recv = recvs ? galop_tensor_data(request->recv) : NULL;
+  c->send = sends ? galop_tensor_data(op->send) : NULL;
+  c->recv = recvs ? galop_tensor_data(op->recv) : NULL;
   c->multicast = !pattern->send.parted && !pattern->recv.root_only;
   c->reduces = pattern->reduces;
   c->device = model->device;
-  c->stream = request->stream;
-  c->signature =
-      signature_make(request->operation, request->reduction, request->counts ? SIGNATURE_UNEVEN : 0,
-                     request->root, model->dtype, count);
+  c->stream = op->stream;
+  c->tag = op->tag;
+  c->counts = op->counts;
+  c->norm = NULL;
+  c->signature = signature_make((operation_t)op->kind, (int)op->reduction,
+                                op->counts ? SIGNATURE_UNEVEN : 0, op->root, model->dtype, count);
   return check_overlap(c, pattern, rank, size);
 }
 

@@ -5,55 +5,52 @@
 
 /* Returns the communicator that the bootstrap had before. */
 static galop_comm_t *set_comm(galop_bootstrap_t *bootstrap, galop_comm_t *comm) {
-  pthread_mutex_lock(&bootstrap->root->family_lock);
+  pthread_mutex_lock(&bootstrap->root->registry_lock);
   galop_comm_t *before = bootstrap->comm;
   bootstrap->comm = comm;
-  pthread_mutex_unlock(&bootstrap->root->family_lock);
+  pthread_mutex_unlock(&bootstrap->root->registry_lock);
   return before;
 }
 
-void family_join(galop_comm_t *comm) {
+void comm_register(galop_comm_t *comm) {
   set_comm(comm->bootstrap, comm);
 }
 
-static galop_status_t poll_engines(galop_comm_t *comm) {
-  galop_status_t status = GALOP_OK;
-  FOR_EACH_ENGINE(comm, poll) {
-    galop_status_t found = engine->backend->poll(comm, engine->state);
-    if (found != GALOP_OK)
-      status = bootstrap_abort_on(comm->bootstrap, found);
-  }
-  return status;
-}
-
-void family_leave(galop_comm_t *comm) {
+void comm_unregister(galop_comm_t *comm) {
   if (set_comm(comm->bootstrap, NULL))
-    poll_engines(comm);
+    comm_progress(comm);
 }
 
-static galop_status_t poll_family_locked(galop_bootstrap_t *root) {
+static galop_status_t poll_all_locked(galop_bootstrap_t *root) {
   galop_status_t status = GALOP_OK;
-  FOR_EACH_IN_FAMILY(root, member) {
-    galop_status_t found = member->comm ? poll_engines(member->comm) : GALOP_OK;
+  FOR_EACH_REGISTERED(root, member) {
+    galop_status_t found = member->comm ? comm_progress(member->comm) : GALOP_OK;
     if (found != GALOP_OK)
       status = found;
   }
   return status;
 }
 
-static galop_status_t poll_family(void *context) {
-  galop_bootstrap_t *root = ((galop_comm_t *)context)->bootstrap->root;
-  pthread_mutex_lock(&root->family_lock);
-  galop_status_t status = poll_family_locked(root);
-  pthread_mutex_unlock(&root->family_lock);
+galop_status_t comms_poll(galop_bootstrap_t *root) {
+  pthread_mutex_lock(&root->registry_lock);
+  galop_status_t status = poll_all_locked(root);
+  pthread_mutex_unlock(&root->registry_lock);
   return status == GALOP_OK ? bootstrap_check(root) : status;
 }
 
+/* In a session, one stream may hold the work of any of them. */
+static galop_status_t poll_queued(void *context) {
+  galop_comm_t *comm = context;
+  GALOP_TRY(bootstrap_is_in_session(comm->bootstrap) ? comms_poll(comm->bootstrap->root)
+                                                     : comm_progress(comm));
+  return bootstrap_check(comm->bootstrap);
+}
+
 void comms_stop_stuck_work(galop_bootstrap_t *root) {
-  if (pthread_mutex_trylock(&root->family_lock) != 0) /* a wait inside a reset has led here */
+  if (pthread_mutex_trylock(&root->registry_lock) != 0) /* a wait inside a reset has led here */
     return;
-  poll_family_locked(root);
-  pthread_mutex_unlock(&root->family_lock);
+  poll_all_locked(root);
+  pthread_mutex_unlock(&root->registry_lock);
 }
 
 galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
@@ -62,20 +59,38 @@ galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
     stream = comm_last_stream(comm);
   if (!stream)
     return bootstrap_abort_on(comm->bootstrap, comm_check(comm));
-  galop_status_t status = poll_family(comm);
+  galop_status_t status = poll_queued(comm);
   if (status == GALOP_OK) /* a little past the kernels' own deadline, whose error names the rank */
-    status = stream_drain(stream, comm->bootstrap->timeout_ns + SECOND, poll_family, comm);
+    status = stream_drain(stream, comm->bootstrap->timeout_ns + SECOND, poll_queued, comm);
   if (status == GALOP_OK && stream == comm->last_stream) {
     comm->last_stream = NULL;
     galop_release(stream);
   }
-  if (status == GALOP_OK && (status = poll_family(comm)) == GALOP_OK)
+  if (status == GALOP_OK && (status = poll_queued(comm)) == GALOP_OK)
     return GALOP_OK;
   char cause[MESSAGE_BYTES] = "";
   text_append(cause, sizeof cause, "%s", galop_error_message());
   bootstrap_abort_on(comm->bootstrap, status);
-  poll_family(comm); /* which now stops the work that is stuck */
+  poll_queued(comm); /* which now stops the work that is stuck */
   return GALOP_FAIL(status, "%s", cause);
+}
+
+/* Retained, or NULL. */
+static galop_comm_t *find_busy(galop_bootstrap_t *root) {
+  galop_comm_t *found = NULL;
+  pthread_mutex_lock(&root->registry_lock);
+  FOR_EACH_REGISTERED(root, member)
+    if (!found && member->comm && !queue_is_empty(member->comm->queue) &&
+        object_try_retain(member->comm))
+      found = member->comm;
+  pthread_mutex_unlock(&root->registry_lock);
+  return found;
+}
+
+/* Not under the lock, since a callback may release a communicator. */
+void comms_cancel_posted(galop_bootstrap_t *root) {
+  for (galop_comm_t *comm; (comm = find_busy(root)); galop_release(comm))
+    queue_cancel(comm->queue);
 }
 
 static galop_status_t reset_member(galop_bootstrap_t *member) {
@@ -83,10 +98,8 @@ static galop_status_t reset_member(galop_bootstrap_t *member) {
   bootstrap_reset(member);
   if (!comm)
     return GALOP_OK;
-  if (comm->shm)
-    shm_reset(comm->shm);
-  else
-    cluster_reset(comm->cluster);
+  if (comm->matcher)
+    matcher_clear(comm->matcher);
   FOR_EACH_ENGINE(comm, reset)
     GALOP_TRY(engine->backend->reset(comm, engine->state));
   return GALOP_OK;
@@ -94,7 +107,7 @@ static galop_status_t reset_member(galop_bootstrap_t *member) {
 
 static galop_status_t resume_member(galop_bootstrap_t *member) {
   galop_comm_t *comm = member->comm;
-  if (!comm)
+  if (!comm || failure_is_written(member->failure))
     return GALOP_OK;
   for (int peer = 0; peer < member->size; peer++)
     if (bootstrap_check_present(member, peer) != GALOP_OK) /* nobody can use it any more */
@@ -107,10 +120,10 @@ static galop_status_t resume_member(galop_bootstrap_t *member) {
 static galop_status_t for_each_member(galop_bootstrap_t *root,
                                       galop_status_t (*step)(galop_bootstrap_t *member)) {
   galop_status_t status = GALOP_OK;
-  pthread_mutex_lock(&root->family_lock);
-  FOR_EACH_IN_FAMILY(root, member)
+  pthread_mutex_lock(&root->registry_lock);
+  FOR_EACH_REGISTERED(root, member)
     status = status == GALOP_OK ? step(member) : status;
-  pthread_mutex_unlock(&root->family_lock);
+  pthread_mutex_unlock(&root->registry_lock);
   return status;
 }
 

@@ -7,8 +7,9 @@
 
 #include <inttypes.h>
 
-_Static_assert(sizeof(signature_t) == 16 && GALOP_MAX_RANKS <= UINT16_MAX,
+_Static_assert(sizeof(signature_t) == 16 && GALOP_MAX_RANKS <= (int)ANY_RANK,
                "it travels as two words");
+_Static_assert((int)OP_RECV == GALOP_OP_RECV, "see operation_t");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "see signature_make");
 
 const char *operation_name(operation_t operation) {
@@ -34,7 +35,9 @@ signature_text_t signature_text(const signature_t *signature) {
   if (!(signature->flags & SIGNATURE_UNEVEN) || operation != OP_ALL_TO_ALL)
     APPEND("%" PRId64 " of ", signature->count);
   APPEND("%s", galop_dtype_name(signature->dtype));
-  if (operation == OP_SEND || operation == OP_RECV)
+  if (operation == OP_RECV && signature->root == ANY_RANK)
+    APPEND(", from any rank");
+  else if (operation == OP_SEND || operation == OP_RECV)
     APPEND(", %s rank %d", operation == OP_SEND ? "to" : "from", signature->root);
   else if (operation == OP_REDUCE || (operation >= OP_BROADCAST && operation <= OP_GATHER))
     APPEND(", root %d", signature->root);

@@ -4,6 +4,7 @@
 
 #include <galop/tensor.h>
 
+/* It begins as galop_op_kind_t does. */
 typedef enum operation {
   OP_BARRIER,
   OP_ALLREDUCE,
@@ -20,6 +21,8 @@ typedef enum operation {
   OP_GRAPH,
   OP_GRAPH_END,
 } operation_t;
+
+enum { ANY_RANK = UINT16_MAX }; /* as the `root` of a receive */
 
 enum { SIGNATURE_UNEVEN = 1, SIGNATURE_ON_GPU = 2 };
 
@@ -39,7 +42,7 @@ static inline signature_t signature_make(operation_t operation, int reduction, i
                                          DLDataType dtype, int64_t count) {
   uint64_t type = dtype.code | (uint64_t)dtype.bits << 8 | (uint64_t)dtype.lanes << 16;
   uint64_t call =
-      operation | (uint64_t)reduction << 8 | (uint64_t)flags << 12 | (uint64_t)root << 16;
+      operation | (uint64_t)reduction << 8 | (uint64_t)flags << 12 | (uint64_t)(uint16_t)root << 16;
   return (signature_t){.words = {call | type << 32, (uint64_t)count}};
 }
 

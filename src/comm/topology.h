@@ -6,8 +6,8 @@
 
 typedef struct topology {
   int processors_each;        /* the fewest multiprocessors that any rank can count as its own */
-  bool gpu_is_shared;         /* by two ranks of the family */
-  bool shares_process;        /* two ranks of the family are threads of one process */
+  bool gpu_is_shared;         /* by two ranks, here or in an ancestor */
+  bool shares_process;        /* two ranks, here or in an ancestor, are threads of one process */
   bool lacks_nvlink;          /* there are more than two GPUs, and some pair of them has none */
   bool nccl_uses_peer_access; /* not all ranks have turned that off */
   int nccl_twins[2];   /* two ranks that NCCL would see on one GPU; equal if there are none */

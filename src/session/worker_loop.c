@@ -46,6 +46,7 @@ static galop_status_t trace_step(worker_t *worker, const command_t *command) {
 }
 
 static galop_status_t drain(worker_t *worker) {
+  comms_cancel_posted(worker->bootstrap);
   worker_settle(worker); /* it fails, but first stops any kernel that is stuck */
   bool cancellable = wait_set_cancellable(false); /* the failure has not been cleared yet */
   galop_status_t status = galop_stream_sync(worker->public.stream, 0);
@@ -121,7 +122,7 @@ static void serve(worker_t *worker) {
     if (!command)
       return;
     relay_ship(worker->relay, position);
-    worker->bootstrap->position = position;
+    atomic_store_explicit(&worker->bootstrap->position, position, memory_order_relaxed);
     galop_status_t status = run_command(worker, command);
     if (status != GALOP_OK)
       report_failure(worker, position, status);

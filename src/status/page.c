@@ -4,7 +4,6 @@
 #include "base/host.h"
 #include "base/log.h"
 
-#include <string.h>
 #include <unistd.h>
 
 void status_page_init(status_page_t *page, int size, bool supervised) {
@@ -45,19 +44,11 @@ static void lower_failed_at(status_page_t *page, uint64_t position) {
 /* With a NULL `activity`, takes the rank's present one. */
 static void record(status_page_t *page, failure_t *failure, int rank, uint64_t position,
                    galop_status_t status, const char *message, const label_t *activity) {
-  if (atomic_exchange(&failure->claimed, 1))
-    return;
-  failure->position = position;
-  failure->status = status;
-  failure->rank = rank;
-  failure->activity = activity    ? *activity
-                      : rank >= 0 ? status_page_activity(page, rank)
-                                  : (label_t){""};
-  size_t length = strnlen(message, sizeof failure->message - 1);
-  memcpy(failure->message, message, length);
-  failure->message[length] = 0;
-  atomic_store(&failure->written, 1);
-  lower_failed_at(page, position);
+  label_t label = activity    ? *activity
+                  : rank >= 0 ? status_page_activity(page, rank)
+                              : (label_t){""};
+  if (failure_record(failure, rank, position, status, message, label))
+    lower_failed_at(page, position);
 }
 
 void status_page_raise(status_page_t *page, int rank, uint64_t position, galop_status_t status,

@@ -1,32 +1,22 @@
 /* The status page: shared memory where a set of ranks note who they are, what each is doing, and
  * the first thing that went wrong. It holds no pointers, so every process may map it anywhere.
  *
- * Failures have a position. Ranks that run a numbered sequence of commands use the command's
- * number, so that a failure stops the collectives from that command on and lets earlier ones
- * finish. Position 0 stops everything. */
+ * A failure here stops all that share the page, which is what a session wants. It has a position:
+ * the number of the worker's command, so that it stops the collectives from that command on and
+ * lets earlier ones finish. Position 0 stops everything. Outside a session only a broken network is
+ * noted here, and each bootstrap keeps its own failure. */
 #ifndef GALOP_STATUS_PAGE_H
 #define GALOP_STATUS_PAGE_H
 
-#include "base/error.h"
-#include "base/function.h"
 #include "base/wait.h"
+#include "status/failure.h"
 
 #include <sys/types.h>
 
 #define NO_FAILURE UINT64_MAX
 
-typedef struct failure {
-  _Atomic uint32_t claimed, written;
-  uint64_t position;
-  galop_status_t status;
-  int rank; /* the one at fault, or -1 */
-  label_t activity;
-  char message[MESSAGE_BYTES];
-} failure_t;
-
 typedef struct rank_status {
-  OWN_LINE eventcount_t
-      wakeup; /* rung by whoever gives this rank something that it may be waiting for */
+  OWN_LINE eventcount_t wakeup; /* notified by whoever gives this rank what it may be awaiting */
   OWN_LINE _Atomic uint64_t position; /* in a session: of its next command; 0 until it is ready */
   OWN_LINE _Atomic uint64_t activity[8]; /* a label: the function that it is in, if any */
   _Atomic uint64_t calls;                /* that it has begun, the steps of programs included */
@@ -37,7 +27,7 @@ typedef struct rank_status {
   _Atomic pid_t pid;            /* 0 if it is on another host */
   _Atomic int64_t asked_at_ns;  /* these three are for a rank across a network */
   _Atomic bool answered, left;
-  failure_t failure;
+  failure_t failure; /* outside a session it stops nothing, and only explains why the rank left */
 } rank_status_t;
 
 typedef struct status_page {

@@ -96,7 +96,7 @@ galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out
   return GALOP_OK;
 }
 
-/* The part of the rank that has `place` on the family's status page, or NULL. */
+/* The part of the rank that has `place` on the root's status page, or NULL. */
 static char *part_of(const buffer_t *buffer, int place) {
   const galop_bootstrap_t *owners = buffer->provenance.bootstrap;
   for (int rank = 0; rank < owners->size; rank++)

@@ -5,13 +5,13 @@
 #include <string.h>
 
 /* A channel's traffic with one rank. */
-typedef struct lane {
+typedef struct peer_state {
   _Atomic uint64_t arrived; /* messages */
   _Atomic uint64_t credit;  /* bytes that the rank has said it took */
   uint64_t taken, taken_bytes, credited_bytes;
   uint64_t sent_bytes, last_send;
   message_t *first, *last;
-} lane_t;
+} peer_state_t;
 
 struct channel {
   galop_object_t header;
@@ -19,7 +19,11 @@ struct channel {
   channel_t *next;
   uint64_t id;
   uint64_t window;
-  lane_t lanes[];
+  failure_t failure;
+  const int *sharers; /* of the failure */
+  int sharer_count;
+  _Atomic bool is_untold; /* this rank recorded it, and has yet to tell them */
+  peer_state_t peers[];
 };
 
 /* So that tiny messages fill the window too. */
@@ -29,8 +33,8 @@ static uint64_t weight_of(const message_t *message) {
 
 static void reset(channel_t *channel) {
   for (int rank = 0; rank < channel->network->transport->size; rank++) {
-    message_release_chain(channel->lanes[rank].first);
-    channel->lanes[rank] = (lane_t){0};
+    message_release_chain(channel->peers[rank].first);
+    channel->peers[rank] = (peer_state_t){0};
   }
 }
 
@@ -42,11 +46,18 @@ void channels_reset(network_t *network) {
 }
 
 static void enqueue(channel_t *channel, message_t *message) {
-  lane_t *lane = &channel->lanes[message->from];
+  if (message_header(message)->kind == MESSAGE_ABORT) {
+    const failure_news_t *news = (const failure_news_t *)message_contents(message);
+    failure_record(&channel->failure, news->rank, news->position, news->status, news->message,
+                   (label_t){""});
+    message_release(message);
+    return;
+  }
+  peer_state_t *peer = &channel->peers[message->from];
   message->next = NULL;
-  *(lane->first ? &lane->last->next : &lane->first) = message;
-  lane->last = message;
-  atomic_fetch_add(&lane->arrived, 1);
+  *(peer->first ? &peer->last->next : &peer->first) = message;
+  peer->last = message;
+  atomic_fetch_add(&peer->arrived, 1);
 }
 
 bool channel_deliver(network_t *network, message_t *message) {
@@ -56,7 +67,7 @@ bool channel_deliver(network_t *network, message_t *message) {
     channel = channel->next;
   if (header->kind == MESSAGE_CREDIT) {
     if (channel)
-      atomic_store(&channel->lanes[message->from].credit, *(uint64_t *)message_contents(message));
+      atomic_store(&channel->peers[message->from].credit, *(uint64_t *)message_contents(message));
     return false;
   }
   if (channel) {
@@ -81,10 +92,40 @@ static void adopt_early_messages(channel_t *channel) {
   }
 }
 
+failure_t *channel_share_failure(channel_t *channel, const int *ranks, int count) {
+  channel->sharers = ranks;
+  channel->sharer_count = count;
+  return &channel->failure;
+}
+
+void channel_announce_failure(channel_t *channel) {
+  atomic_store(&channel->is_untold, true);
+  atomic_store(&channel->network->has_untold_aborts, true);
+}
+
+void channels_tell_aborts(network_t *network) {
+  for (channel_t *channel = network->channels; channel; channel = channel->next) {
+    message_t *news = NULL;
+    if (atomic_exchange(&channel->is_untold, false))
+      network_break_on(network, message_of_failure(MESSAGE_ABORT, &channel->failure, false, &news));
+    if (!news)
+      continue;
+    message_header(news)->channel = channel->id;
+    for (int i = 0; i < channel->sharer_count; i++)
+      if (channel->sharers[i] != network->transport->rank)
+        network_send(network, channel->sharers[i], news);
+    message_release(news);
+  }
+}
+
 static void destroy_channel(void *self) {
   channel_t *channel = self;
   network_t *network = channel->network;
+  if (failure_is_written(&channel->failure))
+    network_note_failure(network, &channel->failure);
   pthread_mutex_lock(&network->lock);
+  if (network_is_usable_here(network))
+    network_tell_failures(network);
   channel_t **link = &network->channels;
   while (*link != channel)
     link = &(*link)->next;
@@ -104,7 +145,7 @@ galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out) 
   static const galop_class_t channel_class = {"channel", destroy_channel};
   const size_t all_windows = (size_t)16 << 20;
   size_t size = (size_t)network->transport->size;
-  channel_t *channel = object_new(&channel_class, sizeof *channel + size * sizeof(lane_t));
+  channel_t *channel = object_new(&channel_class, sizeof *channel + size * sizeof(peer_state_t));
   if (!channel)
     return FAIL_MEMORY();
   channel->network = galop_retain(network);
@@ -121,34 +162,34 @@ galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out) 
 
 /* Credit comes every half window, so this is open whenever the rank has taken all that it got. */
 gate_t channel_room(const channel_t *channel, int rank) {
-  const lane_t *lane = &channel->lanes[rank];
-  return (gate_t){&lane->credit, lane->sent_bytes - MIN(lane->sent_bytes, channel->window)};
+  const peer_state_t *peer = &channel->peers[rank];
+  return (gate_t){&peer->credit, peer->sent_bytes - MIN(peer->sent_bytes, channel->window)};
 }
 
 void channel_send(channel_t *channel, int rank, message_t *message) {
   network_t *network = channel->network;
-  lane_t *lane = &channel->lanes[rank];
+  peer_state_t *peer = &channel->peers[rank];
   if (message_header(message)->channel != channel->id) /* it may be on its way to another rank */
     message_header(message)->channel = channel->id;
   pthread_mutex_lock(&network->lock);
   network_send(network, rank, message);
-  lane->sent_bytes += weight_of(message);
-  lane->last_send = network->ranks[rank].sent;
+  peer->sent_bytes += weight_of(message);
+  peer->last_send = network->ranks[rank].sent;
   pthread_mutex_unlock(&network->lock);
 }
 
 gate_t channel_delivery(const channel_t *channel, int rank) {
-  return (gate_t){&channel->network->transport->delivered[rank], channel->lanes[rank].last_send};
+  return (gate_t){&channel->network->transport->delivered[rank], channel->peers[rank].last_send};
 }
 
 gate_t channel_arrival(const channel_t *channel, int rank) {
-  return (gate_t){&channel->lanes[rank].arrived, channel->lanes[rank].taken + 1};
+  return (gate_t){&channel->peers[rank].arrived, channel->peers[rank].taken + 1};
 }
 
 static void give_credit(channel_t *channel, int rank) {
-  lane_t *lane = &channel->lanes[rank];
+  peer_state_t *peer = &channel->peers[rank];
   message_t *credit;
-  if (message_create(MESSAGE_CREDIT, &lane->taken_bytes, sizeof lane->taken_bytes, &credit)) {
+  if (message_create(MESSAGE_CREDIT, &peer->taken_bytes, sizeof peer->taken_bytes, &credit)) {
     status_page_raise_death(channel->network->page, channel->network->transport->rank,
                             galop_error_message());
     return;
@@ -156,17 +197,17 @@ static void give_credit(channel_t *channel, int rank) {
   message_header(credit)->channel = channel->id;
   network_send(channel->network, rank, credit);
   message_release(credit);
-  lane->credited_bytes = lane->taken_bytes;
+  peer->credited_bytes = peer->taken_bytes;
 }
 
 message_t *channel_take(channel_t *channel, int rank) {
-  lane_t *lane = &channel->lanes[rank];
+  peer_state_t *peer = &channel->peers[rank];
   pthread_mutex_lock(&channel->network->lock);
-  message_t *message = lane->first;
-  lane->first = message->next;
-  lane->taken++;
-  lane->taken_bytes += weight_of(message);
-  if (lane->taken_bytes - lane->credited_bytes >= channel->window / 2)
+  message_t *message = peer->first;
+  peer->first = message->next;
+  peer->taken++;
+  peer->taken_bytes += weight_of(message);
+  if (peer->taken_bytes - peer->credited_bytes >= channel->window / 2)
     give_credit(channel, rank);
   pthread_mutex_unlock(&channel->network->lock);
   return message;

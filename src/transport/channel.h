@@ -22,8 +22,18 @@ typedef struct gate {
 /* An id that no other rank makes, with room for a use. */
 uint64_t channel_new_id(network_t *network);
 
+/* One that ranks derive from what they all know, and that is none of those. */
+static inline uint64_t channel_id_of_hash(uint64_t hash) {
+  return hash * CHANNEL_USES | UINT64_C(1) << 63;
+}
+
 /* Local. Ranks that give the same id can talk. It is a counted object. */
 galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out);
+
+/* Lends a failure that the listed ranks, this one among them, will have in common. The list must
+ * outlive the channel. Whoever records the failure then announces it, from any thread. */
+failure_t *channel_share_failure(channel_t *channel, const int *ranks, int count);
+void channel_announce_failure(channel_t *channel);
 
 /* Ranks here are the network's. A send takes a MESSAGE_DATA and keeps its own reference. */
 gate_t channel_room(const channel_t *channel, int rank);
@@ -38,6 +48,7 @@ message_t *channel_take(channel_t *channel, int rank);
 
 /* For the network, under its lock. Delivering returns true if the message is kept. */
 bool channel_deliver(network_t *network, message_t *message);
+void channels_tell_aborts(network_t *network);
 void channels_reset(network_t *network);
 
 #endif

@@ -1,5 +1,5 @@
 /* Sending. progress.c has the rest. */
-#include "transport/network.h"
+#include "transport/channel.h"
 
 #include <string.h>
 
@@ -24,9 +24,8 @@ void network_send(network_t *network, int to, message_t *message) {
   network_break_on(network, network->transport->send(network->transport, to, message));
 }
 
-void network_post(network_t *network, int to, uint32_t kind, const void *contents, size_t bytes) {
-  message_t *message = NULL;
-  network_break_on(network, message_create(kind, contents, bytes, &message));
+/* Accepts NULL. */
+static void send_and_release(network_t *network, int to, message_t *message) {
   if (message && to != ALL_OTHER_RANKS)
     network_send(network, to, message);
   for (int rank = 0; message && to == ALL_OTHER_RANKS && rank < network->transport->size; rank++)
@@ -35,26 +34,44 @@ void network_post(network_t *network, int to, uint32_t kind, const void *content
   message_release(message);
 }
 
-static void tell_failure(network_t *network, const failure_t *failure, bool *told) {
-  if (*told || !atomic_load(&failure->written))
-    return;
+void network_post(network_t *network, int to, uint32_t kind, const void *contents, size_t bytes) {
+  message_t *message = NULL;
+  network_break_on(network, message_create(kind, contents, bytes, &message));
+  send_and_release(network, to, message);
+}
+
+galop_status_t message_of_failure(uint32_t kind, const failure_t *failure, bool is_death,
+                                  message_t **out) {
   failure_news_t news = {.position = failure->position,
-                         .is_death = failure == &network->page->death,
+                         .is_death = is_death,
                          .status = failure->status,
                          .rank = failure->rank,
                          .activity = failure->activity};
   size_t length = strlen(failure->message);
   memcpy(news.message, failure->message, length);
-  network_post(network, ALL_OTHER_RANKS, MESSAGE_FAILURE, &news,
-               offsetof(failure_news_t, message) + length + 1);
+  return message_create(kind, &news, offsetof(failure_news_t, message) + length + 1, out);
+}
+
+static void tell_failure(network_t *network, const failure_t *failure, bool *told) {
+  if (*told || !failure_is_written(failure))
+    return;
+  message_t *news = NULL;
+  network_break_on(network, message_of_failure(MESSAGE_FAILURE, failure,
+                                               failure == &network->page->death, &news));
+  send_and_release(network, ALL_OTHER_RANKS, news);
   *told = true;
 }
 
 void network_tell_failures(network_t *network) {
   const status_page_t *page = network->page;
+  if (atomic_load(&network->has_untold_aborts) &&
+      atomic_exchange(&network->has_untold_aborts, false))
+    channels_tell_aborts(network);
   if (!status_page_failed_by(page, NO_FAILURE - 1))
     return;
-  tell_failure(network, &page->ranks[network->transport->rank].failure, &network->told_own_failure);
+  if (page->supervised)
+    tell_failure(network, &page->ranks[network->transport->rank].failure,
+                 &network->told_own_failure);
   tell_failure(network, &page->outside, &network->told_outside_failure);
   tell_failure(network, &page->death, &network->told_death);
 }
@@ -72,8 +89,12 @@ void network_ask(network_t *network, int rank) {
   pthread_mutex_unlock(&network->lock);
 }
 
+bool network_is_usable_here(const network_t *network) {
+  return network->transport->any_thread || pthread_equal(network->opener, pthread_self());
+}
+
 void network_flush(network_t *network) {
-  if (!network->transport->any_thread && !pthread_equal(network->opener, pthread_self()))
+  if (!network_is_usable_here(network))
     return;
   pthread_mutex_lock(&network->lock);
   network_tell_failures(network);

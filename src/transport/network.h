@@ -15,7 +15,8 @@
 #include <pthread.h>
 
 enum {
-  MESSAGE_DATA,
+  MESSAGE_DATA, /* the first three are for a channel */
+  MESSAGE_ABORT,
   MESSAGE_CREDIT,
   MESSAGE_FAILURE,
   MESSAGE_ASK,
@@ -29,7 +30,7 @@ typedef struct message_header {
   uint64_t channel;
 } message_header_t;
 
-/* The contents of a MESSAGE_FAILURE. */
+/* The contents of a MESSAGE_FAILURE or a MESSAGE_ABORT. */
 typedef struct failure_news {
   uint64_t position; /* 0 for a death, or one from outside */
   int is_death;
@@ -75,6 +76,7 @@ typedef struct network {
   status_page_t *page;
   pthread_t opener;
   _Atomic uint32_t channels_made;
+  _Atomic bool has_untold_aborts; /* of channels */
 
   pthread_mutex_t lock; /* over the transport, and all below */
   listener_t *listener;
@@ -91,6 +93,11 @@ typedef struct network {
 /* Takes over `transport`, even on failure. `listener` may be NULL. */
 galop_status_t network_create(transport_t *transport, region_t *region, status_page_t *page,
                               listener_t *listener, network_t **out);
+
+bool network_is_usable_here(const network_t *network); /* on this thread */
+
+/* Takes in some of what has come, unless this thread may not use the transport. True if any had. */
+bool network_drain(network_t *network);
 
 /* Sends what is due now, unless this thread may not use the transport. */
 void network_flush(network_t *network);
@@ -112,9 +119,19 @@ static inline void network_break_on(network_t *network, galop_status_t status) {
     status_page_raise_death(network->page, network->transport->rank, galop_error_message());
 }
 
+/* After a timeout or a loss, some rank may never close the network. `cause` may be NULL. */
+static inline void network_note_failure(network_t *network, const failure_t *cause) {
+  if (cause && (cause->status == GALOP_ERR_TIMEOUT || cause->status == GALOP_ERR_PEER_LOST))
+    atomic_store(&network->transport->doubtful, true);
+}
+
 /* A message with room for `bytes` of contents, which are copied from `contents` if that is given.
  */
 galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes, message_t **out);
+
+/* With a failure_news_t as its contents. */
+galop_status_t message_of_failure(uint32_t kind, const failure_t *failure, bool is_death,
+                                  message_t **out);
 
 /* These need the lock. They cannot fail: a fault of the transport is a death on the status page. */
 void network_send(network_t *network, int to, message_t *message);

@@ -92,6 +92,7 @@ static bool is_well_formed(const network_t *network, message_t *message) {
     return bytes == sizeof(answer_t) &&
            (unsigned)((const answer_t *)message_contents(message))->awaited <=
                (unsigned)network->transport->size;
+  case MESSAGE_ABORT:
   case MESSAGE_FAILURE:
     return is_sound_news(network, (const failure_news_t *)message_contents(message), bytes);
   default: return true;
@@ -140,7 +141,7 @@ static bool poll_locked(network_t *network) {
   return (network->listener && network->listener->speak(network->listener)) || moved;
 }
 
-static bool poller(poller_t *base) {
+static bool poll_network(poller_t *base) {
   network_t *network = (network_t *)((char *)base - offsetof(network_t, poller));
   if (pthread_mutex_trylock(&network->lock) != 0)
     return false;
@@ -149,13 +150,19 @@ static bool poller(poller_t *base) {
   return moved;
 }
 
+bool network_drain(network_t *network) {
+  enum { MOST_MESSAGES = 16 };
+  int taken = 0;
+  while (taken < MOST_MESSAGES && network_is_usable_here(network) && poll_network(&network->poller))
+    taken++;
+  return taken;
+}
+
 static void destroy_network(void *self) {
   network_t *network = self;
   network_tell_failures(network);
   channels_reset(network);
-  const failure_t *cause = status_page_cause(network->page);
-  if (cause && (cause->status == GALOP_ERR_TIMEOUT || cause->status == GALOP_ERR_PEER_LOST))
-    atomic_store(&network->transport->doubtful, true);
+  network_note_failure(network, status_page_cause(network->page));
   network->transport->close(network->transport);
   pthread_mutex_destroy(&network->lock);
   galop_release(network->region);
@@ -170,7 +177,7 @@ galop_status_t network_create(transport_t *transport, region_t *region, status_p
     transport->close(transport);
     return FAIL_MEMORY();
   }
-  network->poller.poll = poller;
+  network->poller.poll = poll_network;
   network->transport = transport;
   network->region = galop_retain(region);
   network->page = page;

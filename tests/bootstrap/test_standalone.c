@@ -76,10 +76,15 @@ static void two_are_stuck(galop_comm_t *comm, int rank) {
   galop_comm_t *pair;
   galop_status_t status = GALOP_OK;
   assert_ok(galop_comm_split(comm, rank / 2, 0, &pair));
-  for (int32_t token; status == GALOP_OK; sleep_seconds(0.01))
+  for (int32_t token; status == GALOP_OK; sleep_seconds(0.01)) {
     status = rank ? galop_comm_barrier(pair)
                   : galop_comm_recv(comm, HOST(&token, GALOP_INT32, 1), 1, NULL);
-  assert_fails(status, GALOP_ERR_TIMEOUT, "has not arrived after 1 s");
+    if (status == GALOP_OK && galop_comm_status(comm) != GALOP_OK)
+      status = galop_comm_status(comm);
+  }
+  /* Whichever gives up first may leave before the other does. */
+  assert_fails(status, status == GALOP_ERR_PEER_LOST ? status : GALOP_ERR_TIMEOUT,
+               "has not arrived after 1 s");
   galop_release(pair);
 }
 

@@ -412,4 +412,5 @@ static galop_status_t large(void *unused, const galop_value_t *args, int32_t cou
   return status;
 }
 
-GALOP_MODULE({"conform", conform}, {"large", large}, {"replay", replay_collectives})
+GALOP_MODULE({"conform", conform}, {"posted", try_posting}, {"leave_posted", leave_posted},
+             {"large", large}, {"replay", replay_collectives})

@@ -33,4 +33,10 @@ galop_status_t try_norms(const galop_worker_t *worker, galop_comm_t *comm, uint6
 /* replay(rounds): launches a graph of every kind of collective, with new inputs and a late rank. */
 galop_callback_t replay_collectives;
 
+/* posted(): requests, tags, groups and subsets, on up to 8 workers. */
+galop_callback_t try_posting;
+
+/* leave_posted(): posts operations that nothing will complete. */
+galop_callback_t leave_posted;
+
 #endif

@@ -42,6 +42,18 @@ TEST_ON(ranks,
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false, default_backend());
 }
 
+TEST_ON(posted_operations, "thread-1 thread-2 thread-5 process-3 openmpi-3 mpich-apart-3 "
+                           "gpu-thread-1 gpu-thread-3 gpu-process-2 gpu-nccl-2 gpu-openmpi-2") {
+  galop_session_t *session = open_session(variant_ranks(), 1, 30);
+  call(session, "posted", NO_ARGS);
+  if (variant_ranks() > 1) { /* a recovery leaves nothing of them to be matched later */
+    call(session, "leave_posted", NO_ARGS);
+    assert_ok(galop_session_recover(session));
+    call(session, "posted", NO_ARGS);
+  }
+  assert_ok(galop_session_close(session));
+}
+
 TEST_ON(bulk_kernels_at_small_sizes,
         "gpu-thread-2 gpu-thread-3 gpu-thread-4 gpu-thread-7 gpu-thread-8 gpu-process-2") {
   setenv("GALOP_PACKET_BYTES", "1024", 1); /* so one shot ends at 8 KiB */

@@ -68,6 +68,8 @@ static bool is_true_to_the_fault(galop_status_t status) {
   /* Until a process has mapped the status page, it can only print the cause and exit. */
   if (status == GALOP_ERR_PEER_LOST && fault_plan->fault.actor >= FIRST_PROCESS_ACTOR)
     return message_has("exited with status 1 while starting");
+  if (status == GALOP_ERR_PEER_LOST && message_has("after a failure")) /* in another communicator */
+    return message_has(fault_plan->error == ENOMEM ? "memory" : strerror(fault_plan->error));
   if (fault_plan->error == ENOMEM)
     return status == GALOP_ERR_MEMORY && message_has("memory");
   return status == GALOP_ERR_SYSTEM && message_has(strerror(fault_plan->error));

@@ -1,6 +1,6 @@
 /* Collectives between ranks on several hosts: shared memory inside a host, the network between.
  *
- * Every collective begins with a meeting, in which each host's first rank speaks for the others.
+ * Every collective begins with a barrier, in which each host's first rank speaks for the others.
  * That checks all signatures in log2(hosts) hops, and carries a small payload along. Larger data
  * then goes in bounded rounds, straight to the ranks that need it.
  *
@@ -13,14 +13,13 @@
 
 typedef struct cluster cluster_t;
 
-/* Each is as its namesake in shm.h. */
-galop_status_t cluster_create(galop_bootstrap_t *bootstrap, cluster_t **out);
-void cluster_reset(cluster_t *cluster);
-galop_status_t cluster_meet(cluster_t *cluster, const signature_t *signature);
-galop_status_t cluster_agree_on_counts(cluster_t *cluster, collective_t *collective,
-                                       const int64_t *counts);
-galop_status_t cluster_run(cluster_t *cluster, const collective_t *collective);
-galop_status_t cluster_send(cluster_t *cluster, const collective_t *collective);
-galop_status_t cluster_recv(cluster_t *cluster, const collective_t *collective);
+/* The entries of its table. `state` is the cluster. */
+galop_status_t cluster_post(galop_comm_t *comm, void *state, const collective_t *calls, int count);
+galop_status_t cluster_barrier(void *state, const signature_t *signature);
+galop_status_t cluster_agree_on_counts(void *state, collective_t *collective);
+galop_status_t cluster_push(void *state, host_transfer_t *send, bool *done);
+galop_status_t cluster_peek(void *state, int peer, fragment_t *out);
+void cluster_pop(void *state, int peer, char *to, size_t whole);
+galop_status_t cluster_await(void *state, const host_transfer_t *transfer);
 
 #endif

@@ -1,9 +1,18 @@
 #include "comm/cluster/layout.h"
 
 #include "base/object.h"
+#include "comm/comm.h"
+
+static void drop_peeked(cluster_t *k) {
+  for (int peer = 0; peer < k->size; peer++) {
+    message_release(k->peeked[peer]);
+    k->peeked[peer] = NULL;
+  }
+}
 
 static void destroy_cluster(void *self) {
   cluster_t *k = self;
+  drop_peeked(k);
   free(k->inbox);
   galop_release(k->pairs);
   galop_release(k->channel);
@@ -36,29 +45,41 @@ static galop_status_t connect_hosts(cluster_t *k) {
   order_by_host(k);
   GALOP_TRY(channel_create(all->network, all->id + CHANNEL_COLLECTIVES, &k->channel));
   GALOP_TRY(channel_create(all->network, all->id + CHANNEL_PAIRS, &k->pairs));
-  GALOP_TRY(bootstrap_split(all, k->host_of[k->rank], 0, &k->near));
-  k->near->names = near_ranks(k);
+  GALOP_TRY(bootstrap_split_by_host(all, near_ranks(k), &k->near));
   k->piece = MIN(round_up(round_bytes / (size_t)k->size, CACHE_LINE), FRAGMENT_BYTES);
   k->inbox = malloc(((size_t)k->near->size + 1) * k->piece);
   return k->inbox ? shm_create(k->near, &k->shm) : FAIL_MEMORY();
 }
 
-galop_status_t cluster_create(galop_bootstrap_t *bootstrap, cluster_t **out) {
+static galop_status_t open_cluster(galop_comm_t *comm, void **state) {
   static const galop_class_t cluster_class = {"cluster", destroy_cluster};
   cluster_t *k = object_new(&cluster_class, sizeof *k);
   if (!k)
     return FAIL_MEMORY();
-  k->bootstrap = bootstrap;
+  k->bootstrap = comm->bootstrap;
   k->loops = cpu_loops_choose();
-  k->rank = bootstrap->rank;
-  k->size = bootstrap->size;
-  RETURN_OBJECT(connect_hosts(k), k, out);
+  k->rank = k->bootstrap->rank;
+  k->size = k->bootstrap->size;
+  RETURN_OBJECT(connect_hosts(k), k, state);
 }
 
 /* The network's new epoch has emptied the channels. */
-void cluster_reset(cluster_t *k) {
+static galop_status_t reset(galop_comm_t *comm, void *state) {
+  cluster_t *k = state;
+  drop_peeked(k);
   shm_reset(k->shm);
+  return GALOP_OK;
 }
+
+static const host_ops_t host_ops = {cluster_barrier,
+                                    cluster_agree_on_counts,
+                                    {cluster_push, cluster_peek, cluster_pop, cluster_await}};
+
+const backend_t cluster_backend = {.name = "cluster",
+                                   .open = open_cluster,
+                                   .post = cluster_post,
+                                   .reset = reset,
+                                   .host = &host_ops};
 
 galop_status_t move_near(cluster_t *k, const signature_t *signature, const char *send, char *recv,
                          size_t longest, bool multicast) {

@@ -6,8 +6,8 @@
 #include "comm/cluster/cluster.h"
 #include "comm/reduce.h"
 
-/* The most that a meeting carries, for all ranks together. */
-#define MEETING_BYTES ((size_t)64 << 10)
+/* The most that a barrier carries, for all ranks together. */
+#define BARRIER_BYTES ((size_t)64 << 10)
 
 struct cluster {
   galop_object_t header;
@@ -25,11 +25,12 @@ struct cluster {
   int starts[GALOP_MAX_RANKS + 1]; /* of each host in the order */
   int leaders[GALOP_MAX_RANKS];    /* each host's first rank */
 
-  char gathered[MEETING_BYTES];
+  char gathered[BARRIER_BYTES];
   char *inbox; /* a piece from each near rank, then one for their sum */
   span_t near_to[GALOP_MAX_HOST_RANKS], near_from[GALOP_MAX_HOST_RANKS];
   span_t to[GALOP_MAX_RANKS], from[GALOP_MAX_RANKS];
   const char *inputs[GALOP_MAX_RANKS];
+  message_t *peeked[GALOP_MAX_RANKS]; /* from `pairs`, and not popped yet */
 };
 
 static inline bool is_near(const cluster_t *k, int peer) {
@@ -52,7 +53,7 @@ static inline void reduce_received(const cluster_t *k, const signature_t *signat
                                                 signature->reduction);
 }
 
-/* Runs a collective in rounds, once the ranks have met. */
+/* Runs a collective in rounds, after its barrier. */
 galop_status_t run_rounds(cluster_t *k, const collective_t *collective);
 
 #endif

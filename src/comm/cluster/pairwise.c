@@ -1,48 +1,95 @@
-/* Send and receive. Across hosts, every message begins with the sender's signature. */
+/* The FIFOs that carry sends and receives: shared memory inside a host, and a channel between. */
 #include "comm/cluster/layout.h"
 
 #include <string.h>
+
+/* How each message of the channel begins. */
+typedef struct fragment_header {
+  signature_t signature;
+  int64_t tag;
+} fragment_header_t;
 
 static int near_rank_of(const cluster_t *k, int peer) {
   return k->place[peer] - k->starts[k->host_of[peer]];
 }
 
-galop_status_t cluster_send(cluster_t *k, const collective_t *c) {
-  int peer = c->signature.root;
-  if (is_near(k, peer))
-    return shm_send(k->shm, c, near_rank_of(k, peer));
-  size_t done = 0;
-  do {
-    size_t bytes = MIN(c->send_bytes - done, FRAGMENT_BYTES);
-    message_t *message;
-    GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof c->signature + bytes, &message));
-    char *data = mempcpy(message_contents(message), &c->signature, sizeof c->signature);
-    if (bytes)
-      memcpy(data, c->send + done, bytes);
-    galop_status_t status = net_send(k->bootstrap, k->pairs, peer, message);
-    message_release(message);
-    GALOP_TRY(status);
-    done += bytes;
-  } while (done < c->send_bytes);
-  return net_flush(k->bootstrap, k->pairs, peer);
+static bool is_open(gate_t gate) {
+  return atomic_load(gate.counter) >= gate.target;
 }
 
-galop_status_t cluster_recv(cluster_t *k, const collective_t *c) {
-  int peer = c->signature.root;
-  if (is_near(k, peer))
-    return shm_recv(k->shm, c, near_rank_of(k, peer));
-  size_t done = 0;
-  do {
-    size_t bytes = MIN(c->recv_bytes - done, FRAGMENT_BYTES);
-    message_t *message;
-    GALOP_TRY(net_receive(k->bootstrap, k->pairs, peer, &message));
-    const signature_t *theirs = (const signature_t *)message_contents(message);
-    galop_status_t status = check_sent(k->rank, &c->signature, peer, theirs);
-    if (status == GALOP_OK && bytes)
-      memcpy(c->recv + done, theirs + 1, bytes);
-    message_release(message);
-    GALOP_TRY(status);
-    done += bytes;
-  } while (done < c->recv_bytes);
+/* What a send must pass next. */
+static gate_t gate_of(const cluster_t *k, const host_transfer_t *send) {
+  return (send->is_pushed ? channel_delivery : channel_room)(k->pairs,
+                                                             k->bootstrap->root_ranks[send->peer]);
+}
+
+static galop_status_t push_far(cluster_t *k, host_transfer_t *send) {
+  fragment_header_t header = {send->signature, send->tag};
+  size_t bytes = MIN(send->bytes - send->moved, FRAGMENT_BYTES);
+  message_t *message;
+  GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof header + bytes, &message));
+  char *data = mempcpy(message_contents(message), &header, sizeof header);
+  if (bytes)
+    memcpy(data, send->data + send->moved, bytes);
+  channel_send(k->pairs, k->bootstrap->root_ranks[send->peer], message);
+  message_release(message);
+  send->moved += bytes;
+  send->is_pushed = send->moved == send->bytes;
   return GALOP_OK;
+}
+
+galop_status_t cluster_push(void *state, host_transfer_t *send, bool *done) {
+  cluster_t *k = state;
+  bool is_far = !is_near(k, send->peer);
+  if (!is_far)
+    shm_push(k->shm, near_rank_of(k, send->peer), send);
+  else if (!send->is_pushed && is_open(gate_of(k, send)))
+    GALOP_TRY(push_far(k, send));
+  *done = send->is_pushed && (!is_far || is_open(gate_of(k, send)));
+  return GALOP_OK;
+}
+
+static fragment_t fragment_in(message_t *message) {
+  const fragment_header_t *header = (const fragment_header_t *)message_contents(message);
+  return (fragment_t){&header->signature, (int)header->tag, (const char *)(header + 1),
+                      message_content_bytes(message) - sizeof *header};
+}
+
+galop_status_t cluster_peek(void *state, int peer, fragment_t *out) {
+  cluster_t *k = state;
+  int rank = k->bootstrap->root_ranks[peer];
+  if (is_near(k, peer))
+    shm_peek(k->shm, near_rank_of(k, peer), out);
+  else if (!k->peeked[peer] && is_open(channel_arrival(k->pairs, rank)))
+    k->peeked[peer] = channel_take(k->pairs, rank);
+  if (!k->peeked[peer])
+    return GALOP_OK;
+  if (message_content_bytes(k->peeked[peer]) < sizeof(fragment_header_t))
+    return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", k->rank,
+                      peer);
+  *out = fragment_in(k->peeked[peer]);
+  return GALOP_OK;
+}
+
+void cluster_pop(void *state, int peer, char *to, size_t whole) {
+  cluster_t *k = state;
+  if (is_near(k, peer)) {
+    shm_pop(k->shm, near_rank_of(k, peer), to, whole);
+    return;
+  }
+  fragment_t fragment = fragment_in(k->peeked[peer]);
+  if (fragment.bytes)
+    memcpy(to, fragment.data, fragment.bytes);
+  message_release(k->peeked[peer]);
+  k->peeked[peer] = NULL;
+}
+
+galop_status_t cluster_await(void *state, const host_transfer_t *transfer) {
+  cluster_t *k = state;
+  int peer = transfer->peer;
+  if (is_near(k, peer))
+    return shm_await(k->shm, near_rank_of(k, peer), transfer);
+  gate_t gate = transfer->sends ? gate_of(k, transfer)
+                                : channel_arrival(k->pairs, k->bootstrap->root_ranks[peer]);
+  return bootstrap_wait(k->bootstrap, peer, gate.counter, gate.target, NULL, NULL);
 }

@@ -12,6 +12,7 @@
 #include "comm/host.h"
 #include "comm/poison.h"
 #include "comm/reduce.h"
+#include "comm/shm/shm.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "symmetric/buffer.h"
@@ -147,8 +148,10 @@ static galop_status_t launch_piece(galop_comm_t *comm, const collective_t *c,
                                    const transfer_t *piece, bool captured) {
   bool sends = c->signature.operation == OP_SEND;
   if (!captured)
-    GALOP_TRY(sends ? shm_await_room(comm->shm, piece->peer, QUEUE_DEPTH, &c->signature)
-                    : shm_await_message(comm->shm, piece->peer, &c->signature));
+    GALOP_TRY(
+        sends ? shm_await_room(comm->engines[HOST_ENGINE].state, piece->peer, QUEUE_DEPTH,
+                               &c->signature)
+              : shm_await_message(comm->engines[HOST_ENGINE].state, piece->peer, &c->signature));
   GALOP_TRY(kernels_launch(sends ? KERNEL_SEND : KERNEL_RECEIVE,
                            MAX(1, divide_up(piece->bytes, QUEUE_SLOT_BYTES)), BLOCK_THREADS, piece,
                            c->stream));
@@ -193,6 +196,16 @@ static bool fuses(const galop_comm_t *comm, const collective_t *c) {
          threads_to_fuse(c->norm) <= most_blocks(comm) * BLOCK_THREADS;
 }
 
+static galop_status_t post(galop_comm_t *comm, void *state, const collective_t *calls, int count) {
+  for (int i = 0; i < count; i++)
+    GALOP_TRY(run(comm, state, &calls[i]));
+  return GALOP_OK;
+}
+
+static bool post_waits(const galop_comm_t *comm, const void *state, const collective_t *c) {
+  return !stream_capture(c->stream);
+}
+
 static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
   if (comm->bootstrap->size == 1)
     return "copy";
@@ -209,8 +222,9 @@ const backend_t cuda_backend = {.name = "cuda",
                                 .can_capture = true,
                                 .available = cuda_check_driver,
                                 .open = mailboxes_open,
-                                .run = run,
+                                .post = post,
+                                .post_waits = post_waits,
                                 .fuses = fuses,
                                 .algorithm = algorithm,
-                                .poll = mailboxes_poll,
+                                .progress = mailboxes_poll,
                                 .reset = mailboxes_reset};

@@ -111,7 +111,7 @@ static galop_status_t connect_ranks(mailboxes_t *self, galop_comm_t *comm) {
   return bootstrap_agree(bootstrap, probe(self, KERNEL_PROBE_CHECK));
 }
 
-galop_status_t mailboxes_open(galop_comm_t *comm, void *seed, void **state) {
+galop_status_t mailboxes_open(galop_comm_t *comm, void **state) {
   static const galop_class_t mailboxes_class = {"mailboxes", destroy_mailboxes};
   int size = comm->bootstrap->size;
   if (size > CUDA_MAX_RANKS)
@@ -134,8 +134,7 @@ static galop_status_t fail_with_cause(galop_comm_t *comm, const report_t *report
   if (VERDICT_OF(cause) == VERDICT_MISMATCH) {
     /* This rank's queued kernels now end at once, so its peers' must be stopped too. */
     galop_status_t status = fail_disagreement(bootstrap->rank, &ours, culprit, &theirs);
-    status_page_raise_outside(bootstrap->page, bootstrap->root->rank, status,
-                              galop_error_message());
+    bootstrap_stop(bootstrap, status, galop_error_message());
     return status;
   }
   if (VERDICT_OF(cause) == VERDICT_STOPPED)

@@ -19,7 +19,7 @@ typedef struct mailboxes {
 } mailboxes_t;
 
 /* These are the back end's own. A single rank has no mailboxes, so its state is NULL. */
-galop_status_t mailboxes_open(galop_comm_t *comm, void *seed, void **state);
+galop_status_t mailboxes_open(galop_comm_t *comm, void **state);
 galop_status_t mailboxes_poll(galop_comm_t *comm, void *state);
 galop_status_t mailboxes_reset(galop_comm_t *comm, void *state);
 

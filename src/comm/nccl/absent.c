@@ -9,7 +9,7 @@ static galop_status_t available(void) {
                     "(libnccl-dev, or nvidia-nccl-cu13), and build again");
 }
 
-static galop_status_t open_none(galop_comm_t *comm, void *seed, void **state) {
+static galop_status_t open_none(galop_comm_t *comm, void **state) {
   return available();
 }
 

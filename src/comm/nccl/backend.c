@@ -200,6 +200,16 @@ static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c
   return comm->topology.shares_process && !stream_capture(c->stream) ? meet(comm, c) : GALOP_OK;
 }
 
+static galop_status_t post(galop_comm_t *comm, void *state, const collective_t *calls, int count) {
+  for (int i = 0; i < count; i++)
+    GALOP_TRY(run(comm, state, &calls[i]));
+  return GALOP_OK;
+}
+
+static bool post_waits(const galop_comm_t *comm, const void *state, const collective_t *c) {
+  return !stream_capture(c->stream);
+}
+
 static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
   return reduces_in_order(comm, c) ? "in rank order" : "NCCL's own";
 }
@@ -208,7 +218,8 @@ const backend_t nccl_backend = {.name = "nccl",
                                 .can_capture = true,
                                 .available = nccl_open,
                                 .open = link_open,
-                                .run = run,
+                                .post = post,
+                                .post_waits = post_waits,
                                 .algorithm = algorithm,
-                                .poll = link_poll,
+                                .progress = link_poll,
                                 .resume = link_resume};

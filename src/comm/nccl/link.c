@@ -232,7 +232,7 @@ static galop_status_t set_up(nccl_link_t *link) {
   return bootstrap_agree(comm->bootstrap, watchdog_start(abort_if_hopeless, link, &link->watchdog));
 }
 
-galop_status_t link_open(galop_comm_t *comm, void *seed, void **state) {
+galop_status_t link_open(galop_comm_t *comm, void **state) {
   static const galop_class_t link_class = {"NCCL communicator", destroy_link};
   const int *twins = comm->topology.nccl_twins;
   if (twins[0] != twins[1])
@@ -254,7 +254,7 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
   while (result == ncclRemoteError && waiter_elapsed(&waiter) < 3 * SECOND) {
     if (!waiter_pause(&waiter))
       continue;
-    if (status_page_cause(comm->bootstrap->page))
+    if (bootstrap_cause(comm->bootstrap))
       return bootstrap_fail_aborted(comm->bootstrap);
     for (int peer = 0; peer < comm->bootstrap->size; peer++)
       GALOP_TRY(bootstrap_check_present(comm->bootstrap, peer));
@@ -263,7 +263,7 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
 }
 
 galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link) {
-  if (status_page_cause(comm->bootstrap->page))
+  if (bootstrap_cause(comm->bootstrap))
     return bootstrap_fail_aborted(comm->bootstrap);
   if (link->guard.page->aborted == ABORTED_AT_DEADLINE)
     return fail_slow("a call of NCCL", guard_log(&link->guard)->timeout_ns);

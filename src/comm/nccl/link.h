@@ -24,7 +24,7 @@ typedef struct nccl_link {
 } nccl_link_t;
 
 /* These are the back end's own. */
-galop_status_t link_open(galop_comm_t *comm, void *seed, void **state);
+galop_status_t link_open(galop_comm_t *comm, void **state);
 galop_status_t link_poll(galop_comm_t *comm, void *state);
 galop_status_t link_resume(galop_comm_t *comm, void *state);
 

@@ -1,50 +1,67 @@
-/* Send and receive. */
+/* The FIFOs that carry sends and receives. */
 #include "comm/shm/transport.h"
 
-galop_status_t shm_await_room(shm_t *shm, int peer, unsigned depth, const signature_t *signature) {
-  link_t *link = &shm->links[peer];
-  if (link->sent < link->credit + depth)
-    return GALOP_OK;
-  GALOP_TRY(shm_wait(shm, peer, &link->sending->consumed, link->sent + 1 - depth, signature));
-  link->credit = atomic_load_explicit(&link->sending->consumed, memory_order_acquire);
-  return GALOP_OK;
+static char *payload_of(fifo_slot_t *slot) {
+  return slot->bytes <= sizeof slot->small ? slot->small : slot->large;
 }
 
-galop_status_t shm_send(shm_t *shm, const collective_t *c, int peer) {
+void shm_push(shm_t *shm, int peer, host_transfer_t *send) {
   link_t *link = &shm->links[peer];
-  size_t done = 0;
-  do {
-    GALOP_TRY(shm_await_room(shm, peer, QUEUE_SLOTS, &c->signature));
-    slot_t *slot = queue_slot(shm, link->sending, ++link->sent);
-    size_t bytes = MIN(c->send_bytes - done, shm->queue_slot_bytes);
-    if (bytes)
-      memcpy(slot_payload(slot, bytes), c->send + done, bytes);
-    slot_publish(slot, link->sent, &c->signature, link->wakeup);
-    done += bytes;
-  } while (done < c->send_bytes);
-  return GALOP_OK;
+  if (link->sent == link->credit + FIFO_SLOTS)
+    link->credit = atomic_load_explicit(&link->sending->consumed, memory_order_acquire);
+  if (link->sent == link->credit + FIFO_SLOTS)
+    return;
+  fifo_slot_t *slot = fifo_slot(shm, link->sending, ++link->sent);
+  size_t bytes = MIN(send->bytes - send->moved, shm->fragment_bytes);
+  if (bytes) /* before the header, whose line the peer is polling */
+    memcpy(bytes <= sizeof slot->small ? slot->small : slot->large, send->data + send->moved,
+           bytes);
+  slot->signature = send->signature;
+  slot->tag = send->tag;
+  slot->bytes = (uint32_t)bytes;
+  atomic_store_explicit(&slot->number, link->sent, memory_order_release);
+  eventcount_notify(link->wakeup);
+  send->moved += bytes;
+  send->is_pushed = send->moved == send->bytes;
+}
+
+static fifo_slot_t *next_from(const shm_t *shm, int peer) {
+  return fifo_slot(shm, shm->links[peer].receiving, shm->links[peer].received + 1);
+}
+
+void shm_peek(shm_t *shm, int peer, fragment_t *out) {
+  fifo_slot_t *slot = next_from(shm, peer);
+  if (atomic_load_explicit(&slot->number, memory_order_acquire) > shm->links[peer].received)
+    *out = (fragment_t){&slot->signature, slot->tag, payload_of(slot), slot->bytes};
+}
+
+void shm_pop(shm_t *shm, int peer, char *to, size_t whole) {
+  link_t *link = &shm->links[peer];
+  fifo_slot_t *slot = next_from(shm, peer);
+  if (outgrows_cache(whole) && shm->streams_stores)
+    shm->loops->copy_past_cache(to, payload_of(slot), slot->bytes);
+  else if (slot->bytes)
+    memcpy(to, payload_of(slot), slot->bytes);
+  atomic_store_explicit(&link->receiving->consumed, ++link->received, memory_order_release);
+  eventcount_notify(link->wakeup);
+}
+
+galop_status_t shm_await_room(shm_t *shm, int peer, unsigned depth, const signature_t *signature) {
+  const link_t *link = &shm->links[peer];
+  return link->sent < link->credit + depth
+             ? GALOP_OK
+             : shm_wait(shm, peer, &link->sending->consumed, link->sent + 1 - depth, signature);
 }
 
 galop_status_t shm_await_message(shm_t *shm, int peer, const signature_t *signature) {
-  const link_t *link = &shm->links[peer];
-  const slot_t *slot = queue_slot(shm, link->receiving, link->received + 1);
-  GALOP_TRY(shm_wait(shm, peer, &slot->number, link->received + 1, signature));
-  return check_sent(bootstrap_name(shm->bootstrap, shm->rank), signature, signature->root,
-                    &slot->signature);
+  const fifo_slot_t *slot = next_from(shm, peer);
+  GALOP_TRY(shm_wait(shm, peer, &slot->number, shm->links[peer].received + 1, signature));
+  return check_sent(shm->rank, signature, peer, &slot->signature);
 }
 
-galop_status_t shm_recv(shm_t *shm, const collective_t *c, int peer) {
-  link_t *link = &shm->links[peer];
-  size_t done = 0;
-  do {
-    GALOP_TRY(shm_await_message(shm, peer, &c->signature));
-    slot_t *slot = queue_slot(shm, link->receiving, ++link->received);
-    size_t bytes = MIN(c->recv_bytes - done, shm->queue_slot_bytes);
-    if (bytes)
-      copy_out(shm, c, done, slot_payload(slot, bytes), bytes);
-    atomic_store_explicit(&link->receiving->consumed, link->received, memory_order_release);
-    eventcount_notify(link->wakeup);
-    done += bytes;
-  } while (done < c->recv_bytes);
-  return GALOP_OK;
+galop_status_t shm_await(shm_t *shm, int peer, const host_transfer_t *transfer) {
+  if (transfer->sends)
+    return shm_await_room(shm, peer, FIFO_SLOTS, &transfer->signature);
+  return shm_wait(shm, peer, &next_from(shm, peer)->number, shm->links[peer].received + 1,
+                  &transfer->signature);
 }

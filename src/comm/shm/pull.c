@@ -119,10 +119,10 @@ static galop_status_t pull_spans(shm_t *shm, const collective_t *c) {
  * That is negligible when the cores share a cache, as a quick step between them shows. */
 static galop_status_t estimate_pull_penalty(shm_t *shm, const signature_t *signature, float *out) {
   enum { TIMED_STEPS = 3, QUICK_STEP_NS = 150 };
-  GALOP_TRY(shm_meet(shm, signature));
+  GALOP_TRY(shm_barrier(shm, signature));
   int64_t started_ns = clock_ns();
   for (int step = 0; step < TIMED_STEPS; step++)
-    GALOP_TRY(shm_meet(shm, signature));
+    GALOP_TRY(shm_barrier(shm, signature));
   *out = clock_ns() - started_ns < TIMED_STEPS * QUICK_STEP_NS ? 1.0f : 1.3f;
   return GALOP_OK;
 }

@@ -8,12 +8,12 @@
  *   slot that it has just read, whose lines are already in its cache.
  * - Each rank has two outboxes, used in turn, for data that all peers read.
  *
- * Sends and receives have their own queue for each direction, with credits. */
+ * Sends and receives have their own FIFO for each direction, with credits. */
 #ifndef GALOP_COMM_SHM_SHM_H
 #define GALOP_COMM_SHM_SHM_H
 
 #include "bootstrap/bootstrap.h"
-#include "comm/collective.h"
+#include "comm/backend.h"
 
 typedef struct shm shm_t;
 
@@ -24,15 +24,19 @@ galop_status_t shm_create(galop_bootstrap_t *bootstrap, shm_t **out);
 void shm_reset(shm_t *shm);
 
 /* Returns once all ranks have called it with the same signature. */
-galop_status_t shm_meet(shm_t *shm, const signature_t *signature);
+galop_status_t shm_barrier(shm_t *shm, const signature_t *signature);
 
 /* Before an uneven collective: checks that the ranks' counts fit, and settles `longest`. */
-galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *collective, const int64_t *counts);
+galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *collective);
 
-/* These take host memory. */
+/* A collective on host memory. */
 galop_status_t shm_run(shm_t *shm, const collective_t *collective);
-galop_status_t shm_send(shm_t *shm, const collective_t *collective, int peer);
-galop_status_t shm_recv(shm_t *shm, const collective_t *collective, int peer);
+
+/* As in fragment_ops_t. `peer` is the transfer's, as this shm numbers it. */
+void shm_push(shm_t *shm, int peer, host_transfer_t *send);
+void shm_peek(shm_t *shm, int peer, fragment_t *out);
+void shm_pop(shm_t *shm, int peer, char *to, size_t whole);
+galop_status_t shm_await(shm_t *shm, int peer, const host_transfer_t *transfer);
 
 /* For data that travels another way, announced by messages. These wait until fewer than `depth`
  * messages to `peer` are unread, and until one from it is there and fits `signature`. */

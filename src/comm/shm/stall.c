@@ -2,7 +2,8 @@
  * collective. No header ever meets a wrong one then, so only this can tell before the deadline.
  *
  * A rank that has waited long notes the counter that it waits on. Counters only rise, so a note
- * needs no clearing: it is true exactly while its counter is short of its target. */
+ * needs no clearing: it is true exactly while its counter is short of its target. A rank with
+ * posted operations may still free its peers, so it makes no note. */
 #include "comm/shm/transport.h"
 
 typedef struct note {
@@ -61,6 +62,8 @@ static bool still_waits(const shm_t *shm, const note_t *note) {
 static galop_status_t check_for_circle(void *context) {
   watch_t *watch = context;
   shm_t *shm = watch->shm;
+  if (atomic_load(&shm->bootstrap->whole->posted))
+    return GALOP_OK;
   if (!watch->noted)
     write_note(shm, watch->note);
   watch->noted = true;

@@ -1,9 +1,9 @@
-/* Meetings, and collectives that send each span straight to its rank. */
+/* Barriers, and collectives that send each span straight to its rank. */
 #include "comm/shm/step.h"
 
 #include <string.h>
 
-galop_status_t shm_meet(shm_t *shm, const signature_t *signature) {
+galop_status_t shm_barrier(shm_t *shm, const signature_t *signature) {
   shm->step++;
   FOR_EACH_PEER(shm, peer)
     post(shm, peer, signature);
@@ -13,11 +13,12 @@ galop_status_t shm_meet(shm_t *shm, const signature_t *signature) {
   return GALOP_OK;
 }
 
-galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *c, const int64_t *counts) {
+galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *c) {
+  const int64_t *counts = c->counts;
   int64_t element = (int64_t)galop_dtype_size(c->signature.dtype);
   memcpy(shm->links[shm->rank].outboxes[(shm->step + 1) % 2], counts,
          (size_t)shm->size * sizeof *counts);
-  GALOP_TRY(shm_meet(shm, &c->signature));
+  GALOP_TRY(shm_barrier(shm, &c->signature));
   for (int peer = 0; peer < shm->size; peer++) {
     const int64_t *theirs = (const int64_t *)outbox_of(shm, peer);
     int64_t expected = (int64_t)c->from[peer].bytes / element;

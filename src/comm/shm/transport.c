@@ -7,7 +7,7 @@
 
 #define KIB ((size_t)1024)
 
-/* There are slots and a queue for every ordered pair of ranks, so they shrink as ranks grow. */
+/* There are slots and a FIFO for every ordered pair of ranks, so they shrink as ranks grow. */
 static size_t fit_to_budget(size_t preferred, size_t copies) {
   const size_t budget = 16 * KIB * KIB;
   while (preferred > CACHE_LINE && preferred * copies > budget)
@@ -16,21 +16,21 @@ static size_t fit_to_budget(size_t preferred, size_t copies) {
 }
 
 typedef struct plan {
-  size_t slot, queue;                    /* sizes */
-  size_t outboxes, slots, queues, total; /* offsets */
+  size_t slot, fifo;                    /* sizes */
+  size_t outboxes, slots, fifos, total; /* offsets */
 } plan_t;
 
 static plan_t plan_memory(shm_t *shm) {
   size_t size = (size_t)shm->size, pairs = size * (size - 1);
   shm->outbox_bytes = 64 * KIB;
   shm->slot_bytes = fit_to_budget(size == 2 ? 128 * KIB : 64 * KIB, pairs);
-  shm->queue_slot_bytes = fit_to_budget(16 * KIB, pairs * QUEUE_SLOTS);
-  plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(queue_t)),
-                 .queue = sizeof(queue_t) + QUEUE_SLOTS * (sizeof(slot_t) + shm->queue_slot_bytes),
+  shm->fragment_bytes = fit_to_budget(16 * KIB, pairs * FIFO_SLOTS);
+  plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(fifo_t)),
+                 .fifo = sizeof(fifo_t) + FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes),
                  .outboxes = stalls_bytes(shm->size)};
   plan.slots = plan.outboxes + 2 * size * shm->outbox_bytes;
-  plan.queues = plan.slots + pairs * plan.slot;
-  plan.total = plan.queues + pairs * plan.queue;
+  plan.fifos = plan.slots + pairs * plan.slot;
+  plan.total = plan.fifos + pairs * plan.fifo;
   return plan;
 }
 
@@ -52,8 +52,8 @@ static galop_status_t connect_links(shm_t *shm) {
     size_t out = pair_index(shm, shm->rank, peer), in = pair_index(shm, peer, shm->rank);
     link->slots[0] = (slot_t *)(base + plan.slots + out * plan.slot);
     link->slots[1] = (slot_t *)(base + plan.slots + in * plan.slot);
-    link->sending = (queue_t *)(base + plan.queues + out * plan.queue);
-    link->receiving = (queue_t *)(base + plan.queues + in * plan.queue);
+    link->sending = (fifo_t *)(base + plan.fifos + out * plan.fifo);
+    link->receiving = (fifo_t *)(base + plan.fifos + in * plan.fifo);
     link->wakeup = bootstrap_wakeup(shm->bootstrap, peer);
   }
   return GALOP_OK;
@@ -90,7 +90,7 @@ void shm_reset(shm_t *shm) {
     link->sent = link->credit = link->received = 0;
     atomic_store(&link->slots[0]->number, 0);
     atomic_store(&link->sending->consumed, 0);
-    for (uint64_t number = 0; number < QUEUE_SLOTS; number++)
-      atomic_store(&queue_slot(shm, link->sending, number)->number, 0);
+    for (uint64_t number = 0; number < FIFO_SLOTS; number++)
+      atomic_store(&fifo_slot(shm, link->sending, number)->number, 0);
   }
 }

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { INLINE_BYTES = 40, QUEUE_SLOTS = 8 };
+enum { INLINE_BYTES = 40, FIFO_SLOTS = 8 };
 
 /* A small payload shares the header's cache line, so it arrives with the flag. */
 typedef struct slot {
@@ -17,17 +17,27 @@ typedef struct slot {
   char large[];
 } slot_t;
 
-typedef struct queue {
+/* The same for a fragment of a transfer. */
+typedef struct fifo_slot {
+  _Atomic uint64_t number;
+  signature_t signature;
+  int32_t tag;
+  uint32_t bytes;
+  char small[INLINE_BYTES - 8];
+  char large[];
+} fifo_slot_t;
+
+typedef struct fifo {
   OWN_LINE _Atomic uint64_t consumed;
   OWN_LINE char slots[];
-} queue_t;
+} fifo_t;
 
 typedef struct link {
   slot_t *slots[2]; /* this rank writes slots[step % 2] and reads the other */
   char *outboxes[2];
   eventcount_t *wakeup;
   pid_t pid;
-  queue_t *sending, *receiving;
+  fifo_t *sending, *receiving;
   uint64_t sent, credit, received;
 } link_t;
 
@@ -50,7 +60,7 @@ struct shm {
   bool could_pull; /* at creation */
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
-  size_t slot_bytes, outbox_bytes, queue_slot_bytes; /* of payload */
+  size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
   struct stall *stalls;
   tuning_t tunings[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
   const char **inputs; /* scratch: one for each rank */
@@ -61,8 +71,9 @@ static inline char *slot_payload(slot_t *slot, size_t bytes) {
   return bytes <= INLINE_BYTES ? slot->small : slot->large;
 }
 
-static inline slot_t *queue_slot(const shm_t *shm, queue_t *queue, uint64_t number) {
-  return (slot_t *)(queue->slots + number % QUEUE_SLOTS * (sizeof(slot_t) + shm->queue_slot_bytes));
+static inline fifo_slot_t *fifo_slot(const shm_t *shm, fifo_t *fifo, uint64_t number) {
+  return (fifo_slot_t *)(fifo->slots +
+                         number % FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes));
 }
 
 static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t *signature,

@@ -1,4 +1,4 @@
-/* Meetings, and the collectives that are small enough to ride on one. */
+/* Barriers that check signatures, and the collectives that are small enough to ride on one. */
 #include "comm/cluster/layout.h"
 
 #include <string.h>
@@ -14,7 +14,7 @@ static char *unit_of(cluster_t *k, int rank, size_t unit) {
 }
 
 /* Gives every rank the `unit` bytes that each has put in its place in `gathered`. */
-static galop_status_t meet(cluster_t *k, const signature_t *signature, size_t unit) {
+static galop_status_t all_gather(cluster_t *k, const signature_t *signature, size_t unit) {
   bool leads = k->near->rank == 0;
   int host = k->host_of[k->rank];
   size_t all = (size_t)k->size * unit;
@@ -36,14 +36,14 @@ static galop_status_t meet(cluster_t *k, const signature_t *signature, size_t un
   return move_near(k, signature, k->gathered, k->gathered, all, true);
 }
 
-galop_status_t cluster_meet(cluster_t *k, const signature_t *signature) {
-  return meet(k, signature, 0);
+galop_status_t cluster_barrier(void *state, const signature_t *signature) {
+  return all_gather(state, signature, 0);
 }
 
-static galop_status_t run_in_meeting(cluster_t *k, const collective_t *c) {
+static galop_status_t run_in_barrier(cluster_t *k, const collective_t *c) {
   if (c->send_bytes)
     memcpy(unit_of(k, k->rank, c->longest), c->send, c->send_bytes);
-  GALOP_TRY(meet(k, &c->signature, c->longest));
+  GALOP_TRY(all_gather(k, &c->signature, c->longest));
   for (int peer = 0; peer < k->size; peer++) {
     k->inputs[peer] = unit_of(k, peer, c->longest);
     if (!c->reduces && c->from[peer].bytes)
@@ -54,12 +54,14 @@ static galop_status_t run_in_meeting(cluster_t *k, const collective_t *c) {
   return GALOP_OK;
 }
 
-galop_status_t cluster_run(cluster_t *k, const collective_t *c) {
+galop_status_t cluster_post(galop_comm_t *comm, void *state, const collective_t *calls, int count) {
+  cluster_t *k = state;
+  const collective_t *c = calls;
   operation_t operation = c->signature.operation;
   bool sends_one_part = c->multicast || operation == OP_REDUCE || operation == OP_GATHER;
-  if (sends_one_part && c->longest <= MEETING_BYTES / (size_t)k->size)
-    return run_in_meeting(k, c);
-  GALOP_TRY(cluster_meet(k, &c->signature));
+  if (sends_one_part && c->longest <= BARRIER_BYTES / (size_t)k->size)
+    return run_in_barrier(k, c);
+  GALOP_TRY(cluster_barrier(k, &c->signature));
   return run_rounds(k, c);
 }
 
@@ -102,8 +104,9 @@ static galop_status_t compare_pairs(cluster_t *k, collective_t *c, const int64_t
   return GALOP_OK;
 }
 
-galop_status_t cluster_agree_on_counts(cluster_t *k, collective_t *c, const int64_t *counts) {
-  GALOP_TRY(cluster_meet(k, &c->signature));
-  return c->signature.operation == OP_ALL_TO_ALL ? compare_pairs(k, c, counts)
-                                                 : compare_lists(k, c, counts);
+galop_status_t cluster_agree_on_counts(void *state, collective_t *c) {
+  cluster_t *k = state;
+  GALOP_TRY(cluster_barrier(k, &c->signature));
+  return c->signature.operation == OP_ALL_TO_ALL ? compare_pairs(k, c, c->counts)
+                                                 : compare_lists(k, c, c->counts);
 }

@@ -1,0 +1,125 @@
+/* Making a root on one host: for threads, or for ranks that have some way to all-gather. */
+#include "base/object.h"
+#include "bootstrap/internal.h"
+
+static galop_status_t create_root_region(int size, region_t **out) {
+  GALOP_TRY(region_create(bootstrap_root_bytes(size), out));
+  status_page_init((*out)->base, size, false);
+  return GALOP_OK;
+}
+
+galop_status_t galop_bootstrap_create_threads(int size, double timeout, galop_bootstrap_t **out) {
+  REQUIRE(out);
+  int64_t timeout_ns;
+  region_t *region;
+  GALOP_TRY(bootstrap_check_size(size, GALOP_MAX_HOST_RANKS));
+  GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
+  GALOP_TRY(create_root_region(size, &region));
+  region_close_descriptor(region);
+  galop_bootstrap_t *made[GALOP_MAX_HOST_RANKS] = {0};
+  galop_status_t status = GALOP_OK;
+  for (int rank = 0; rank < size && status == GALOP_OK; rank++)
+    status = bootstrap_attach(region, 0, rank, timeout_ns, &made[rank]);
+  for (int rank = 0; rank < size; rank++) {
+    if (status == GALOP_OK)
+      out[rank] = made[rank];
+    else
+      galop_release(made[rank]);
+  }
+  galop_release(region);
+  return status;
+}
+
+typedef struct introduction {
+  int rank, size;
+  galop_all_gather_t *all_gather;
+  void *context;
+  hello_t all[GALOP_MAX_HOST_RANKS];
+} introduction_t;
+
+/* There is no status page yet, so a failure travels in the exchange and every rank returns it. */
+static galop_status_t say_hello(introduction_t *ranks, galop_status_t status, region_t *region) {
+  hello_t mine = {.rank = ranks->rank,
+                  .status = status,
+                  .handle = region_export(region),
+                  .session = bootstrap_worker_root() ? bootstrap_worker_root()->page->identity : 0};
+  if (status != GALOP_OK)
+    text_append(mine.message, sizeof mine.message, "%s", galop_error_message());
+  GALOP_TRY(ranks->all_gather(ranks->context, &mine, sizeof mine, ranks->all));
+  for (int rank = 0; rank < ranks->size; rank++) {
+    const hello_t *theirs = &ranks->all[rank];
+    if (theirs->rank != rank)
+      return GALOP_FAIL(GALOP_ERR_MISMATCH, "the all-gather callback put rank %d in place %d",
+                        theirs->rank, rank);
+    if (theirs->status != GALOP_OK)
+      return GALOP_FAIL(theirs->status, "rank %d: %.199s", rank, theirs->message);
+  }
+  return status;
+}
+
+static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, region_t **region,
+                                galop_bootstrap_t **bootstrap) {
+  galop_status_t status = ranks->rank == 0 ? create_root_region(ranks->size, region) : GALOP_OK;
+  GALOP_TRY(say_hello(ranks, status, *region));
+  if (!*region)
+    status = region_import(&ranks->all[0].handle, region);
+  if (status == GALOP_OK && ((status_page_t *)(*region)->base)->size != ranks->size)
+    status = GALOP_FAIL(GALOP_ERR_MISMATCH, "it counts %d ranks, and rank 0 another number",
+                        ranks->size);
+  if (status == GALOP_OK)
+    status = bootstrap_attach(*region, 0, ranks->rank, timeout_ns, bootstrap);
+  if (status == GALOP_OK)
+    bootstrap_note_process(*bootstrap);
+  GALOP_TRY(say_hello(ranks, status, NULL));
+  region_close_descriptor(*region);
+  return GALOP_OK;
+}
+
+/* A session's workers get a bootstrap with its root, which then fails and recovers with it. */
+static galop_status_t join_session(const introduction_t *ranks, galop_bootstrap_t **bootstrap) {
+  for (int rank = 0; rank < ranks->size; rank++)
+    if (!ranks->all[rank].session || ranks->all[rank].session != ranks->all[0].session)
+      return GALOP_OK;
+  galop_bootstrap_t *root = *bootstrap;
+  GALOP_TRY(bootstrap_split(root, 0, 0, bootstrap));
+  galop_release(root);
+  return GALOP_OK;
+}
+
+galop_status_t bootstrap_introduce(int rank, int size, galop_all_gather_t *all_gather,
+                                   void *context, double timeout, galop_bootstrap_t **out) {
+  int64_t timeout_ns;
+  GALOP_TRY(bootstrap_check_size(size, GALOP_MAX_HOST_RANKS));
+  REQUIRE(rank >= 0 && rank < size && out);
+  GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
+  /* Not allocated: a rank that failed before the first exchange would strand the others in it. */
+  introduction_t ranks = {.rank = rank, .size = size, .all_gather = all_gather, .context = context};
+  region_t *region = NULL;
+  galop_bootstrap_t *bootstrap = NULL;
+  galop_status_t status = introduce(&ranks, timeout_ns, &region, &bootstrap);
+  if (status == GALOP_OK)
+    status = join_session(&ranks, &bootstrap);
+  galop_release(region);
+  RETURN_OBJECT(status, bootstrap, out);
+}
+
+typedef struct callback {
+  galop_all_gather_t *all_gather;
+  void *context;
+} callback_t;
+
+static galop_status_t call_back(void *context, const void *send, size_t bytes, void *recv) {
+  const callback_t *callback = context;
+  error_clear();
+  if (callback->all_gather(callback->context, send, bytes, recv) == GALOP_OK)
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_FUNCTION, "the all-gather callback failed. %s",
+                    galop_error_message());
+}
+
+galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *all_gather,
+                                      void *context, double timeout, galop_bootstrap_t **out) {
+  REQUIRE(all_gather);
+  return bootstrap_introduce(rank, size, call_back, &(callback_t){all_gather, context}, timeout,
+                             out);
+}
