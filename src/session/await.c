@@ -130,7 +130,7 @@ static galop_status_t look_for_trouble(galop_session_t *session, int worker, vig
   /* A GPU worker's own deadline gives the better message, so it gets time to pass. */
   int64_t grace_ns = settings->device_type == kDLCUDA ? 3 * SECOND / 2 : 0;
   int64_t left_ns = settings->timeout_ns + grace_ns - stopwatch_read(&vigil->since_progress);
-  const relay_t *relay = session->crew->relay;
+  const relay_t *relay = session->launcher->relay;
   for (int other = 0; relay && left_ns < ASK_AHEAD_NS && other < settings->workers; other++)
     network_ask(relay->network, other);
   return left_ns < 0 ? time_out(session, worker) : GALOP_OK;
@@ -140,7 +140,7 @@ static galop_status_t await_counter(galop_session_t *session, int worker,
                                     const _Atomic uint64_t *counter, uint64_t target,
                                     vigil_t *vigil) {
   control_t *control = session->control;
-  waiter_t waiter = waiter_start_polling(relay_poller(session->crew->relay),
+  waiter_t waiter = waiter_start_polling(relay_poller(session->launcher->relay),
                                          &control->controller_wakeup, control->settings.crowded);
   if (control->settings.crowded) /* a worker needs the core */
     waiter.yield_ns = 50 * MICROSECOND;
@@ -171,7 +171,7 @@ galop_status_t session_await(galop_session_t *session, int worker, uint64_t posi
 galop_status_t session_check_can_wait(const galop_session_t *session, int worker) {
   if (!session)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the session is NULL");
-  if (!session->crew)
+  if (!session->launcher)
     return GALOP_FAIL(GALOP_ERR_STATE, "the session is closed");
   if (session->recording)
     return GALOP_FAIL(GALOP_ERR_STATE, "nothing may wait while a program is being recorded");

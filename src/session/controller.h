@@ -2,8 +2,8 @@
 #ifndef GALOP_SESSION_CONTROLLER_H
 #define GALOP_SESSION_CONTROLLER_H
 
-#include "session/crew.h"
 #include "session/folder.h"
+#include "session/launcher.h"
 #include "session/sharing.h"
 
 /* A reference owns its register for good, so reusing one reuses the other. */
@@ -23,7 +23,7 @@ struct galop_session {
   region_t *region;
   control_t *control;
   status_page_t *page;
-  crew_t *crew;           /* NULL once closed */
+  launcher_t *launcher;   /* NULL once closed */
   const failure_t *cause; /* on the status page, once a wait has reported it */
 
   uint64_t position;      /* of the next command */

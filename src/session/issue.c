@@ -115,7 +115,7 @@ static galop_status_t make_room(galop_session_t *session, size_t bytes, patience
 }
 
 galop_status_t session_issue(galop_session_t *session, const order_t *order, galop_ref_t **result) {
-  if (!session->crew)
+  if (!session->launcher)
     return GALOP_FAIL(GALOP_ERR_STATE, "the session is closed");
   size_t arg_bytes;
   GALOP_TRY(measure_args(session, order, &arg_bytes));

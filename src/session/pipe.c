@@ -52,7 +52,7 @@ static galop_status_t transfer(const pipe_end_t *end, bool writing, char *memory
     GALOP_TRY(writing ? copy_and_wait(inside, memory + done, piece, stream)
                       : copy_and_wait(memory + done, inside, piece, stream));
     atomic_store_explicit(ours, at + piece, memory_order_release);
-    eventcount_notify(end->other_bell);
+    eventcount_notify(end->other_wakeup);
   }
   return GALOP_OK;
 }

@@ -12,13 +12,13 @@
 typedef struct pipe {
   OWN_LINE _Atomic uint64_t written;
   OWN_LINE _Atomic uint64_t read;
-  OWN_LINE eventcount_t worker_bell;
+  OWN_LINE eventcount_t worker_wakeup;
   OWN_LINE char bytes[PIPE_BYTES];
 } pipe_t;
 
 typedef struct pipe_end {
   pipe_t *pipe;
-  eventcount_t *other_bell;
+  eventcount_t *other_wakeup;
   /* Waits until the other end has raised `*counter` to `target`. */
   galop_status_t (*wait_for_other)(void *context, const _Atomic uint64_t *counter, uint64_t target);
   void *context;

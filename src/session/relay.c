@@ -33,9 +33,9 @@ static void publish_commands(relay_t *relay, const char *commands, size_t bytes)
   if (relay->is_garbled)
     return;
   relay->is_garbled =
-      intake_publish(&relay->intake, commands, bytes, &control->ring,
-                     atomic_load(&control_status_page(control)->ranks[relay->rank].position),
-                     &position) != GALOP_OK;
+      validate_and_publish(&relay->validator, commands, bytes, &control->ring,
+                           atomic_load(&control_status_page(control)->ranks[relay->rank].position),
+                           &position) != GALOP_OK;
   atomic_store(&relay->position, position);
   if (relay->is_garbled) {
     galop_error_set("worker %d: %s", relay->rank, galop_error_message());
@@ -72,8 +72,8 @@ static void note_progress(relay_t *relay, int worker, const struct report *repor
   atomic_store(&relay->network->page->ranks[worker].position, report->position);
 }
 
-static void start_closing(relay_t *relay, int64_t patience_ns) {
-  atomic_store(&relay->patience_ns, patience_ns);
+static void start_closing(relay_t *relay, int64_t grace_ns) {
+  atomic_store(&relay->grace_ns, grace_ns);
   atomic_store(&relay->control->closing, true);
   eventcount_wake(&relay->control->ring.wakeup);
 }
@@ -122,8 +122,8 @@ static void say(relay_t *relay, int to, uint32_t kind, const void *contents, siz
   pthread_mutex_unlock(&relay->network->lock);
 }
 
-void relay_say_close(relay_t *relay, int64_t patience_ns) {
-  say(relay, ALL_OTHER_RANKS, MESSAGE_CLOSE, &patience_ns, sizeof patience_ns);
+void relay_say_close(relay_t *relay, int64_t grace_ns) {
+  say(relay, ALL_OTHER_RANKS, MESSAGE_CLOSE, &grace_ns, sizeof grace_ns);
 }
 
 void relay_say_stopped(relay_t *relay) {

@@ -9,7 +9,7 @@
 #define GALOP_SESSION_RELAY_H
 
 #include "session/control.h"
-#include "session/intake.h"
+#include "session/validation.h"
 
 enum { MESSAGE_COMMANDS = MESSAGE_LISTENER, MESSAGE_PROGRESS, MESSAGE_CLOSE, MESSAGE_STOPPED };
 
@@ -22,10 +22,10 @@ typedef struct relay {
   galop_bootstrap_t *bootstrap; /* for this rank's worker */
   channel_t *copies;            /* between the controller and the other ranks' workers */
   int rank, size;
-  _Atomic uint64_t position;   /* of the next command to ship, or to arrive */
-  _Atomic int64_t patience_ns; /* for stopping, once `closing` is set */
+  _Atomic uint64_t position; /* of the next command to ship, or to arrive */
+  _Atomic int64_t grace_ns;  /* for stopping, once `closing` is set */
   _Atomic bool stopped[GALOP_MAX_RANKS];
-  intake_t intake;
+  validator_t validator;
   bool is_garbled; /* a command was refused, so no later one may run */
 
   struct report {
@@ -50,7 +50,7 @@ static inline poller_t *relay_poller(const relay_t *relay) {
 }
 
 /* Rank 0 sets `closing` on the others, and each answers once its worker has stopped. */
-void relay_say_close(relay_t *relay, int64_t patience_ns);
+void relay_say_close(relay_t *relay, int64_t grace_ns);
 void relay_say_stopped(relay_t *relay);
 
 #endif

@@ -1,5 +1,5 @@
-/* The other end of crew_processes.c: a spawned process joins its session. */
-#include "session/crew.h"
+/* The other end of launch_processes.c: a spawned process joins its session. */
+#include "session/launcher.h"
 #include "session/worker.h"
 
 #include <fcntl.h>

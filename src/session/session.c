@@ -16,18 +16,18 @@ static galop_status_t stop_workers(galop_session_t *session, galop_status_t stat
     galop_session_cancel(session);
   atomic_store(&control->closing, true);
   eventcount_wake(&control->ring.wakeup);
-  int64_t patience_ns = idle ? MAX(control->settings.timeout_ns, 10 * SECOND)
-                        : control->settings.device_type == kDLCUDA ? 2 * SECOND
-                                                                   : SECOND / 2;
-  galop_status_t stopped = session->crew->dismiss(session->crew, patience_ns);
-  session->crew = NULL;
+  int64_t grace_ns = idle ? MAX(control->settings.timeout_ns, 10 * SECOND)
+                     : control->settings.device_type == kDLCUDA ? 2 * SECOND
+                                                                : SECOND / 2;
+  galop_status_t stopped = session->launcher->shut_down(session->launcher, grace_ns);
+  session->launcher = NULL;
   if (stopped == GALOP_OK) /* else a thread may still use it */
     galop_value_clear(&control->handoff);
   return status == GALOP_OK ? stopped : GALOP_FAIL(status, "%s", cause);
 }
 
 galop_status_t galop_session_close(galop_session_t *session) {
-  if (!session || !session->crew)
+  if (!session || !session->launcher)
     return GALOP_OK;
   session->recording = 0;
   return stop_workers(session, galop_session_sync(session, GALOP_ALL_WORKERS));
@@ -44,13 +44,12 @@ static void destroy_session(void *self) {
   galop_error_set("%s", message);
 }
 
-static galop_status_t start_crew(galop_session_t *session, const char *worker_path,
-                                 relay_t *relay) {
+static galop_status_t launch(galop_session_t *session, const char *worker_path, relay_t *relay) {
   if (relay)
-    return crew_start_ranks(relay, &session->crew);
+    return launch_ranks(relay, &session->launcher);
   return session->control->settings.mode == GALOP_MODE_THREAD
-             ? crew_start_threads(session->region, NULL, &session->crew)
-             : crew_start_processes(session->region, worker_path, &session->crew);
+             ? launch_threads(session->region, NULL, &session->launcher)
+             : launch_processes(session->region, worker_path, &session->launcher);
 }
 
 static galop_status_t start(region_t *region, const char *worker_path, relay_t *relay,
@@ -65,12 +64,12 @@ static galop_status_t start(region_t *region, const char *worker_path, relay_t *
   session->position = RING_START;
   session->next_register = FIXED_REGISTERS;
   session->folder = folder_current();
-  galop_status_t status = start_crew(session, worker_path, relay);
+  galop_status_t status = launch(session, worker_path, relay);
   if (status == GALOP_OK)
     status = session_await(session, GALOP_ALL_WORKERS, RING_START, UNTIL_ANY_FAILURE);
   if (status == GALOP_OK) /* every worker has been spawned */
     region_close_descriptor(region);
-  RETURN_OBJECT(status != GALOP_OK && session->crew ? stop_workers(session, status) : status,
+  RETURN_OBJECT(status != GALOP_OK && session->launcher ? stop_workers(session, status) : status,
                 session, out);
 }
 
@@ -96,7 +95,7 @@ static galop_status_t start_or_serve(const galop_session_options_t *options,
   GALOP_TRY(relay_open(options->mpi_comm, timeout_ns, &relay));
   galop_status_t status = settings_agree(options, relay);
   if (status == GALOP_OK)
-    status = relay->rank ? crew_serve_rank(relay) : start(relay->region, NULL, relay, &session);
+    status = relay->rank ? serve_as_rank(relay) : start(relay->region, NULL, relay, &session);
   object_discard(relay);
   RETURN_OBJECT(status, session, out);
 }
@@ -139,8 +138,8 @@ galop_status_t galop_session_recover(galop_session_t *session) {
   atomic_store(&control->pipe.written, 0);
   atomic_store(&control->pipe.read, 0);
   session->cause = NULL;
-  if (session->crew->relay)
-    network_start_epoch(session->crew->relay->network);
+  if (session->launcher->relay)
+    network_start_epoch(session->launcher->relay->network);
   else
     status_page_clear(session->page);
   GALOP_TRY(session_run(session, &(order_t){.kind = COMMAND_RESET, .worker = GALOP_ALL_WORKERS}));

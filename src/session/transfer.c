@@ -36,10 +36,10 @@ static galop_status_t move_through_pipe(const pipe_end_t *end, command_kind_t ki
 
 static galop_status_t transfer_one(galop_session_t *session, const order_t *order, void *object) {
   pipe_t *pipe = &session->control->pipe;
-  const relay_t *relay = session->crew->relay;
+  const relay_t *relay = session->launcher->relay;
   transfer_t transfer = {session, order->worker,
                          .end = {.pipe = pipe,
-                                 .other_bell = &pipe->worker_bell,
+                                 .other_wakeup = &pipe->worker_wakeup,
                                  .wait_for_other = wait_for_worker,
                                  .context = &transfer,
                                  .channel = relay && order->worker ? relay->copies : NULL,

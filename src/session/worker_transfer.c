@@ -9,7 +9,7 @@ static galop_status_t wait_for_controller(void *context, const _Atomic uint64_t 
                                           uint64_t target) {
   const worker_t *worker = context;
   control_t *control = worker->control;
-  waiter_t waiter = waiter_start_polling(relay_poller(worker->relay), &control->pipe.worker_bell,
+  waiter_t waiter = waiter_start_polling(relay_poller(worker->relay), &control->pipe.worker_wakeup,
                                          control->settings.crowded);
   while (atomic_load_explicit(counter, memory_order_acquire) < target) {
     if (!waiter_pause(&waiter))
@@ -47,7 +47,7 @@ galop_status_t worker_transfer(worker_t *worker, const command_t *command) {
   control_t *control = worker->control;
   bool shares_objects = control->settings.mode == GALOP_MODE_THREAD;
   pipe_end_t end = {.pipe = &control->pipe,
-                    .other_bell = &control->controller_wakeup,
+                    .other_wakeup = &control->controller_wakeup,
                     .wait_for_other = wait_for_controller,
                     .context = worker,
                     .resource = worker->public.resource,

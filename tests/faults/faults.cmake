@@ -19,8 +19,8 @@ foreach(name faults_files faults_memory faults_ranks faults_sessions kills load 
 endforeach()
 target_compile_definitions(test_faults_files PRIVATE SOURCE_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
-target_link_libraries(test_intake PRIVATE galop-internals)
-target_sources(test_intake PRIVATE ../src/session/intake.c ../src/base/quota.c ../src/base/wait.c)
+target_link_libraries(test_validation PRIVATE galop-internals)
+target_sources(test_validation PRIVATE ../src/session/validation.c ../src/base/quota.c ../src/base/wait.c)
 
 # test_growth holds the whole library, with these files compiled again to count their work.
 set(counted memory/heap memory/pool/arena memory/pool/growth memory/pool/mapping memory/pool/pool

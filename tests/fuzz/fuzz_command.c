@@ -1,9 +1,9 @@
 /* What a worker gets over a network. The input is a count of cache lines, that many lines of
- * commands, and then the contents of the pipe. The commands that the intake accepts run on a real
- * worker, and the pipe's contents are also read as one value. */
+ * commands, and then the contents of the pipe. The commands that the validator accepts run on a
+ * real worker, and the pipe's contents are also read as one value. */
 #include "fuzz.h"
 
-#include "session/intake.h"
+#include "session/validation.h"
 #include "session/worker.h"
 
 #include <stdlib.h>
@@ -68,7 +68,7 @@ static galop_status_t never_wait(void *context, const _Atomic uint64_t *counter,
 /* A value that is accepted can be sent back, in as many bytes as it came in. */
 static void read_value(const uint8_t *data, size_t size) {
   pipe_end_t end = {.pipe = &control->pipe,
-                    .other_bell = &control->controller_wakeup,
+                    .other_wakeup = &control->controller_wakeup,
                     .wait_for_other = never_wait,
                     .resource = limited};
   galop_value_t value;
@@ -110,8 +110,8 @@ static void run_commands(const uint8_t *data, size_t size) {
   position = publish(position, REGISTER_LOOKUP, "refuse", REGISTER_BIND);
   void *commands = malloc(size); /* aligned, and with nothing after it */
   FUZZ_CHECK(commands);
-  galop_status_t status = intake_publish(&(intake_t){0}, memcpy(commands, data, size), size,
-                                         &control->ring, RING_START, &position);
+  galop_status_t status = validate_and_publish(&(validator_t){0}, memcpy(commands, data, size),
+                                               size, &control->ring, RING_START, &position);
   FUZZ_CHECK(status == GALOP_OK || strstr(galop_error_message(), "malformed command"));
   free(commands);
   position = publish(position, REGISTER_LOOKUP, "stop", REGISTER_LOAD);

@@ -1,4 +1,4 @@
-#include "session/intake.h"
+#include "session/validation.h"
 
 #include "base/error.h"
 #include "base/value.h"
@@ -22,11 +22,11 @@ static galop_status_t check_source(operand_t operand, uint64_t locals) {
 
 /* A worker makes room for any register that is written. The controller numbers them in order, and
  * only a program's parameters take numbers that no command shows. */
-static galop_status_t check_target(intake_t *intake, operand_t target) {
+static galop_status_t check_target(validator_t *validator, operand_t target) {
   DEMAND(target >= FIXED_REGISTERS && target < OPERAND_LOCAL &&
-             target < intake->registers + FIXED_REGISTERS + 2 * GALOP_MAX_ARGUMENTS,
+             target < validator->registers + FIXED_REGISTERS + 2 * GALOP_MAX_ARGUMENTS,
          "it writes to a register that it may not");
-  intake->registers = MAX(intake->registers, target + 1);
+  validator->registers = MAX(validator->registers, target + 1);
   return GALOP_OK;
 }
 
@@ -63,48 +63,48 @@ static galop_status_t check_lists(const command_t *command, uint64_t locals) {
   return GALOP_OK;
 }
 
-static galop_status_t check_subject(intake_t *intake, const command_t *command) {
+static galop_status_t check_subject(validator_t *validator, const command_t *command) {
   switch (command->kind) {
   case COMMAND_BEGIN:
     DEMAND(command->subject <= GALOP_MAX_ARGUMENTS, "a program has too many parameters");
-    intake->is_recording = true;
-    intake->locals = command->subject;
-    intake->registers += command->subject;
+    validator->is_recording = true;
+    validator->locals = command->subject;
+    validator->registers += command->subject;
     return GALOP_OK;
   case COMMAND_RECORD:
-    DEMAND(intake->is_recording, "no program has been begun");
-    return check_source(command->subject, intake->locals++);
+    DEMAND(validator->is_recording, "no program has been begun");
+    return check_source(command->subject, validator->locals++);
   case COMMAND_END:
-    DEMAND(intake->is_recording, "no program has been begun");
+    DEMAND(validator->is_recording, "no program has been begun");
     DEMAND(command->arg_count == 1, "a program has no flags");
-    intake->is_recording = false;
+    validator->is_recording = false;
     return command->subject == NO_OPERAND ? GALOP_OK
-                                          : check_source(command->subject, intake->locals);
+                                          : check_source(command->subject, validator->locals);
   case COMMAND_WRITE:
   case COMMAND_READ:
     DEMAND(command->arg_count == 2, "a copy lacks its dtype and count");
     return check_source(command->subject, 0);
   case COMMAND_CALL:
   case COMMAND_GET: return check_source(command->subject, 0);
-  case COMMAND_SET: return check_target(intake, command->subject);
+  case COMMAND_SET: return check_target(validator, command->subject);
   case COMMAND_TRACE: DEMAND(command->subject <= TRACE_STOP, "tracing has no such step"); break;
   default: DEMAND(command->kind <= COMMAND_RESUME, "it is of no known kind");
   }
   return GALOP_OK;
 }
 
-static galop_status_t check_command(intake_t *intake, const command_t *command) {
+static galop_status_t check_command(validator_t *validator, const command_t *command) {
   if (command->kind == COMMAND_SKIP) { /* the rest of it is whatever the ring held */
     DEMAND(!command->release_count, "padding releases registers");
     return GALOP_OK;
   }
-  GALOP_TRY(check_lists(command, command->kind == COMMAND_RECORD ? intake->locals : 0));
-  GALOP_TRY(check_subject(intake, command));
-  return command->result == NO_OPERAND ? GALOP_OK : check_target(intake, command->result);
+  GALOP_TRY(check_lists(command, command->kind == COMMAND_RECORD ? validator->locals : 0));
+  GALOP_TRY(check_subject(validator, command));
+  return command->result == NO_OPERAND ? GALOP_OK : check_target(validator, command->result);
 }
 
-galop_status_t intake_publish(intake_t *intake, const void *commands, size_t bytes, ring_t *ring,
-                              uint64_t read_position, uint64_t *position) {
+galop_status_t validate_and_publish(validator_t *validator, const void *commands, size_t bytes,
+                                    ring_t *ring, uint64_t read_position, uint64_t *position) {
   const size_t body = offsetof(command_t, bytes);
   for (size_t done = 0; done < bytes;) {
     const command_t *command = (const command_t *)((const char *)commands + done);
@@ -113,7 +113,7 @@ galop_status_t intake_publish(intake_t *intake, const void *commands, size_t byt
     DEMAND(!ring_padding(*position, command->bytes) &&
                ring_must_be_read(*position + command->bytes) <= MAX(read_position, RING_START),
            "the ring has no room for it");
-    GALOP_TRY(check_command(intake, command));
+    GALOP_TRY(check_command(validator, command));
     memcpy((char *)ring_at(ring, *position) + body, (const char *)command + body,
            command->bytes - body);
     *position = ring_publish(ring, *position);

@@ -12,7 +12,7 @@ typedef union received {
 
 static received_t message;
 static command_t *const command = &message.command;
-static intake_t intake;
+static validator_t validator;
 
 static void start_command(command_kind_t kind, operand_t subject, galop_value_t arg) {
   memset(&message, 'x', sizeof message);
@@ -24,7 +24,7 @@ static galop_status_t send_at(uint64_t position, uint64_t read_position) {
   static ring_t ring;
   uint64_t next = position;
   galop_status_t status =
-      intake_publish(&intake, &message, sizeof message, &ring, read_position, &next);
+      validate_and_publish(&validator, &message, sizeof message, &ring, read_position, &next);
   assert_int_equal(next, position + (status == GALOP_OK ? sizeof message : 0));
   return status;
 }

@@ -1,0 +1,31 @@
+/* Starting, watching and ending a session's threads, processes or MPI ranks. */
+#ifndef GALOP_SESSION_LAUNCHER_H
+#define GALOP_SESSION_LAUNCHER_H
+
+#include "base/thread.h"
+#include "session/relay.h"
+
+typedef struct launcher launcher_t;
+
+struct launcher {
+  /* Ends every worker and frees the launcher, once `closing` is set. Workers get `grace_ns` to
+   * leave by themselves. Fails if one did not end cleanly. */
+  galop_status_t (*shut_down)(launcher_t *launcher, int64_t grace_ns);
+  relay_t *relay; /* NULL unless the workers are MPI ranks */
+};
+
+/* `region` holds the control block. If some workers have started, `*out` is set even on failure. */
+galop_status_t launch_processes(region_t *region, const char *program, launcher_t **out);
+galop_status_t launch_ranks(relay_t *relay, launcher_t **out);
+
+/* With a relay, starts only this rank's worker. */
+galop_status_t launch_threads(region_t *region, relay_t *relay, launcher_t **out);
+
+/* On an MPI rank other than 0: runs its worker until the session closes. */
+galop_status_t serve_as_rank(relay_t *relay);
+
+/* A worker process is run as `program --galop-worker ID`, with the region at this descriptor. */
+#define WORKER_FLAG "--galop-worker"
+enum { WORKER_REGION_FD = 3 };
+
+#endif
