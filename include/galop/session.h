@@ -1,12 +1,14 @@
 /* Sessions: one controller drives many workers.
  *
  * Every worker runs every call, in order. A call returns at once with a reference, which names one
- * value on each worker. One thread at a time may use a session; galop_session_cancel and releasing
- * a reference are safe from any. A function that queues blocks only while the queue is full.
+ * value on each worker. A function that queues blocks only while the queue is full.
+ *
+ * One thread at a time may use a session. Meanwhile any others may collect results, by
+ * galop_session_poll, _wait, _notify, _get and _read, and may cancel and release references.
  *
  * A call that fails on a worker fails its reference and every call that takes it. Earlier calls
- * still finish; collectives from that call on are abandoned. Every function here that waits then
- * returns the same first cause, until galop_session_recover. A worker's death is final. */
+ * still finish, and their results can be collected; collectives from that call on are abandoned.
+ * Every other wait then returns the same first cause, until galop_session_recover. */
 #ifndef GALOP_SESSION_H
 #define GALOP_SESSION_H
 
@@ -37,6 +39,8 @@ typedef struct galop_session_options {
   double timeout;          /* the longest that any wait may see no progress, in seconds */
   const char *worker_path; /* by default $GALOP_WORKER, or galop-worker beside the library */
   const void *mpi_comm;    /* under MPI, as in galop_bootstrap_create_mpi */
+  bool local_worker0;      /* among process workers, worker 0 is a thread of this process */
+  int max_replacements;    /* of one worker, with no successful wait in between; by default 5 */
 } galop_session_options_t;
 
 /* Returns once every worker is ready. `options` may be NULL.
@@ -57,11 +61,35 @@ GALOP_API galop_status_t galop_session_close(galop_session_t *session);
 GALOP_API int galop_session_workers(const galop_session_t *session);
 
 /* Queues a call of `function`. Arguments are references, None, numbers, dtypes, devices, strings,
- * bytes and shapes, 256 KiB in all. They are copied, and a reference may be released as soon as the
+ * bytes, shapes, dense CPU tensors, and arrays of all these but references, at any size. Each
+ * worker gets its own copy, with tensors on the CPU. A reference may be released as soon as the
  * call is queued. `out` may be NULL. */
 GALOP_API galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *function,
                                             const galop_value_t *args, int32_t count,
                                             galop_ref_t **out);
+
+enum {
+  /* The result will be collected. Process workers send it at once if it is small, and GPU workers
+   * mark its place in their stream, so that getting it waits for no later kernel. */
+  GALOP_CALL_REPLY = 1,
+  /* A worker that replaces another makes this call again, if it has the function and arguments.
+   * It does so alone, so the function must not communicate. */
+  GALOP_CALL_RESTORE = 2,
+  /* The call runs as usual even while a program is being recorded. */
+  GALOP_CALL_UNRECORDED = 4,
+};
+
+typedef struct galop_call_options {
+  size_t struct_size;
+  double timeout; /* in place of the session's while the call runs; INFINITY for none */
+  unsigned flags;
+} galop_call_options_t;
+
+/* As galop_session_call. `options` may be NULL. */
+GALOP_API galop_status_t galop_session_submit(galop_session_t *session, galop_ref_t *function,
+                                              const galop_value_t *args, int32_t count,
+                                              const galop_call_options_t *options,
+                                              galop_ref_t **out);
 
 /* Queues galop_module_load on every worker. The path is resolved here, and must exist here. */
 GALOP_API galop_status_t galop_session_load(galop_session_t *session, const char *path,
@@ -82,15 +110,36 @@ GALOP_API galop_status_t galop_session_bind(galop_session_t *session, const int6
 /* Waits until one worker or GALOP_ALL_WORKERS, and their streams, have finished every call. */
 GALOP_API galop_status_t galop_session_sync(galop_session_t *session, int worker);
 
-/* Copy between a CPU tensor and a worker's tensor of the same dtype and element count, and wait.
- * A write may go to GALOP_ALL_WORKERS. After a failure the target's contents are unspecified. */
+/* A reference is done once its call has returned on `worker`, or on GALOP_ALL_WORKERS, or once the
+ * session has failed in that call or before it. Getting it then tells which. */
+GALOP_API galop_status_t galop_session_poll(galop_session_t *session, galop_ref_t *ref, int worker,
+                                            bool *done);
+
+/* Waits until one of `refs` is done, and gives its index in `*first`, which may be NULL. Returns
+ * the session's failure if that is why. After `seconds`, which may be INFINITY, it gives `count`
+ * instead, and nothing fails. */
+GALOP_API galop_status_t galop_session_wait(galop_session_t *session, galop_ref_t *const *refs,
+                                            size_t count, int worker, double seconds,
+                                            size_t *first);
+
+/* For event loops. Calls `callback` once, on a thread of the session, when `ref` is done or the
+ * session closes. Deadlines run meanwhile. The callback may collect, but holds up later ones. */
+GALOP_API galop_status_t galop_session_notify(galop_session_t *session, galop_ref_t *ref,
+                                              int worker, void (*callback)(void *context),
+                                              void *context);
+
+/* Copy between a CPU tensor and a worker's tensor of the same dtype and element count. A write
+ * waits for the queue, and may go to GALOP_ALL_WORKERS; a read waits as galop_session_get does.
+ * After a failure the target's contents are unspecified. */
 GALOP_API galop_status_t galop_session_write(galop_session_t *session, galop_ref_t *ref, int worker,
                                              const DLTensor *from);
 GALOP_API galop_status_t galop_session_read(galop_session_t *session, galop_ref_t *ref, int worker,
                                             const DLTensor *to);
 
-/* Waits for one worker's value and gives it. A thread worker shares its live object.
- * From a process come copies of scalars, strings, bytes, shapes, arrays and tensors (on the CPU).
+/* Gives one worker's value. It waits for the call that made it, and not for later calls unless they
+ * could change it: those that take a tensor or other object, and all if the worker also holds that
+ * elsewhere. A thread worker shares its live object. From a process come copies of scalars,
+ * strings, bytes, shapes, arrays and tensors (on the CPU). Any other value fails only this request.
  */
 GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t *out);
@@ -98,7 +147,8 @@ GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t
 /* Replaces the value of one worker or of GALOP_ALL_WORKERS, and waits. A process gets a copy, with
  * tensors on its device. Threads share the object, but never a tensor's memory with each other:
  * they get copies, on the same kind of device, if several are set at once, or if another worker
- * shares that memory through an earlier set or get whose tensor still lives. */
+ * shares that memory through an earlier set or get whose tensor still lives. If `value` is a
+ * reference, each worker takes its own value of that. */
 GALOP_API galop_status_t galop_session_set(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t value);
 
@@ -108,11 +158,22 @@ GALOP_API void galop_session_cancel(galop_session_t *session);
 
 /* Waits for the workers to drain, then forgets the failure and resets every communicator and
  * symmetric heap that they have made. Values stay as they are, and failed references stay failed.
- */
+ *
+ * It replaces each process worker that has died, or whose GPU has faulted. The new one has the
+ * modules, functions, programs and weights of the old; any other value is lost there, and using it
+ * fails with GALOP_ERR_STATE. An MPI rank's death is final. */
 GALOP_API galop_status_t galop_session_recover(galop_session_t *session);
 
 /* The worker that the present failure is about, or -1 if there is none, as after a cancel. */
 GALOP_API int galop_session_failed_worker(galop_session_t *session);
+
+/* How often a worker, or GALOP_ALL_WORKERS in all, has been replaced. */
+GALOP_API int galop_session_replacements(galop_session_t *session, int worker);
+
+/* What was given to galop_worker_set_details by the function that failed `ref` on `worker`, or with
+ * a NULL `ref` by the one that caused the present failure. None if nothing was. */
+GALOP_API galop_status_t galop_session_failure_details(galop_session_t *session, galop_ref_t *ref,
+                                                       int worker, galop_value_t *out);
 
 /* Programs. Between begin and end, calls are recorded instead of run, and nothing may wait.
  * Loads, look-ups and bindings are not recorded, and run as usual.
@@ -146,6 +207,7 @@ typedef struct galop_worker {
   galop_resource_t *resource; /* a pool over the default resource of `device` */
   galop_comm_t *world;        /* all workers */
   galop_comm_t *group;        /* those of this group */
+  int epoch; /* rises whenever a worker is replaced; graphs with collectives are then out of date */
 } galop_worker_t;
 
 /* Fails on a thread that is no worker. */
@@ -158,6 +220,24 @@ GALOP_API galop_status_t galop_worker_keep(void *object);
 
 /* Makes this thread's worker call `callback` where it would release an object kept now. */
 GALOP_API galop_status_t galop_worker_defer(void (*callback)(void *context), void *context);
+
+/* Restarts the deadline, from a worker's thread or any thread of a worker process. Elsewhere it
+ * does nothing. */
+GALOP_API void galop_worker_progress(void);
+
+/* For a function that is about to fail, and has more to say than a message holds, such as a
+ * traceback. `details` is any value that can leave a process. */
+GALOP_API galop_status_t galop_worker_set_details(galop_value_t details);
+
+/* For a function that is about to fail before it has done anything. If it does so on every worker,
+ * only its reference and the calls that take that fail, and the session does not. */
+GALOP_API galop_status_t galop_worker_decline(void);
+
+/* For language bindings. When a value that cannot leave this worker's process is asked for, the
+ * controller gets `pack(value, limit)` in its place. That may run on another thread, beside a later
+ * call. `limit` is None, or after a call with GALOP_CALL_REPLY a number of bytes: `pack` should
+ * then give None at once unless the result is sure to be smaller. */
+GALOP_API galop_status_t galop_worker_set_packer(galop_function_t *pack);
 
 /* The built-in functions, as a module. */
 GALOP_API galop_status_t galop_builtin_module(galop_module_t **out);

@@ -20,6 +20,17 @@ void wait_policy_set(const wait_policy_t *policy) {
   this_thread.policy = policy;
 }
 
+void wait_note_progress(void) {
+  if (this_thread.policy && this_thread.policy->progress)
+    atomic_fetch_add(this_thread.policy->progress, 1);
+}
+
+int64_t wait_extended_timeout(int64_t timeout_ns) {
+  const wait_policy_t *policy = this_thread.policy;
+  return policy && timeout_ns >= policy->timeout_ns ? MAX(timeout_ns, policy->call_timeout_ns)
+                                                    : timeout_ns;
+}
+
 galop_status_t timeout_to_ns(double seconds, int64_t *out) {
   const double decades = 1e9; /* keeps sums of deadlines within 64 bits */
   if (!(seconds >= 0))

@@ -76,10 +76,18 @@ typedef struct wait_policy {
   int64_t timeout_ns;
   galop_status_t (*check)(void *context); /* fails, with a message, if waits should be given up */
   void *context;
+  _Atomic uint64_t *progress; /* optional; whoever keeps this thread's deadline watches it */
+  int64_t call_timeout_ns;    /* of the present call, if that has its own; else 0 */
 } wait_policy_t;
 
 /* Lends `policy` to the calling thread. NULL removes it. */
 void wait_policy_set(const wait_policy_t *policy);
+
+/* Shows that long work on this thread is getting on. */
+void wait_note_progress(void);
+
+/* `timeout_ns`, unless that is the policy's or more, and the present call may take longer still. */
+int64_t wait_extended_timeout(int64_t timeout_ns);
 
 /* Converts a public timeout. 0 is that of the thread's policy, or else the default. */
 galop_status_t timeout_to_ns(double seconds, int64_t *out);

@@ -136,7 +136,7 @@ static galop_status_t poll_until_done(galop_status_t (*query)(int id, void *hand
     GALOP_TRY(wait_check_cancelled());
     if (check)
       GALOP_TRY(check(context));
-    if (waiter_elapsed(&waiter) > timeout_ns)
+    if (waiter_elapsed(&waiter) > wait_extended_timeout(timeout_ns))
       return GALOP_FAIL(GALOP_ERR_TIMEOUT, "work on %s has not finished after %.3g s",
                         device_name(device).text, to_seconds(timeout_ns));
   }

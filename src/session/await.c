@@ -1,11 +1,9 @@
 /* The controller's waits, and the errors that end them. */
-#include "base/log.h"
 #include "session/controller.h"
 
 #include <string.h>
 
-/* Whether the workers go on to the end of the queue after `cause`. */
-static bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
+bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
   return cause && cause->position >= RING_START && cause->status != GALOP_ERR_TIMEOUT &&
          !status_page_failed_by(session->page, 0);
 }
@@ -23,8 +21,9 @@ static const failure_t *settle_cause(galop_session_t *session) {
 
 bool session_finish_queue(galop_session_t *session) {
   return workers_go_on(session, session->cause) &&
-         session_issue(session, &(order_t){.kind = COMMAND_DRAIN}, NULL) == GALOP_OK &&
-         session_await(session, GALOP_ALL_WORKERS, session->position, UNTIL_STOPPED) == GALOP_OK;
+         session_issue(session, ORDER_FOR_ALL(COMMAND_DRAIN), NULL) == GALOP_OK &&
+         session_await(session, GALOP_ALL_WORKERS, session_position(session), UNTIL_STOPPED) ==
+             GALOP_OK;
 }
 
 galop_status_t session_status(galop_session_t *session) {
@@ -52,131 +51,88 @@ void galop_session_cancel(galop_session_t *session) {
   errno = saved;
 }
 
-static uint64_t position_of(const galop_session_t *session, int worker) {
-  return atomic_load_explicit(&session->page->ranks[worker].position, memory_order_acquire);
-}
-
-static bool waits_for_peers(const galop_session_t *session, int worker) {
-  return rank_is_waiting(&session->page->ranks[worker]);
-}
-
-static void describe_late_worker(const galop_session_t *session, int worker, char *text) {
-  label_t call = status_page_activity(session->page, worker);
-  const char *diagnosis = status_page_diagnose(session->page, worker);
-  text_append(text, MESSAGE_BYTES, "worker %d ", worker);
-  text_append(text, MESSAGE_BYTES,
-              waits_for_peers(session, worker) ? "is waiting for its peers" : "has not arrived");
-  if (!position_of(session, worker))
-    text_append(text, MESSAGE_BYTES, ", and is still starting");
-  else if (*call.text)
-    text_append(text, MESSAGE_BYTES, ", its latest call is '%s'", call.text);
-  if (diagnosis)
-    text_append(text, MESSAGE_BYTES, ", %s", diagnosis);
-}
-
-/* A peer that has run the whole queue is not late itself, but has left out its part. */
-static void describe_absent_peer(const galop_session_t *session, int worker, char *text) {
-  const rank_status_t *member = &session->page->ranks[worker];
-  int peer = atomic_load(&member->awaited) - 1;
-  if (peer >= 0 && position_of(session, peer) >= session->position)
-    text_append(text, MESSAGE_BYTES,
-                ", and rank %d (worker %d) has not arrived, though it has run all its calls",
-                atomic_load(&member->awaited_name), peer);
-}
-
-/* Names those that hold the others up first. */
-static galop_status_t time_out(galop_session_t *session, int awaited) {
-  const settings_t *settings = &session->control->settings;
-  char text[MESSAGE_BYTES] = "";
-  text_append(text, sizeof text, "no progress for %.3g s", to_seconds(settings->timeout_ns));
-  int blamed = -1;
-  for (int waiting = 0; waiting < 2; waiting++)
-    for (int worker = 0; worker < settings->workers; worker++) {
-      if (position_of(session, worker) >= session->position ||
-          waits_for_peers(session, worker) != waiting)
-        continue;
-      text_append(text, sizeof text, blamed < 0 ? ": " : "; ");
-      describe_late_worker(session, worker, text);
-      describe_absent_peer(session, worker, text);
-      blamed = blamed < 0 ? worker : blamed;
-    }
-  log_line(LOG_ERROR, "%s", text);
-  status_page_raise_outside(session->page, blamed < 0 ? awaited : blamed, GALOP_ERR_TIMEOUT, text);
-  return GALOP_FAIL(GALOP_ERR_TIMEOUT, "%s", text);
-}
-
-typedef struct vigil {
-  patience_t patience;
-  unsigned cancels;
-  uint64_t progress; /* the sum of the workers' positions and calls */
-  stopwatch_t since_progress;
-} vigil_t;
-
-static galop_status_t look_for_trouble(galop_session_t *session, int worker, vigil_t *vigil) {
-  const settings_t *settings = &session->control->settings;
+static void heed_interrupt(galop_session_t *session) {
   if (wait_check_cancelled() != GALOP_OK)
     galop_session_cancel(session);
-  if (vigil->patience == UNTIL_ANY_FAILURE || status_page_has_death(session->page) ||
-      (vigil->patience == UNTIL_STOPPED && status_page_failed_by(session->page, 0)))
-    GALOP_TRY(session_status(session));
-  if (vigil->patience == UNTIL_HOPELESS && atomic_load(&session->cancels) != vigil->cancels)
-    return GALOP_FAIL(GALOP_ERR_CANCELLED, "the session was cancelled");
-  uint64_t progress = 0;
-  for (int other = 0; other < settings->workers; other++)
-    progress += position_of(session, other) + atomic_load(&session->page->ranks[other].calls);
-  if (progress != vigil->progress)
-    vigil->since_progress = (stopwatch_t){0};
-  vigil->progress = progress;
-  /* A GPU worker's own deadline gives the better message, so it gets time to pass. */
-  int64_t grace_ns = settings->device_type == kDLCUDA ? 3 * SECOND / 2 : 0;
-  int64_t left_ns = settings->timeout_ns + grace_ns - stopwatch_read(&vigil->since_progress);
-  const relay_t *relay = session->launcher->relay;
-  for (int other = 0; relay && left_ns < ASK_AHEAD_NS && other < settings->workers; other++)
-    network_ask(relay->network, other);
-  return left_ns < 0 ? time_out(session, worker) : GALOP_OK;
 }
 
-static galop_status_t await_counter(galop_session_t *session, int worker,
-                                    const _Atomic uint64_t *counter, uint64_t target,
-                                    vigil_t *vigil) {
+waiter_t session_waiter(galop_session_t *session) {
   control_t *control = session->control;
   waiter_t waiter = waiter_start_polling(relay_poller(session->launcher->relay),
                                          &control->controller_wakeup, control->settings.crowded);
   if (control->settings.crowded) /* a worker needs the core */
     waiter.yield_ns = 50 * MICROSECOND;
-  while (atomic_load_explicit(counter, memory_order_acquire) < target)
-    if (waiter_pause(&waiter))
-      GALOP_TRY(look_for_trouble(session, worker, vigil));
-  return GALOP_OK;
+  return waiter;
 }
 
-galop_status_t session_await_counter(galop_session_t *session, int worker,
-                                     const _Atomic uint64_t *counter, uint64_t target) {
-  return await_counter(session, worker, counter, target, &(vigil_t){.patience = UNTIL_ANY_FAILURE});
+/* Sleepers lower the worker's mark to what they wait for. It lifts the mark and wakes them all. */
+void session_ask_to_wake(galop_session_t *session, const waiter_t *waiter, goal_t goal) {
+  if (!waiter->epoch)
+    return;
+  _Atomic uint64_t *mark = &session->control->slots[goal.worker].wake_controller_at;
+  uint64_t known = atomic_load(mark);
+  while (goal.position < known && !atomic_compare_exchange_weak(mark, &known, goal.position))
+    continue;
+}
+
+bool session_pause(galop_session_t *session, waiter_t *waiter, goal_t goal) {
+  session_ask_to_wake(session, waiter, goal);
+  if (!waiter_pause(waiter))
+    return false;
+  heed_interrupt(session);
+  return true;
+}
+
+static bool failure_ends_wait(const galop_session_t *session, int worker, until_t until) {
+  const status_page_t *page = session->page;
+  switch (until) {
+  case UNTIL_ANY_FAILURE: return true;
+  case UNTIL_STOPPED: return status_page_failed_by(page, 0);
+  case UNTIL_UNSERVED: return !control_serves(session->control, worker);
+  default: return status_page_has_death(page);
+  }
+}
+
+galop_status_t session_look_for_trouble(galop_session_t *session, int worker, wait_state_t *state) {
+  heed_interrupt(session);
+  if (failure_ends_wait(session, worker, state->until))
+    GALOP_TRY(session_status(session));
+  if (state->until == UNTIL_HOPELESS && atomic_load(&session->cancels) != state->cancels)
+    return GALOP_FAIL(GALOP_ERR_CANCELLED, "the session was cancelled");
+  return deadline_check(session, &state->deadline, worker);
 }
 
 galop_status_t session_await(galop_session_t *session, int worker, uint64_t position,
-                             patience_t patience) {
-  control_t *control = session->control;
-  vigil_t vigil = {.patience = patience, .cancels = atomic_load(&session->cancels)};
+                             until_t until) {
+  wait_state_t state = {.until = until,
+                        .cancels = atomic_load(&session->cancels),
+                        .deadline.is_recovering = until == UNTIL_HOPELESS};
   bool all = worker == GALOP_ALL_WORKERS;
-  atomic_store_explicit(&control->wake_controller_at, position, memory_order_relaxed);
-  for (int id = all ? 0 : worker; id < (all ? control->settings.workers : worker + 1); id++)
-    GALOP_TRY(await_counter(session, id, &session->page->ranks[id].position, position, &vigil));
-  if (all)
-    session->read_position = position;
-  return patience == UNTIL_ANY_FAILURE ? session_status(session) : GALOP_OK;
+  for (int id = all ? 0 : worker; id < (all ? galop_session_workers(session) : worker + 1); id++)
+    for (waiter_t waiter = session_waiter(session); position_of(session, id) < position;) {
+      session_ask_to_wake(session, &waiter, (goal_t){id, position});
+      if (waiter_pause(&waiter))
+        GALOP_TRY(session_look_for_trouble(session, id, &state));
+    }
+  return until == UNTIL_ANY_FAILURE ? session_status(session) : GALOP_OK;
+}
+
+static galop_status_t fail_recording(void) {
+  return GALOP_FAIL(GALOP_ERR_STATE, "nothing may wait while a program is being recorded");
+}
+
+galop_status_t session_check_worker(const galop_session_t *session, int worker) {
+  if (!session)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the session is NULL");
+  if (worker < GALOP_ALL_WORKERS || worker >= galop_session_workers(session))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no worker %d among %d", worker,
+                      galop_session_workers(session));
+  return pthread_equal(session->recorder, pthread_self()) ? fail_recording() : GALOP_OK;
 }
 
 galop_status_t session_check_can_wait(const galop_session_t *session, int worker) {
-  if (!session)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the session is NULL");
+  GALOP_TRY(session_check_worker(session, worker));
   if (!session->launcher)
-    return GALOP_FAIL(GALOP_ERR_STATE, "the session is closed");
-  if (session->recording)
-    return GALOP_FAIL(GALOP_ERR_STATE, "nothing may wait while a program is being recorded");
-  if (worker < GALOP_ALL_WORKERS || worker >= session->control->settings.workers)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no worker %d among %d", worker,
-                      session->control->settings.workers);
-  return GALOP_OK;
+    return FAIL_CLOSED();
+  return session->recording ? fail_recording() : GALOP_OK;
 }

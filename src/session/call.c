@@ -1,90 +1,97 @@
 /* Calls, run at once or recorded into a program. */
+#include "base/sized.h"
 #include "base/value.h"
 #include "session/controller.h"
 
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 static void make_local(galop_session_t *session, galop_ref_t *ref) {
   ref->recording = session->recording;
   ref->operand = OPERAND_LOCAL | session->next_local;
 }
 
-static bool passes_string(const galop_value_t *args, int32_t count) {
-  for (int32_t i = 0; i < count; i++) {
-    const galop_value_t *arg = &args[i];
-    const galop_ref_t *ref = arg->type == GALOP_TYPE_REF ? arg->as.pointer : NULL;
-    if (ref ? ref_is_ours(&ref->header) && ref->has_string
-            : !value_is_plain(arg) && value_as_string(arg, &(galop_bytes_t){0}))
-      return true;
-  }
-  return false;
-}
-
-/* Any string may be a path. */
-static galop_status_t prepare_for_paths(galop_session_t *session, const galop_ref_t *function,
-                                        const galop_value_t *args, int32_t count) {
-  if (!function->takes_path && !function->has_string && !passes_string(args, count))
+static galop_status_t call(galop_session_t *session, const order_t *order, galop_ref_t **out) {
+  GALOP_TRY(session_issue(session, order, out));
+  if (order->kind != COMMAND_RECORD)
     return GALOP_OK;
-  session->recorded_string = true;
-  return folder_share(session);
-}
-
-static galop_status_t call(galop_session_t *session, operand_t function, const galop_value_t *args,
-                           int32_t count, bool recorded, galop_ref_t **out) {
-  order_t order = {recorded ? COMMAND_RECORD : COMMAND_CALL, function, 0, args, count};
-  GALOP_TRY(session_issue(session, &order, out));
-  if (recorded && out)
+  if (out)
     make_local(session, *out);
-  session->next_local += recorded;
+  session->next_local++;
   return GALOP_OK;
 }
 
-/* A relative path means what it does now, to the controller: a worker runs the call later, and a
- * process has a working folder of its own. */
-static galop_status_t call_with_path(galop_session_t *session, const galop_ref_t *function,
-                                     const char *path, const galop_value_t *args, int32_t count,
-                                     galop_ref_t **out) {
-  char absolute[2 * PATH_MAX];
-  if (!getcwd(absolute, PATH_MAX))
-    return FAIL_ERRNO("cannot open %s", path);
-  text_append(absolute, sizeof absolute, "/%s", path);
-  galop_value_t *resolved = malloc((size_t)count * sizeof *args);
-  if (!resolved)
-    return FAIL_MEMORY();
-  memcpy(resolved, args, (size_t)count * sizeof *args);
-  resolved[0] = galop_string(absolute);
-  galop_status_t status =
-      call(session, function->operand, resolved, count, session->recording, out);
-  free(resolved);
-  return status;
+static galop_status_t call_fixed(galop_session_t *session, operand_t function,
+                                 const galop_value_t *args, int32_t count, bool recorded,
+                                 galop_ref_t **out) {
+  order_t order = {
+      recorded ? COMMAND_RECORD : COMMAND_CALL, function, GALOP_ALL_WORKERS, args, count, 0, 0};
+  return call(session, &order, out);
 }
 
-static bool takes_path(const char *function) {
-  static const char *const names[] = {"open_weights", "load_module", "runtime.disco.load_vm_module",
-                                      "runtime.disco.ShardLoader"};
-  for (size_t i = 0; i < LENGTH(names); i++)
-    if (strcmp(function, names[i]) == 0)
-      return true;
-  return false;
+static galop_status_t apply_options(const galop_call_options_t *given, order_t *order) {
+  galop_call_options_t options;
+  GALOP_TRY(sized_struct_read(&options, sizeof options, given));
+  if (options.flags & ~(unsigned)(GALOP_CALL_REPLY | GALOP_CALL_RESTORE | GALOP_CALL_UNRECORDED))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "unknown flags of a call: %#x", options.flags);
+  if (options.flags & GALOP_CALL_UNRECORDED)
+    order->kind = COMMAND_CALL;
+  if ((options.flags & GALOP_CALL_REPLY) && order->kind == COMMAND_CALL)
+    order->flags |= COMMAND_REPLIES;
+  if (options.timeout == 0)
+    return GALOP_OK;
+  if (order->kind == COMMAND_RECORD)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "a program's step has no timeout of its own: give it to the program's call");
+  GALOP_TRY(timeout_to_ns(options.timeout, &order->timeout_ns));
+  order->timeout_ns = MAX(order->timeout_ns, 1);
+  return GALOP_OK;
 }
 
-galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *function,
-                                  const galop_value_t *args, int32_t count, galop_ref_t **out) {
+static galop_status_t refuse_locals(const galop_ref_t *function, const order_t *order) {
+  bool has_local = function->recording;
+  for (const galop_value_t *arg = order->args; arg < order->args + order->count; arg++)
+    has_local |= arg->type == GALOP_TYPE_REF && ref_is_ours(arg->as.object) &&
+                 ((const galop_ref_t *)arg->as.pointer)->recording;
+  return has_local ? GALOP_FAIL(GALOP_ERR_STATE,
+                                "a call that is not recorded cannot take a program's reference")
+                   : GALOP_OK;
+}
+
+galop_status_t galop_session_submit(galop_session_t *session, galop_ref_t *function,
+                                    const galop_value_t *args, int32_t count,
+                                    const galop_call_options_t *options, galop_ref_t **out) {
   REQUIRE(session && (args || !count));
   if (count < 0 || count > GALOP_MAX_ARGUMENTS)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a call takes 0 to %d arguments, not %d",
                       GALOP_MAX_ARGUMENTS, count);
   GALOP_TRY(ref_check(session, function));
-  if (session->control->settings.mode == GALOP_MODE_PROCESS)
-    GALOP_TRY(prepare_for_paths(session, function, args, count));
-  const char *path;
-  if (function->takes_path && count && galop_unpack(args, 1, "s", &path) == GALOP_OK && *path &&
-      *path != '/')
-    return call_with_path(session, function, path, args, count, out);
-  return call(session, function->operand, args, count, session->recording, out);
+  order_t order = {session->recording ? COMMAND_RECORD : COMMAND_CALL,
+                   function->operand,
+                   GALOP_ALL_WORKERS,
+                   args,
+                   count,
+                   0,
+                   0};
+  if (options)
+    GALOP_TRY(apply_options(options, &order));
+  if (session->recording && order.kind == COMMAND_CALL)
+    GALOP_TRY(refuse_locals(function, &order));
+  galop_value_t *resolved = NULL;
+  if (function->takes_path || session->control->settings.mode == GALOP_MODE_PROCESS)
+    GALOP_TRY(folder_prepare_call(session, function, args, count, &resolved));
+  order.args = resolved ? resolved : args;
+  galop_status_t status = call(session, &order, out);
+  if (status == GALOP_OK)
+    ref_note_use(function);
+  if (resolved)
+    free(resolved);
+  return status;
+}
+
+galop_status_t galop_session_call(galop_session_t *session, galop_ref_t *function,
+                                  const galop_value_t *args, int32_t count, galop_ref_t **out) {
+  return galop_session_submit(session, function, args, count, NULL, out);
 }
 
 galop_status_t galop_session_load(galop_session_t *session, const char *path, galop_ref_t **out) {
@@ -93,7 +100,8 @@ galop_status_t galop_session_load(galop_session_t *session, const char *path, ga
   if (!realpath(path, absolute))
     return FAIL_ERRNO("cannot open %s", path);
   GALOP_TRY(folder_share(session));
-  return call(session, REGISTER_LOAD, (galop_value_t[]){galop_string(absolute)}, 1, false, out);
+  return call_fixed(session, REGISTER_LOAD, (galop_value_t[]){galop_string(absolute)}, 1, false,
+                    out);
 }
 
 galop_status_t galop_session_function(galop_session_t *session, galop_ref_t *module,
@@ -101,8 +109,9 @@ galop_status_t galop_session_function(galop_session_t *session, galop_ref_t *mod
   REQUIRE(session && name && out);
   galop_value_t args[] = {galop_object(module), galop_string(name)};
   GALOP_TRY(folder_share(session));
-  GALOP_TRY(call(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out));
-  (*out)->takes_path = !module && takes_path(name);
+  GALOP_TRY(
+      call_fixed(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out));
+  (*out)->takes_path = !module && function_takes_path(name);
   return GALOP_OK;
 }
 
@@ -111,7 +120,7 @@ galop_status_t galop_session_empty(galop_session_t *session, DLDataType dtype, i
   REQUIRE(session && ndim >= 0 && (shape || !ndim) && out);
   galop_shape_t dims = {{.type = GALOP_TYPE_SHAPE}, shape, (size_t)ndim};
   galop_value_t args[] = {galop_object(&dims), galop_dtype(dtype)};
-  return call(session, REGISTER_EMPTY, args, LENGTH(args), session->recording, out);
+  return call_fixed(session, REGISTER_EMPTY, args, LENGTH(args), session->recording, out);
 }
 
 galop_status_t galop_session_bind(galop_session_t *session, const int64_t *cores, size_t count) {
@@ -120,7 +129,7 @@ galop_status_t galop_session_bind(galop_session_t *session, const int64_t *cores
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "%zu cores are too few for %d workers", count,
                       galop_session_workers(session));
   galop_shape_t list = {{.type = GALOP_TYPE_SHAPE}, cores, count};
-  return call(session, REGISTER_BIND, (galop_value_t[]){galop_object(&list)}, 1, false, NULL);
+  return call_fixed(session, REGISTER_BIND, (galop_value_t[]){galop_object(&list)}, 1, false, NULL);
 }
 
 galop_status_t galop_program_begin(galop_session_t *session, int32_t count,
@@ -133,14 +142,15 @@ galop_status_t galop_program_begin(galop_session_t *session, int32_t count,
   while (made < count && (status = ref_create(session, &parameters[made])) == GALOP_OK)
     made++;
   if (status == GALOP_OK)
-    status = session_issue(session, &(order_t){.kind = COMMAND_BEGIN, .subject = (operand_t)count},
-                           NULL);
+    status =
+        session_issue(session, ORDER_FOR_ALL(COMMAND_BEGIN, .subject = (operand_t)count), NULL);
   if (status != GALOP_OK) {
     while (made--)
       ref_take_back(parameters[made]);
     return status;
   }
   session->recording = ++session->recordings;
+  session->recorder = pthread_self();
   session->recorded_string = false;
   for (session->next_local = 0; session->next_local < (operand_t)count; session->next_local++)
     make_local(session, parameters[session->next_local]);
@@ -155,10 +165,13 @@ galop_status_t galop_program_end(galop_session_t *session, galop_ref_t *result, 
   if (result)
     GALOP_TRY(ref_check(session, result));
   session->recording = 0;
+  session->recorder = 0;
   galop_value_t argument = galop_int(flags);
-  GALOP_TRY(session_issue(
-      session, &(order_t){COMMAND_END, result ? result->operand : NO_OPERAND, 0, &argument, 1},
-      out));
+  GALOP_TRY(
+      session_issue(session,
+                    ORDER_FOR_ALL(COMMAND_END, .subject = result ? result->operand : NO_OPERAND,
+                                  .args = &argument, .count = 1),
+                    out));
   (*out)->has_string = session->recorded_string;
   return GALOP_OK;
 }

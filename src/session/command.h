@@ -6,24 +6,29 @@
 
 #include <stdatomic.h>
 
-/* `subject` and `worker` are as noted; `worker` may be GALOP_ALL_WORKERS. */
+/* A command is for its `worker`, or for GALOP_ALL_WORKERS. Others only clear its registers. */
 typedef enum command_kind {
   COMMAND_SKIP,   /* pads the end of the ring */
   COMMAND_CALL,   /* result = subject(args) */
   COMMAND_BEGIN,  /* starts a program of `subject` parameters */
   COMMAND_RECORD, /* as a call, but kept as the program's next step */
   COMMAND_END,    /* result = the program, which returns `subject`; args: flags */
-  COMMAND_SYNC,   /* `worker` waits for its stream */
-  COMMAND_WRITE,  /* `worker` fills the tensor `subject` from the pipe; args: dtype, count */
-  COMMAND_READ,   /* the other way */
-  COMMAND_GET,    /* `worker` hands over the value `subject` */
-  COMMAND_SET,    /* the other way; args, for threads: whether to copy tensors */
-  COMMAND_TRACE,  /* all take the step `subject` of tracing; result = the copy */
-  COMMAND_DRAIN,  /* recovery: all wait for their streams, whatever has failed */
-  COMMAND_RESET,  /* recovery: all reset their communicators */
-  COMMAND_RESUME, /* recovery: all join again what had to be given up */
-  COMMAND_CHDIR,  /* process workers change their working folder; args: its path */
+  COMMAND_SYNC,   /* waits for the stream */
+  COMMAND_WRITE,  /* fills the tensor `subject` from the pipe; args: dtype, count */
+  COMMAND_ASSIGN, /* subject = the one argument */
+  COMMAND_CHDIR,  /* changes a process's working folder; args: its path */
+  COMMAND_SET,    /* subject = the controller's value; args, for threads: whether to copy tensors */
+  COMMAND_TRACE,  /* takes the step `subject` of tracing; result = the copy */
+  COMMAND_DRAIN,  /* recovery: waits for the stream, whatever has failed */
+  COMMAND_RESET,  /* recovery: resets the communicators */
+  COMMAND_RESUME, /* recovery: joins again what had to be given up */
 } command_kind_t;
+
+enum {
+  COMMAND_REPLIES = 1,    /* GALOP_CALL_REPLY */
+  COMMAND_IS_TIMED = 2,   /* the last argument is not the function's, but its timeout in ns */
+  COMMAND_HAS_COPIES = 4, /* some argument is ARG_ENCODED or ARG_UPLOADED */
+};
 
 enum { TRACE_START, TRACE_COPY, TRACE_STOP };
 
@@ -36,13 +41,18 @@ typedef uint32_t operand_t;
 /* Every worker starts with these built-in functions in its first registers. */
 enum { REGISTER_LOAD, REGISTER_LOOKUP, REGISTER_EMPTY, REGISTER_BIND, FIXED_REGISTERS };
 
+/* Types of argument that only commands have: a value in the pipe's format, and an upload's number.
+ */
+enum { ARG_ENCODED = GALOP_TYPE_ARRAY, ARG_UPLOADED = GALOP_TYPE_OBJECT };
+
 /* Followed by the arguments, then the registers to clear before it runs, then the arguments' data.
- * A reference's payload is its operand. That of a string, bytes or a shape is the data's offset
- * from the start of the command, and `small_size` is its length in bytes. */
+ * A reference's payload is its operand. That of a string, bytes, a shape or an encoded value is
+ * the data's offset from the start of the command, and `small_size` is its length in bytes. */
 typedef struct command {
   _Atomic uint64_t position; /* in the ring, counted from the session's start; written last */
   uint32_t bytes;
-  uint16_t kind, release_count;
+  uint8_t kind, flags;
+  uint16_t release_count;
   operand_t subject, result;
   int32_t arg_count, worker;
   galop_value_t args[];

@@ -4,6 +4,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "session/pipe.h"
+#include "session/request.h"
 #include "session/ring.h"
 
 #include <galop/session.h>
@@ -19,22 +20,64 @@ typedef struct settings {
   char backend[32];
   int64_t timeout_ns;
   bool crowded; /* the workers and the controller outnumber the cores */
+  bool local_worker0;
 } settings_t;
 
-/* The workers' page follows it. */
+/* Whether that worker is a thread that shares its live objects with the controller. */
+static inline bool shares_objects(const settings_t *settings, int worker) {
+  return settings->mode == GALOP_MODE_THREAD || (settings->local_worker0 && worker == 0);
+}
+
+/* What concerns one worker, besides its entry on the status page. */
+typedef struct worker_slot {
+  OWN_LINE _Atomic bool has_request;
+  eventcount_t server_wakeup;
+  _Atomic uint64_t wake_controller_at; /* a position; the worker does not before reaching it */
+  _Atomic bool is_dead;                /* its process has been reaped */
+  _Atomic int64_t timeout_ns;          /* of the call that it is in, if that has its own; else 0 */
+  _Atomic uint64_t declined[2];        /* positions of the latest calls that it declined, in turn */
+} worker_slot_t;
+
+/* The workers' status page follows it, and for processes then their replies. */
 typedef struct control {
   settings_t settings;
   OWN_LINE _Atomic bool closing;
   OWN_LINE eventcount_t controller_wakeup;
-  OWN_LINE _Atomic uint64_t
-      wake_controller_at; /* a position: workers do not ring before reaching it */
-  galop_value_t handoff;  /* an owned value on its way to or from a thread worker */
-  pipe_t pipe;
+  OWN_LINE request_t request;
+  galop_value_t to_thread, from_thread; /* owned values on their way to and from a thread worker */
+  worker_slot_t slots[GALOP_MAX_RANKS];
+  pipe_t to_worker, from_worker;
   ring_t ring;
 } control_t;
 
 static inline status_page_t *control_status_page(control_t *control) {
   return (status_page_t *)(control + 1);
+}
+
+/* Hands a request to a worker of this control block, whose commands end at `issued_at`. An idle
+ * worker answers by itself, which is quicker than waking its server. */
+static inline void control_post_request(control_t *control, int worker, const request_t *request,
+                                        uint64_t issued_at) {
+  worker_slot_t *slot = &control->slots[worker];
+  control->request = *request;
+  atomic_store(&slot->has_request, true);
+  bool is_idle = atomic_load(&control_status_page(control)->ranks[worker].position) >= issued_at;
+  eventcount_wake(is_idle ? &control->ring.wakeup : &slot->server_wakeup);
+}
+
+/* Whether requests to that worker can go on. They outlast a function's failure and the death of
+ * another process, so that finished results can be collected. */
+static inline bool control_serves(control_t *control, int worker) {
+  const status_page_t *page = control_status_page(control);
+  if (!status_page_failed_by(page, 0))
+    return true;
+  return control->settings.mode == GALOP_MODE_PROCESS && !atomic_load(&page->outside.written) &&
+         !atomic_load(&control->slots[worker].is_dead);
+}
+
+/* Where the status page ends, from the start of the control block. */
+static inline size_t control_replies_offset(int workers) {
+  return round_up(sizeof(control_t) + bootstrap_root_bytes(workers), 2 * (size_t)CACHE_LINE);
 }
 
 #endif

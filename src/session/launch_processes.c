@@ -18,6 +18,7 @@ typedef struct process_launcher {
   launcher_t base;
   region_t *region;
   control_t *control;
+  launcher_t *local; /* of worker 0, if that is a thread */
   pthread_t watcher;
   eventcount_t wakeup;
   _Atomic int64_t grace_ns; /* 0 until the launcher is shut down */
@@ -89,6 +90,7 @@ static void report_exit(process_launcher_t *launcher, int id, const int *how) {
     text_append(text, sizeof text, "; its latest call was '%s'", activity.text);
   if (!*launcher->first_bad_exit)
     memcpy(launcher->first_bad_exit, text, sizeof text);
+  atomic_store(&launcher->control->slots[id].is_dead, true);
   status_page_raise_death(page, id, text);
   eventcount_wake(&launcher->control->controller_wakeup);
 }
@@ -110,7 +112,8 @@ static void reap(process_launcher_t *launcher, bool kill_survivors) {
 static void *watch(void *argument) {
   process_launcher_t *launcher = argument;
   galop_status_t status = GALOP_OK;
-  for (int id = 0; id < launcher->control->settings.workers && status == GALOP_OK; id++)
+  for (int id = launcher->control->settings.local_worker0;
+       id < launcher->control->settings.workers && status == GALOP_OK; id++)
     status = spawn(launcher, id);
   if (status != GALOP_OK) {
     status_page_raise_outside(control_status_page(launcher->control), -1, status,
@@ -133,8 +136,9 @@ static galop_status_t shut_down(launcher_t *base, int64_t grace_ns) {
   process_launcher_t *launcher = (process_launcher_t *)base;
   atomic_store(&launcher->grace_ns, grace_ns);
   eventcount_wake(&launcher->wakeup);
+  galop_status_t status =
+      launcher->local ? launcher->local->shut_down(launcher->local, grace_ns) : GALOP_OK;
   pthread_join(launcher->watcher, NULL);
-  galop_status_t status = GALOP_OK;
   if (*launcher->first_bad_exit)
     status = GALOP_FAIL(GALOP_ERR_PEER_LOST, "%s", launcher->first_bad_exit);
   else if (launcher->alive)
@@ -155,9 +159,11 @@ galop_status_t launch_processes(region_t *region, const char *program, launcher_
   galop_status_t status = find_program(program, launcher->program);
   if (status == GALOP_OK)
     status = thread_start(&launcher->watcher, watch, launcher);
-  if (status == GALOP_OK)
-    *out = &launcher->base;
-  else
+  if (status != GALOP_OK) {
     free(launcher);
-  return status;
+    return status;
+  }
+  *out = &launcher->base;
+  return control->settings.local_worker0 ? launch_threads(region, NULL, &launcher->local)
+                                         : GALOP_OK;
 }

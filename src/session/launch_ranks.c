@@ -46,7 +46,7 @@ static galop_status_t doubt_unless(relay_t *relay, galop_status_t status) {
 static galop_status_t shut_down(launcher_t *base, int64_t grace_ns) {
   rank_launcher_t *launcher = (rank_launcher_t *)base;
   relay_t *relay = base->relay;
-  relay_say_close(relay, grace_ns);
+  relay_say(relay, ALL_OTHER_RANKS, MESSAGE_CLOSE, &grace_ns, sizeof grace_ns);
   galop_status_t status =
       launcher->own ? launcher->own->shut_down(launcher->own, grace_ns) : GALOP_OK;
   if (status == GALOP_OK)
@@ -84,7 +84,7 @@ galop_status_t serve_as_rank(relay_t *relay) {
   }
   if (own)
     GALOP_TRY(doubt_unless(relay, own->shut_down(own, atomic_load(&relay->grace_ns))));
-  relay_say_stopped(relay);
+  relay_say(relay, 0, MESSAGE_STOPPED, NULL, 0);
   /* Whatever else went wrong is the controller's to report. */
   return status_page_has_death(page) && page->death.rank == 0
              ? GALOP_FAIL(page->death.status, "%s", page->death.message)

@@ -59,7 +59,8 @@ static galop_status_t shut_down(launcher_t *base, int64_t grace_ns) {
 }
 
 galop_status_t launch_threads(region_t *region, relay_t *relay, launcher_t **out) {
-  int workers = relay ? 1 : ((control_t *)region->base)->settings.workers;
+  const settings_t *settings = region->base;
+  int workers = settings->mode == GALOP_MODE_THREAD ? settings->workers : 1;
   thread_launcher_t *launcher = calloc(1, sizeof *launcher + (size_t)workers * sizeof(pthread_t));
   if (!launcher)
     return FAIL_MEMORY();

@@ -18,7 +18,7 @@ struct launcher {
 galop_status_t launch_processes(region_t *region, const char *program, launcher_t **out);
 galop_status_t launch_ranks(relay_t *relay, launcher_t **out);
 
-/* With a relay, starts only this rank's worker. */
+/* Starts all thread workers, the worker of this MPI rank, or a local worker 0. */
 galop_status_t launch_threads(region_t *region, relay_t *relay, launcher_t **out);
 
 /* On an MPI rank other than 0: runs its worker until the session closes. */

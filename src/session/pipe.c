@@ -6,6 +6,7 @@
 #include "tensor/tensor.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define PIECE_BYTES (PIPE_BYTES / 4)
 #define FAIL_MALFORMED(fault) GALOP_FAIL(GALOP_ERR_FORMAT, "a malformed value has arrived: " fault)
@@ -30,9 +31,29 @@ static galop_status_t transfer_message(const pipe_end_t *end, bool writing, char
   return status;
 }
 
+/* Lends the next `bytes` of a buffer. */
+static galop_status_t take(galop_bytes_t *buffer, size_t bytes, char **out) {
+  if (bytes > buffer->size)
+    return FAIL_MALFORMED("it is cut short");
+  *out = (char *)buffer->data;
+  *buffer = (galop_bytes_t){buffer->data + bytes, buffer->size - bytes};
+  return GALOP_OK;
+}
+
+static galop_status_t transfer_in_buffer(galop_bytes_t *buffer, bool writing, char *memory,
+                                         size_t bytes) {
+  char *inside;
+  GALOP_TRY(take(buffer, bytes, &inside));
+  if (bytes)
+    memcpy(writing ? inside : memory, writing ? memory : inside, bytes);
+  return GALOP_OK;
+}
+
 /* Copies between `memory` and the pipe. A NULL stream is for host memory. */
 static galop_status_t transfer(const pipe_end_t *end, bool writing, char *memory, size_t bytes,
                                galop_stream_t *stream) {
+  if (end->memory)
+    return transfer_in_buffer(end->memory, writing, memory, bytes);
   if (end->channel) {
     for (size_t done = 0; done < bytes; done += FRAGMENT_BYTES)
       GALOP_TRY(
@@ -83,14 +104,27 @@ galop_status_t pipe_read_elements(const pipe_end_t *end, const DLTensor *tensor)
   return transfer_elements(end, false, tensor);
 }
 
-static galop_status_t check_value(const galop_value_t *value, int depth) {
-  galop_bytes_t text;
+static galop_status_t measure(const galop_value_t *value, int depth, value_size_t *size) {
+  galop_bytes_t text = {0};
   const DLTensor *tensor = value_as_tensor(value);
-  if (tensor && !galop_tensor_is_dense(tensor))
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a tensor that is not dense cannot leave its process");
-  if (tensor || value_is_plain(value) || value->type == GALOP_TYPE_SHAPE ||
-      value_as_string(value, &text) || value_as_bytes(value, &text))
+  size->bytes += sizeof *value;
+  if (value_is_plain(value) || value_as_string(value, &text) || value_as_bytes(value, &text)) {
+    size->bytes += text.size;
     return GALOP_OK;
+  }
+  if (value->type == GALOP_TYPE_SHAPE) {
+    size->bytes += ((const galop_shape_t *)value->as.pointer)->ndim * sizeof(int64_t);
+    return GALOP_OK;
+  }
+  if (tensor) {
+    size_t bytes;
+    GALOP_TRY(shape_bytes(tensor->dtype, tensor->ndim, tensor->shape, &bytes));
+    if (!galop_tensor_is_dense(tensor))
+      return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a tensor that is not dense cannot leave its process");
+    size->bytes += (size_t)tensor->ndim * sizeof(int64_t) + sizeof tensor->dtype + bytes;
+    size->on_gpu |= !device_is_host(tensor->device);
+    return GALOP_OK;
+  }
   if (value->type != GALOP_TYPE_ARRAY)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a value of type %s cannot leave its process",
                       value_type_name(value));
@@ -98,12 +132,13 @@ static galop_status_t check_value(const galop_value_t *value, int depth) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "arrays are nested more than %d deep", DEEPEST);
   const galop_array_t *array = value->as.pointer;
   for (int64_t i = 0; i < array->size; i++)
-    GALOP_TRY(check_value(&array->items[i], depth + 1));
+    GALOP_TRY(measure(&array->items[i], depth + 1, size));
   return GALOP_OK;
 }
 
-galop_status_t pipe_check_value(const galop_value_t *value) {
-  return check_value(value, 0);
+galop_status_t pipe_measure(const galop_value_t *value, value_size_t *out) {
+  *out = (value_size_t){0};
+  return measure(value, 0, out);
 }
 
 /* On the wire a plain value is itself. Any other is its type and a length, then its contents. */
@@ -179,6 +214,10 @@ static galop_status_t read_flat(const pipe_end_t *end, int32_t type, size_t byte
   if (has_dims && (bytes % sizeof(int64_t) || bytes > INT32_MAX))
     return FAIL_MALFORMED("its shape has the wrong size");
   char *contents = NULL;
+  if (end->memory && !has_dims) { /* text needs no alignment, and so no copy */
+    GALOP_TRY(take(end->memory, bytes, &contents));
+    return finish_flat(end, type, contents, bytes, out);
+  }
   galop_status_t status = read_growing(end, bytes, &contents);
   if (status == GALOP_OK)
     status = finish_flat(end, type, contents, bytes, out);
@@ -235,4 +274,12 @@ galop_status_t pipe_read_value(const pipe_end_t *end, galop_value_t *out) {
   else
     galop_value_clear(&value);
   return status;
+}
+
+galop_status_t pipe_encode(const galop_value_t *value, void *to, size_t bytes) {
+  return pipe_write_value(&(pipe_end_t){.memory = &(galop_bytes_t){to, bytes}}, value);
+}
+
+galop_status_t pipe_decode(const void *from, size_t bytes, galop_value_t *out) {
+  return pipe_read_value(&(pipe_end_t){.memory = &(galop_bytes_t){from, bytes}}, out);
 }

@@ -26,16 +26,32 @@ typedef struct pipe_end {
   galop_stream_t *stream;     /* for tensors on a GPU */
   channel_t *channel;         /* in place of the pipe, if the other end is another MPI rank */
   int other_rank;
+  galop_bytes_t *memory; /* in place of either: what is left of a buffer */
 } pipe_end_t;
 
 /* The elements of a dense tensor. */
 galop_status_t pipe_write_elements(const pipe_end_t *end, const DLTensor *tensor);
 galop_status_t pipe_read_elements(const pipe_end_t *end, const DLTensor *tensor);
 
+typedef struct value_size {
+  size_t bytes; /* in the pipe */
+  bool on_gpu;  /* it holds a tensor that is */
+} value_size_t;
+
 /* Fails unless `value` can be copied to another process. */
-galop_status_t pipe_check_value(const galop_value_t *value);
+galop_status_t pipe_measure(const galop_value_t *value, value_size_t *out);
 
 galop_status_t pipe_write_value(const pipe_end_t *end, const galop_value_t *value);
 galop_status_t pipe_read_value(const pipe_end_t *end, galop_value_t *out);
+
+/* The same in a buffer, for a value that is not on a GPU. */
+galop_status_t pipe_encode(const galop_value_t *value, void *to, size_t bytes);
+galop_status_t pipe_decode(const void *from, size_t bytes, galop_value_t *out);
+
+/* For when neither end is in use. */
+static inline void pipe_reset(pipe_t *pipe) {
+  atomic_store(&pipe->written, 0);
+  atomic_store(&pipe->read, 0);
+}
 
 #endif

@@ -201,7 +201,7 @@ static galop_status_t keep_operand(const galop_value_t *value, galop_value_t *ou
   return GALOP_OK;
 }
 
-static galop_status_t keep_subject(const worker_t *worker, operand_t subject, galop_value_t *out) {
+static galop_status_t keep_subject(worker_t *worker, operand_t subject, galop_value_t *out) {
   galop_value_t value = galop_scalar_(GALOP_TYPE_REF, subject);
   if (!(subject & OPERAND_LOCAL))
     GALOP_TRY(register_read(worker, subject, &value));
@@ -252,7 +252,7 @@ static galop_status_t plan_locals(program_t *program) {
   return program->scratch ? GALOP_OK : FAIL_MEMORY();
 }
 
-static galop_status_t finish(program_t *program, const worker_t *worker, const command_t *command,
+static galop_status_t finish(program_t *program, worker_t *worker, const command_t *command,
                              galop_function_t **out) {
   if (!program)
     return FAIL_MEMORY();

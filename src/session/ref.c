@@ -44,12 +44,25 @@ void ref_take_back(galop_ref_t *ref) {
   galop_release(ref->session);
 }
 
-galop_status_t ref_check(const galop_session_t *session, const galop_ref_t *ref) {
+static galop_status_t check_session(const galop_session_t *session, const galop_ref_t *ref) {
   if (!ref || !ref_is_ours(&ref->header) || ref->session != session)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the reference is NULL, or not of this session");
+  return GALOP_OK;
+}
+
+galop_status_t ref_check(const galop_session_t *session, const galop_ref_t *ref) {
+  GALOP_TRY(check_session(session, ref));
   if (ref->recording && ref->recording != session->recording)
     return GALOP_FAIL(GALOP_ERR_STATE,
                       "the reference belongs to a program that is already recorded");
+  return GALOP_OK;
+}
+
+galop_status_t ref_check_has_value(const galop_session_t *session, const galop_ref_t *ref) {
+  GALOP_TRY(check_session(session, ref));
+  if (ref->recording)
+    return GALOP_FAIL(GALOP_ERR_STATE,
+                      "the reference belongs to a program that is already recorded, or being so");
   return GALOP_OK;
 }
 

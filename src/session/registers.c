@@ -1,33 +1,70 @@
-/* A worker's registers, and the arguments that it draws from them. */
+/* A worker's registers. */
 #include "base/object.h"
 #include "session/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Grows an array to at least `needed` items, zeroing the new ones. */
-static galop_status_t grow(void *array_pointer, size_t item_bytes, size_t had, size_t needed) {
-  void *array;
-  memcpy(&array, array_pointer, sizeof array);
-  char *grown = reallocarray(array, needed, item_bytes);
-  if (!grown)
-    return FAIL_MEMORY();
-  memset(grown + had * item_bytes, 0, (needed - had) * item_bytes);
-  memcpy(array_pointer, &grown, sizeof grown);
+typedef struct call_failure {
+  galop_object_t header;
+  failure_notes_t notes;
+  char message[];
+} call_failure_t;
+
+static void destroy_failure(void *self) {
+  galop_value_clear(&((call_failure_t *)self)->notes.details);
+}
+
+/* Of this thread's failure; None if there is no memory for it. */
+static galop_value_t describe_failure(const failure_notes_t *notes) {
+  static const galop_class_t failure_class = {"failure", destroy_failure};
+  static const char prefix[] = "depends on a call that failed: ";
+  const char *cause = galop_error_message();
+  size_t bytes = sizeof prefix + strlen(cause);
+  call_failure_t *failure = object_new(&failure_class, sizeof *failure + bytes);
+  if (!failure)
+    return galop_none();
+  bool is_plain = notes->declines || strncmp(cause, prefix, strlen(prefix)) == 0;
+  text_append(failure->message, bytes, "%s%s", is_plain ? "" : prefix, cause);
+  failure->notes.declines = notes->declines;
+  galop_value_copy(&notes->details, &failure->notes.details);
+  return galop_object(failure);
+}
+
+static const cell_t *cell_at(const worker_t *worker, operand_t index) {
+  static const cell_t missing = {.status = GALOP_ERR_MEMORY};
+  return index < worker->register_count ? &worker->registers[index] : &missing;
+}
+
+/* Fails as the cell's call did. */
+static galop_status_t fail_as(const cell_t *cell, failure_notes_t *notes) {
+  const call_failure_t *failure = cell->value.as.pointer;
+  if (!failure)
+    return GALOP_FAIL(cell->status, "a reference is lost, since host memory ran out");
+  galop_value_clear(&notes->details);
+  galop_value_copy(&failure->notes.details, &notes->details);
+  notes->declines = failure->notes.declines;
+  return GALOP_FAIL(cell->status, "%s", failure->message);
+}
+
+galop_status_t register_read(worker_t *worker, operand_t index, galop_value_t *out) {
+  const cell_t *cell = cell_at(worker, index);
+  if (cell->status != GALOP_OK)
+    return fail_as(cell, worker_notes(worker));
+  *out = cell->value;
   return GALOP_OK;
 }
 
-galop_status_t register_read(const worker_t *worker, operand_t index, galop_value_t *out) {
-  const char *cause = "a reference is lost, since host memory ran out";
-  if (index >= worker->register_count)
-    return GALOP_FAIL(GALOP_ERR_MEMORY, "%s", cause);
-  const cell_t *cell = &worker->registers[index];
-  if (cell->status == GALOP_OK) {
-    *out = cell->value;
-    return GALOP_OK;
-  }
-  galop_unpack(&cell->value, 1, "?s", &cause);
-  return GALOP_FAIL(cell->status, "%s", cause);
+galop_status_t register_copy(worker_t *worker, operand_t index, galop_value_t *out) {
+  failure_notes_t notes = {0};
+  pthread_mutex_lock(&worker->lock);
+  const cell_t *cell = cell_at(worker, index);
+  galop_status_t status =
+      cell->status == GALOP_OK ? galop_value_copy(&cell->value, out) : fail_as(cell, &notes);
+  pthread_mutex_unlock(&worker->lock);
+  if (status != GALOP_OK)
+    *out = notes.details;
+  return status;
 }
 
 void register_clear(worker_t *worker, operand_t index) {
@@ -39,87 +76,46 @@ void register_clear(worker_t *worker, operand_t index) {
   *cell = (cell_t){0};
 }
 
-static galop_value_t describe_failure(void) {
-  static const char prefix[] = "depends on a call that failed: ";
-  char cause[MESSAGE_BYTES] = "", text[MESSAGE_BYTES] = "";
-  text_append(cause, sizeof cause, "%s", galop_error_message());
-  text_append(text, sizeof text, "%s%s", strncmp(cause, prefix, strlen(prefix)) ? prefix : "",
-              cause);
-  galop_value_t message = galop_none();
-  if (galop_string_create(text, strlen(text), &message) != GALOP_OK)
-    galop_error_set("%s", cause);
-  return message;
+static galop_status_t grow(worker_t *worker, operand_t index) {
+  size_t count = 2 * (size_t)index + 64;
+  pthread_mutex_lock(&worker->lock);
+  cell_t *grown = reallocarray(worker->registers, count, sizeof *grown);
+  worker->registers = grown ? grown : worker->registers;
+  /* One of these may have had a result that there was no room for. */
+  while (grown && worker->register_count < count)
+    grown[worker->register_count++] = (cell_t){.status = GALOP_ERR_MEMORY};
+  pthread_mutex_unlock(&worker->lock);
+  return grown ? GALOP_OK : FAIL_MEMORY();
+}
+
+static galop_status_t make_room_for(worker_t *worker, operand_t index, galop_value_t *value) {
+  if (index < worker->register_count || grow(worker, index) == GALOP_OK)
+    return GALOP_OK;
+  galop_value_clear(value);
+  return GALOP_ERR_MEMORY;
 }
 
 galop_status_t register_write(worker_t *worker, operand_t index, galop_status_t status,
                               galop_value_t value) {
-  if (index >= worker->register_count) {
-    size_t count = 2 * (size_t)index + 64;
-    if (grow(&worker->registers, sizeof(cell_t), worker->register_count, count) != GALOP_OK) {
-      galop_value_clear(&value);
-      return GALOP_ERR_MEMORY;
-    }
-    /* One of these may have had a result that there was no room for. */
-    while (worker->register_count < count)
-      worker->registers[worker->register_count++].status = GALOP_ERR_MEMORY;
-  }
+  GALOP_TRY(make_room_for(worker, index, &value));
   register_clear(worker, index);
-  worker->registers[index] = (cell_t){status == GALOP_OK ? value : describe_failure(), status};
+  worker->registers[index] =
+      (cell_t){status == GALOP_OK ? value : describe_failure(worker_notes(worker)), status};
   return status;
 }
 
-static galop_status_t decode_shape(galop_value_t *kept, const int64_t *dims, size_t ndim) {
-  galop_shape_t *shape = kept->as.pointer;
-  if (shape && shape->ndim == ndim && object_is_unique(shape)) {
-    memcpy((int64_t *)shape->dims, dims, ndim * sizeof *dims);
-    return GALOP_OK;
-  }
-  galop_value_clear(kept);
-  return galop_shape_create(dims, ndim, kept);
-}
-
-static galop_status_t decode_arg(worker_t *worker, const command_t *command, int32_t index) {
-  galop_value_t *arg = &worker->args[index];
-  arg_storage_t *storage = &worker->arg_storage[index];
-  if (arg->type == GALOP_TYPE_REF) {
-    operand_t operand = (operand_t)arg->as.integer;
-    return operand & OPERAND_LOCAL ? GALOP_OK : register_read(worker, operand, arg);
-  }
-  const char *data = (const char *)command + arg->as.integer;
-  if (arg->type == GALOP_TYPE_SHAPE) {
-    GALOP_TRY(
-        decode_shape(&storage->shape, (const int64_t *)data, arg->small_size / sizeof(int64_t)));
-    *arg = storage->shape;
-  } else if (arg->type == GALOP_TYPE_STRING) {
-    *arg = galop_string(data);
-  } else {
-    storage->bytes = (galop_bytes_t){data, arg->small_size};
-    *arg = (galop_value_t){.type = GALOP_TYPE_BORROWED_BYTES, .as.pointer = &storage->bytes};
-  }
-  return GALOP_OK;
-}
-
-galop_status_t decode_args(worker_t *worker, const command_t *command) {
-  size_t count = (size_t)command->arg_count;
-  if (count > worker->arg_capacity) {
-    GALOP_TRY(grow(&worker->args, sizeof(galop_value_t), worker->arg_capacity, 2 * count));
-    GALOP_TRY(grow(&worker->arg_storage, sizeof(arg_storage_t), worker->arg_capacity, 2 * count));
-    worker->arg_capacity = 2 * count;
-  }
-  for (int32_t i = 0; i < command->arg_count; i++) {
-    worker->args[i] = command->args[i];
-    if (command->args[i].type >= GALOP_TYPE_OBJECT)
-      GALOP_TRY(decode_arg(worker, command, i));
-  }
+galop_status_t register_replace(worker_t *worker, operand_t index, galop_value_t value) {
+  GALOP_TRY(make_room_for(worker, index, &value));
+  pthread_mutex_lock(&worker->lock);
+  galop_value_t before = worker->registers[index].value;
+  worker->registers[index] = (cell_t){value, GALOP_OK};
+  pthread_mutex_unlock(&worker->lock);
+  galop_value_clear(&before);
   return GALOP_OK;
 }
 
 void free_registers(worker_t *worker) {
   for (size_t i = worker->register_count; i-- > 0;)
     register_clear(worker, (operand_t)i);
-  for (size_t i = 0; i < worker->arg_capacity; i++)
-    galop_value_clear(&worker->arg_storage[i].shape);
   free(worker->registers);
-  free(worker->args);
-  free(worker->arg_storage);
 }

@@ -47,6 +47,8 @@ static void publish_commands(relay_t *relay, const char *commands, size_t bytes)
 static bool report_progress(relay_t *relay) {
   const rank_status_t *self = &relay->network->page->ranks[relay->rank];
   struct report now = {atomic_load(&self->position), atomic_load(&self->calls),
+                       atomic_load(&self->operations),
+                       atomic_load(&relay->control->slots[relay->rank].timeout_ns),
                        status_page_activity(relay->network->page, relay->rank)};
   if (memcmp(&now, &relay->reported, sizeof now) == 0)
     return false;
@@ -69,7 +71,15 @@ static bool speak(listener_t *listener) {
 static void note_progress(relay_t *relay, int worker, const struct report *report) {
   status_page_set_activity(relay->network->page, worker, &report->activity);
   atomic_store(&relay->network->page->ranks[worker].calls, report->calls);
+  atomic_store(&relay->network->page->ranks[worker].operations, report->operations);
   atomic_store(&relay->network->page->ranks[worker].position, report->position);
+  atomic_store(&relay->control->slots[worker].timeout_ns,
+               MIN(MAX(report->timeout_ns, 0), INT64_MAX / 4));
+}
+
+static void note_declined(worker_slot_t *slot, const uint64_t positions[2]) {
+  for (int i = 0; i < 2; i++)
+    atomic_store(&slot->declined[i], positions[i]);
 }
 
 static void start_closing(relay_t *relay, int64_t grace_ns) {
@@ -89,6 +99,10 @@ static bool receive(listener_t *listener, message_t *message) {
   }
   if (kind == MESSAGE_PROGRESS && bytes == sizeof(struct report))
     note_progress(relay, message->from, contents);
+  else if (kind == MESSAGE_REQUEST && bytes == sizeof(request_t))
+    control_post_request(relay->control, relay->rank, contents, atomic_load(&relay->position));
+  else if (kind == MESSAGE_DECLINED && bytes == 2 * sizeof(uint64_t))
+    note_declined(&relay->control->slots[message->from], contents);
   else if (kind == MESSAGE_CLOSE && bytes == sizeof(int64_t))
     start_closing(relay, *(const int64_t *)contents);
   else if (kind == MESSAGE_STOPPED && bytes == 0)
@@ -115,19 +129,11 @@ static void rank_left(listener_t *listener, int rank) {
   eventcount_wake(&relay->control->controller_wakeup);
 }
 
-static void say(relay_t *relay, int to, uint32_t kind, const void *contents, size_t bytes) {
+void relay_say(relay_t *relay, int to, uint32_t kind, const void *contents, size_t bytes) {
   pthread_mutex_lock(&relay->network->lock);
   network_tell_failures(relay->network);
   network_post(relay->network, to, kind, contents, bytes);
   pthread_mutex_unlock(&relay->network->lock);
-}
-
-void relay_say_close(relay_t *relay, int64_t grace_ns) {
-  say(relay, ALL_OTHER_RANKS, MESSAGE_CLOSE, &grace_ns, sizeof grace_ns);
-}
-
-void relay_say_stopped(relay_t *relay) {
-  say(relay, 0, MESSAGE_STOPPED, NULL, 0);
 }
 
 static void destroy_relay(void *self) {

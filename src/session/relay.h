@@ -11,7 +11,14 @@
 #include "session/control.h"
 #include "session/validation.h"
 
-enum { MESSAGE_COMMANDS = MESSAGE_LISTENER, MESSAGE_PROGRESS, MESSAGE_CLOSE, MESSAGE_STOPPED };
+enum {
+  MESSAGE_COMMANDS = MESSAGE_LISTENER,
+  MESSAGE_PROGRESS,
+  MESSAGE_REQUEST,
+  MESSAGE_DECLINED, /* the sender's `declined` */
+  MESSAGE_CLOSE,    /* from rank 0, which sets `closing` on the others; contents: `grace_ns` */
+  MESSAGE_STOPPED,  /* the answer, once a rank's worker has */
+};
 
 typedef struct relay {
   galop_object_t header;
@@ -29,7 +36,8 @@ typedef struct relay {
   bool is_garbled; /* a command was refused, so no later one may run */
 
   struct report {
-    uint64_t position, calls;
+    uint64_t position, calls, operations;
+    int64_t timeout_ns;
     label_t activity;
   } reported;
   int64_t reported_at_ns;
@@ -49,8 +57,7 @@ static inline poller_t *relay_poller(const relay_t *relay) {
   return relay ? &relay->network->poller : NULL;
 }
 
-/* Rank 0 sets `closing` on the others, and each answers once its worker has stopped. */
-void relay_say_close(relay_t *relay, int64_t grace_ns);
-void relay_say_stopped(relay_t *relay);
+/* Sends a message to one rank, or to ALL_OTHER_RANKS. */
+void relay_say(relay_t *relay, int to, uint32_t kind, const void *contents, size_t bytes);
 
 #endif

@@ -1,7 +1,8 @@
-/* A session's life: starting, waiting, recovering and closing. */
+/* A session's life: starting, syncing and closing. */
 #include "base/object.h"
 #include "base/sized.h"
 #include "session/controller.h"
+#include "session/reply.h"
 #include "session/settings.h"
 
 #include <stdio.h>
@@ -14,6 +15,7 @@ static galop_status_t stop_workers(galop_session_t *session, galop_status_t stat
   bool idle = status == GALOP_OK || session_finish_queue(session);
   if (!idle)
     galop_session_cancel(session);
+  gate_enter_alone(session);
   atomic_store(&control->closing, true);
   eventcount_wake(&control->ring.wakeup);
   int64_t grace_ns = idle ? MAX(control->settings.timeout_ns, 10 * SECOND)
@@ -21,15 +23,24 @@ static galop_status_t stop_workers(galop_session_t *session, galop_status_t stat
                                                                 : SECOND / 2;
   galop_status_t stopped = session->launcher->shut_down(session->launcher, grace_ns);
   session->launcher = NULL;
-  if (stopped == GALOP_OK) /* else a thread may still use it */
-    galop_value_clear(&control->handoff);
-  return status == GALOP_OK ? stopped : GALOP_FAIL(status, "%s", cause);
+  gate_leave(session);
+  if (stopped == GALOP_OK) { /* else a thread may still use them */
+    galop_value_clear(&control->to_thread);
+    galop_value_clear(&control->from_thread);
+  }
+  if (status == GALOP_OK && stopped != GALOP_OK)
+    snprintf(cause, sizeof cause, "%s", galop_error_message());
+  notifier_stop(session);
+  status = status == GALOP_OK ? stopped : status;
+  return status == GALOP_OK ? status : GALOP_FAIL(status, "%s", cause);
 }
 
 galop_status_t galop_session_close(galop_session_t *session) {
   if (!session || !session->launcher)
     return GALOP_OK;
+  GALOP_TRY(gate_check(session));
   session->recording = 0;
+  session->recorder = 0;
   return stop_workers(session, galop_session_sync(session, GALOP_ALL_WORKERS));
 }
 
@@ -40,6 +51,9 @@ static void destroy_session(void *self) {
   galop_session_close(session);
   ref_free_all(session);
   loans_free(&session->loans);
+  pthread_rwlock_destroy(&session->gate);
+  pthread_mutex_destroy(&session->request_lock);
+  pthread_mutex_destroy(&session->lock);
   galop_release(session->region);
   galop_error_set("%s", message);
 }
@@ -52,12 +66,20 @@ static galop_status_t launch(galop_session_t *session, const char *worker_path, 
              : launch_processes(session->region, worker_path, &session->launcher);
 }
 
+static void init_locks(galop_session_t *session) {
+  /* Or collectors that overlap would keep a recovery out for ever. */
+  session->gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+  session->request_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  session->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
 static galop_status_t start(region_t *region, const char *worker_path, relay_t *relay,
                             galop_session_t **out) {
   static const galop_class_t session_class = {"session", destroy_session};
   galop_session_t *session = object_new(&session_class, sizeof *session);
   if (!session)
     return FAIL_MEMORY();
+  init_locks(session);
   session->region = galop_retain(region);
   session->control = region->base;
   session->page = control_status_page(session->control);
@@ -77,7 +99,8 @@ static galop_status_t start_here(const galop_session_options_t *options, galop_s
   settings_t settings;
   region_t *region;
   GALOP_TRY(settings_choose(options, &settings));
-  GALOP_TRY(region_create(sizeof(control_t) + bootstrap_root_bytes(settings.workers), &region));
+  size_t replies = settings.mode == GALOP_MODE_PROCESS ? replies_bytes(settings.workers) : 0;
+  GALOP_TRY(region_create(control_replies_offset(settings.workers) + replies, &region));
   control_t *control = region->base;
   control->settings = settings;
   status_page_init(control_status_page(control), settings.workers, true);
@@ -124,29 +147,12 @@ galop_status_t galop_session_sync(galop_session_t *session, int worker) {
   if (sync_needs_command(session))
     return session_run(session, &(order_t){.kind = COMMAND_SYNC, .worker = worker});
   GALOP_TRY(session_status(session));
-  return session_await(session, worker, session->position, UNTIL_ANY_FAILURE);
-}
-
-galop_status_t galop_session_recover(galop_session_t *session) {
-  GALOP_TRY(session_check_can_wait(session, GALOP_ALL_WORKERS));
-  if (status_page_has_death(session->page))
-    return session_status(session);
-  control_t *control = session->control;
-  GALOP_TRY(session_issue(session, &(order_t){.kind = COMMAND_DRAIN}, NULL));
-  GALOP_TRY(session_await(session, GALOP_ALL_WORKERS, session->position, UNTIL_HOPELESS));
-  galop_value_clear(&control->handoff);
-  atomic_store(&control->pipe.written, 0);
-  atomic_store(&control->pipe.read, 0);
-  session->cause = NULL;
-  if (session->launcher->relay)
-    network_start_epoch(session->launcher->relay->network);
-  else
-    status_page_clear(session->page);
-  GALOP_TRY(session_run(session, &(order_t){.kind = COMMAND_RESET, .worker = GALOP_ALL_WORKERS}));
-  return session_run(session, &(order_t){.kind = COMMAND_RESUME, .worker = GALOP_ALL_WORKERS});
+  return session_await(session, worker, session_position(session), UNTIL_ANY_FAILURE);
 }
 
 int galop_session_failed_worker(galop_session_t *session) {
-  const failure_t *cause = session->cause ? session->cause : status_page_cause(session->page);
+  const failure_t *cause = session->cause;
+  if (!cause)
+    cause = status_page_cause(session->page);
   return cause ? cause->rank : -1;
 }

@@ -7,7 +7,7 @@
 
 static galop_status_t order_trace(galop_session_t *session, operand_t step, galop_ref_t **out) {
   GALOP_TRY(session_check_can_wait(session, GALOP_ALL_WORKERS));
-  return session_issue(session, &(order_t){.kind = COMMAND_TRACE, .subject = step}, out);
+  return session_issue(session, ORDER_FOR_ALL(COMMAND_TRACE, .subject = step), out);
 }
 
 galop_status_t galop_trace_begin(galop_session_t *session) {

@@ -32,12 +32,14 @@ static galop_status_t check_target(validator_t *validator, operand_t target) {
 
 static galop_status_t check_arg(const command_t *command, const galop_value_t *arg,
                                 uint64_t locals) {
-  if (value_is_plain(arg))
+  if (arg->type == ARG_UPLOADED || arg->type == ARG_ENCODED)
+    DEMAND(command->flags & COMMAND_HAS_COPIES, "it has a copy that it does not declare");
+  if (value_is_plain(arg) || arg->type == ARG_UPLOADED)
     return GALOP_OK;
   if (arg->type == GALOP_TYPE_REF)
     return check_source((operand_t)arg->as.integer, locals);
   DEMAND(arg->type == GALOP_TYPE_STRING || arg->type == GALOP_TYPE_BYTES ||
-             arg->type == GALOP_TYPE_SHAPE,
+             arg->type == GALOP_TYPE_SHAPE || arg->type == ARG_ENCODED,
          "an argument is of a type that cannot be sent");
   uint64_t offset = (uint64_t)arg->as.integer;
   DEMAND(offset >= sizeof *command && offset < command->bytes &&
@@ -51,13 +53,17 @@ static galop_status_t check_arg(const command_t *command, const galop_value_t *a
 }
 
 static galop_status_t check_lists(const command_t *command, uint64_t locals) {
-  DEMAND(command->arg_count >= 0 && command->arg_count <= GALOP_MAX_ARGUMENTS &&
+  int is_timed = (command->flags & COMMAND_IS_TIMED) != 0;
+  DEMAND(command->arg_count >= is_timed && command->arg_count <= GALOP_MAX_ARGUMENTS + is_timed &&
              sizeof *command + (size_t)command->arg_count * sizeof(galop_value_t) +
                      command->release_count * sizeof(operand_t) <=
                  command->bytes,
          "its lists do not fit in it");
   for (int32_t i = 0; i < command->arg_count; i++)
     GALOP_TRY(check_arg(command, &command->args[i], locals));
+  DEMAND(!is_timed || (command->args[command->arg_count - 1].as.integer > 0 &&
+                       command->args[command->arg_count - 1].as.integer < INT64_MAX / 4),
+         "its timeout is out of range");
   for (uint16_t i = 0; i < command->release_count; i++)
     DEMAND(command_releases(command)[i] >= FIXED_REGISTERS, "it releases a fixed register");
   return GALOP_OK;
@@ -81,14 +87,17 @@ static galop_status_t check_subject(validator_t *validator, const command_t *com
     return command->subject == NO_OPERAND ? GALOP_OK
                                           : check_source(command->subject, validator->locals);
   case COMMAND_WRITE:
-  case COMMAND_READ:
     DEMAND(command->arg_count == 2, "a copy lacks its dtype and count");
     return check_source(command->subject, 0);
-  case COMMAND_CALL:
-  case COMMAND_GET: return check_source(command->subject, 0);
+  case COMMAND_CALL: return check_source(command->subject, 0);
+  case COMMAND_ASSIGN:
+    DEMAND(command->arg_count == 1, "an assignment has no value");
+    return check_target(validator, command->subject);
   case COMMAND_SET: return check_target(validator, command->subject);
   case COMMAND_TRACE: DEMAND(command->subject <= TRACE_STOP, "tracing has no such step"); break;
-  default: DEMAND(command->kind <= COMMAND_RESUME, "it is of no known kind");
+  default:
+    DEMAND(command->kind <= COMMAND_RESUME && command->kind != COMMAND_CHDIR,
+           "it is of no known kind");
   }
   return GALOP_OK;
 }

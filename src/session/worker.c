@@ -8,8 +8,18 @@
 
 static _Thread_local worker_t *this_worker;
 
+/* The worker of this process, if it is a worker process. */
+static worker_t *process_worker;
+static pthread_mutex_t process_worker_lock = PTHREAD_MUTEX_INITIALIZER;
+
 void worker_set_current(worker_t *worker) {
+  const worker_t *either = worker ? worker : this_worker;
   this_worker = worker;
+  if (shares_objects(&either->control->settings, either->public.id))
+    return;
+  pthread_mutex_lock(&process_worker_lock);
+  process_worker = worker;
+  pthread_mutex_unlock(&process_worker_lock);
 }
 
 galop_status_t worker_current(worker_t **out) {
@@ -57,6 +67,55 @@ galop_status_t galop_worker_defer(void (*callback)(void *context), void *context
   deferred->context = context;
   galop_release(deferred);
   return status;
+}
+
+void galop_worker_progress(void) {
+  if (this_worker) {
+    wait_note_progress();
+    return;
+  }
+  pthread_mutex_lock(&process_worker_lock);
+  if (process_worker)
+    atomic_fetch_add(process_worker->policy.progress, 1);
+  pthread_mutex_unlock(&process_worker_lock);
+}
+
+failure_notes_t *worker_notes(worker_t *worker) {
+  if (worker->noted_at != worker->position) {
+    galop_value_clear(&worker->notes.details);
+    worker->notes.declines = false;
+    worker->noted_at = worker->position;
+  }
+  return &worker->notes;
+}
+
+galop_status_t galop_worker_set_details(galop_value_t details) {
+  worker_t *worker;
+  galop_value_t kept;
+  GALOP_TRY(worker_current(&worker));
+  GALOP_TRY(pipe_measure(&details, &(value_size_t){0}));
+  GALOP_TRY(galop_value_copy(&details, &kept));
+  galop_value_clear(&worker_notes(worker)->details);
+  worker->notes.details = kept;
+  return GALOP_OK;
+}
+
+galop_status_t galop_worker_decline(void) {
+  worker_t *worker;
+  GALOP_TRY(worker_current(&worker));
+  worker_notes(worker)->declines = true;
+  return GALOP_OK;
+}
+
+galop_status_t galop_worker_set_packer(galop_function_t *pack) {
+  worker_t *worker;
+  GALOP_TRY(worker_current(&worker));
+  pthread_mutex_lock(&worker->lock);
+  galop_function_t *before = worker->packer;
+  worker->packer = galop_retain(pack);
+  pthread_mutex_unlock(&worker->lock);
+  galop_release(before);
+  return GALOP_OK;
 }
 
 void worker_trace_memory(const worker_t *worker) {

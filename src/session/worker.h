@@ -4,41 +4,93 @@
 
 #include "session/relay.h"
 
+#include <pthread.h>
+
 typedef struct program program_t;
 
 /* A register whose call failed holds the reason instead of a value. */
 typedef struct cell {
   galop_value_t value;
-  galop_status_t status; /* unless GALOP_OK, `value` is the message, or None */
+  galop_status_t status; /* unless GALOP_OK, `value` is a call_failure_t, or None */
 } cell_t;
 
 /* What one argument needs besides its 16 bytes. */
 typedef struct arg_storage {
   galop_bytes_t bytes;
   galop_value_t shape; /* kept for the next call, which can usually reuse it */
+  galop_value_t copy;  /* of an encoded or uploaded value, until the command ends */
 } arg_storage_t;
+
+/* What is known about a failure besides its status and message. */
+typedef struct failure_notes {
+  galop_value_t details;
+  bool declines;
+} failure_notes_t;
+
+/* An event that is done once the stream has run the commands before `position`. */
+typedef struct mark {
+  uint64_t position;
+  galop_event_t *event;
+} mark_t;
+
+/* Answers requests while the worker is in a call. */
+typedef struct server {
+  pthread_t thread;
+  bool is_running;
+  _Atomic bool stopping;
+  pthread_mutex_t answering; /* held by whichever thread does; over these two */
+  galop_stream_t *stream;    /* for copies, which must not wait for later calls */
+  mark_t own_mark;           /* made for a result that had none */
+} server_t;
 
 typedef struct worker {
   galop_worker_t public;
   control_t *control;
   status_page_t *page;
+  worker_slot_t *slot;
   relay_t *relay; /* NULL unless the workers are MPI ranks */
   galop_bootstrap_t *bootstrap;
-  cell_t *registers;
-  size_t register_count;
+  wait_policy_t policy;
   galop_value_t *args;
   arg_storage_t *arg_storage;
   size_t arg_capacity;
   program_t *recording;
   void **kept; /* from galop_worker_keep */
   size_t kept_count, kept_capacity;
-  uint64_t calls;
+  uint64_t calls, declines; /* so far; the latter since the last recovery */
+  uint64_t position;        /* of the present command */
+  failure_notes_t notes;
+  uint64_t noted_at; /* the position that `notes` are about */
+  server_t server;
+
+  /* The server reads all below. The worker changes them under this lock, except for a register that
+   * no live reference has a value in. */
+  pthread_mutex_t lock;
+  cell_t *registers;
+  size_t register_count;
+  galop_function_t *packer;
+  bool has_failed;                      /* since the last recovery */
+  galop_value_t first_details;          /* of the first such failure */
+  mark_t marks[64];                     /* after the latest calls that reply */
+  size_t mark_count;                    /* ever made */
+  struct upload *uploads, *last_upload; /* oldest first; the server adds to them */
 } worker_t;
 
 /* Serves the session whose control block is in `region`, until it closes. */
 void worker_run(region_t *region, relay_t *relay, int id);
 
+/* worker_loop.c: runs commands until then. */
+void worker_serve(worker_t *worker);
+
+/* Raises this thread's failure for the whole session. */
+void worker_report_failure(worker_t *worker, uint64_t position, galop_status_t status);
+
+/* worker.c */
+
 void worker_set_current(worker_t *worker);
+
+/* The notes on the present command, which start empty. */
+failure_notes_t *worker_notes(worker_t *worker);
 
 /* Fails on a thread that is no worker. */
 galop_status_t worker_current(worker_t **out);
@@ -65,13 +117,54 @@ galop_status_t worker_call(worker_t *worker, const galop_value_t *function,
 /* Waits for the worker's stream and the collectives on it. */
 galop_status_t worker_settle(worker_t *worker);
 
-/* Runs a write, read, get or set. */
+/* worker_transfer.c */
+
+/* Runs a write, a set or an assignment. */
 galop_status_t worker_transfer(worker_t *worker, const command_t *command);
+
+/* The worker's end of a pipe, whose waits last until `check` fails. It must stay where it is. */
+typedef struct worker_pipe {
+  worker_t *worker;
+  galop_status_t (*check)(void *worker);
+  pipe_end_t end;
+} worker_pipe_t;
+
+void worker_pipe_open(worker_pipe_t *out, worker_t *worker, pipe_t *pipe,
+                      galop_status_t (*check)(void *worker));
+
+/* Fails unless `value` is a tensor that can be copied to, or else from, `count` of `dtype`. */
+galop_status_t worker_check_copy(const galop_value_t *value, bool is_target, DLDataType dtype,
+                                 int64_t count);
+
+/* server.c */
+
+galop_status_t server_start(worker_t *worker);
+void server_stop(worker_t *worker);
+
+/* On the worker's thread, between commands: answers the request, unless the server has taken it. */
+void server_answer(worker_t *worker);
+
+/* For a recovery: waits until an abandoned answer has been given up, and drops what is pending. */
+void server_reset(worker_t *worker);
+
+/* After a call with COMMAND_REPLIES that has succeeded. */
+void server_offer_result(worker_t *worker, const command_t *command);
+
+/* decline.c */
+
+/* For a call that this worker declines. True if all do, and so none is left in a collective. */
+bool all_workers_decline(worker_t *worker);
 
 /* registers.c */
 
-/* Lends a register's value. Fails with the original cause if its call failed. */
-galop_status_t register_read(const worker_t *worker, operand_t index, galop_value_t *out);
+/* Lends a register's value. Fails with the original cause and its notes if its call failed. */
+galop_status_t register_read(worker_t *worker, operand_t index, galop_value_t *out);
+
+/* For the server: the same, but gives a value to clear, which after a failure is the details. */
+galop_status_t register_copy(worker_t *worker, operand_t index, galop_value_t *out);
+
+/* Takes over `value`, for a register that the server may be reading. */
+galop_status_t register_replace(worker_t *worker, operand_t index, galop_value_t value);
 
 /* Takes over `value`. If `status` is a failure, keeps this thread's message instead. */
 galop_status_t register_write(worker_t *worker, operand_t index, galop_status_t status,
@@ -79,10 +172,23 @@ galop_status_t register_write(worker_t *worker, operand_t index, galop_status_t 
 
 void register_clear(worker_t *worker, operand_t index);
 
+void free_registers(worker_t *worker);
+
+/* arguments.c */
+
 /* Fills `worker->args` with borrowed values, valid during the command. A program's locals stay as
  * they are in the command. */
 galop_status_t decode_args(worker_t *worker, const command_t *command);
 
-void free_registers(worker_t *worker);
+/* Ends a command with COMMAND_HAS_COPIES, whether it was decoded or not. */
+void drop_copied_args(worker_t *worker, const command_t *command);
+
+/* Takes over `value`. */
+galop_status_t upload_add(worker_t *worker, int64_t number, galop_value_t value);
+
+/* Drops those up to that number. */
+void uploads_drop(worker_t *worker, int64_t number);
+
+void free_args(worker_t *worker);
 
 #endif

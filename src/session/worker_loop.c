@@ -1,9 +1,7 @@
 /* The worker loop. */
-#include "base/log.h"
 #include "base/trace.h"
 #include "comm/recovery.h"
 #include "device/device.h"
-#include "module/module.h"
 #include "session/folder.h"
 #include "session/program.h"
 
@@ -16,14 +14,46 @@ static galop_status_t store_result(worker_t *worker, const command_t *command,
   return status;
 }
 
+static void set_timeout(worker_t *worker, int64_t timeout_ns) {
+  worker->policy.call_timeout_ns = timeout_ns;
+  wait_note_progress(); /* first, or the time spent so far would count against the new timeout */
+  atomic_store(&worker->slot->timeout_ns, timeout_ns);
+}
+
+/* The timeout covers what the function queues on a GPU, so the call waits for that. */
+static galop_status_t call_timed(worker_t *worker, const galop_value_t *function, int32_t count,
+                                 galop_value_t *result) {
+  set_timeout(worker, worker->args[count - 1].as.integer);
+  galop_status_t status = worker_call(worker, function, worker->args, count - 1, result);
+  if (status == GALOP_OK && worker->public.device.device_type != kDLCPU &&
+      (status = galop_comm_sync(worker->public.world, worker->public.stream)) != GALOP_OK)
+    galop_value_clear(result);
+  set_timeout(worker, 0);
+  return status;
+}
+
+/* Whether a failed call may spare the session. A program's later step has done something already,
+ * and with no reference nobody would learn of the failure. */
+static bool is_declined(worker_t *worker, const command_t *command, uint64_t calls_before) {
+  failure_notes_t *notes = worker_notes(worker);
+  notes->declines = notes->declines && worker->calls <= calls_before + 1 &&
+                    command->result != NO_OPERAND && all_workers_decline(worker);
+  return notes->declines;
+}
+
 static galop_status_t run_call(worker_t *worker, const command_t *command) {
   galop_value_t function, result = galop_none();
+  uint64_t calls_before = worker->calls;
   galop_status_t status = register_read(worker, command->subject, &function);
   if (status == GALOP_OK)
     status = decode_args(worker, command);
   if (fail_outside_calls(worker, status) == GALOP_OK)
-    status = worker_call(worker, &function, worker->args, command->arg_count, &result);
-  return store_result(worker, command, status, result);
+    status = command->flags & COMMAND_IS_TIMED
+                 ? call_timed(worker, &function, command->arg_count, &result)
+                 : worker_call(worker, &function, worker->args, command->arg_count, &result);
+  bool declined = status != GALOP_OK && is_declined(worker, command, calls_before);
+  status = store_result(worker, command, status, result);
+  return declined ? GALOP_OK : status;
 }
 
 static galop_status_t finish_program(worker_t *worker, const command_t *command) {
@@ -46,6 +76,7 @@ static galop_status_t trace_step(worker_t *worker, const command_t *command) {
 }
 
 static galop_status_t drain(worker_t *worker) {
+  server_reset(worker);
   comms_cancel_posted(worker->bootstrap);
   worker_settle(worker); /* it fails, but first stops any kernel that is stuck */
   bool cancellable = wait_set_cancellable(false); /* the failure has not been cleared yet */
@@ -55,6 +86,11 @@ static galop_status_t drain(worker_t *worker) {
 }
 
 static galop_status_t reset(worker_t *worker) {
+  pthread_mutex_lock(&worker->lock);
+  worker->has_failed = false;
+  galop_value_clear(&worker->first_details);
+  pthread_mutex_unlock(&worker->lock);
+  worker->declines = 0;
   GALOP_TRY(stream_drain(worker->public.stream, 0, NULL, NULL));
   return comms_reset(worker->bootstrap);
 }
@@ -65,7 +101,6 @@ static galop_status_t change_folder(const worker_t *worker, const command_t *com
 }
 
 static galop_status_t run_other(worker_t *worker, const command_t *command) {
-  bool is_ours = command->worker == GALOP_ALL_WORKERS || command->worker == worker->public.id;
   switch (command->kind) {
   case COMMAND_BEGIN: return program_begin(worker, command);
   case COMMAND_RECORD: return program_record(worker, command);
@@ -75,163 +110,83 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_RESET: return reset(worker);
   case COMMAND_RESUME: return comms_resume(worker->bootstrap);
   case COMMAND_CHDIR: return change_folder(worker, command);
-  case COMMAND_SYNC: return is_ours ? worker_settle(worker) : GALOP_OK;
-  default: return is_ours ? worker_transfer(worker, command) : GALOP_OK;
+  case COMMAND_SYNC: return worker_settle(worker);
+  default: return worker_transfer(worker, command);
   }
 }
 
 static galop_status_t run_command(worker_t *worker, const command_t *command) {
   for (uint16_t i = 0; i < command->release_count; i++)
     register_clear(worker, command_releases(command)[i]);
-  if (command->kind == COMMAND_CALL)
-    return run_call(worker, command);
-  return command->kind == COMMAND_SKIP ? GALOP_OK
-                                       : fail_outside_calls(worker, run_other(worker, command));
+  if (command->kind == COMMAND_SKIP ||
+      (command->worker != GALOP_ALL_WORKERS && command->worker != worker->public.id))
+    return GALOP_OK;
+  galop_status_t status = command->kind == COMMAND_CALL
+                              ? run_call(worker, command)
+                              : fail_outside_calls(worker, run_other(worker, command));
+  if (command->flags & COMMAND_HAS_COPIES)
+    drop_copied_args(worker, command);
+  if ((command->flags & COMMAND_REPLIES) && status == GALOP_OK)
+    server_offer_result(worker, command);
+  return status;
 }
 
 /* NULL when the session closes. There is no deadline, since idling is no fault. */
-static const command_t *next_command(const worker_t *worker, uint64_t position) {
+static const command_t *next_command(worker_t *worker) {
   control_t *control = worker->control;
-  waiter_t waiter = waiter_start_polling(relay_poller(worker->relay), &control->ring.wakeup,
-                                         control->settings.crowded);
-  for (;; waiter_pause(&waiter)) {
+  const waiter_t fresh = waiter_start_polling(relay_poller(worker->relay), &control->ring.wakeup,
+                                              control->settings.crowded);
+  for (waiter_t waiter = fresh;; waiter_pause(&waiter)) {
     if (atomic_load_explicit(&control->closing, memory_order_acquire))
       return NULL;
-    const command_t *command = ring_peek(&control->ring, position);
+    const command_t *command = ring_peek(&control->ring, worker->position);
+    /* After the peek, so that a request never waits for a command that came after it. */
+    if (atomic_load_explicit(&worker->slot->has_request, memory_order_relaxed)) {
+      server_answer(worker);
+      waiter = fresh;
+    }
     if (command)
       return command;
   }
 }
 
-static void report_failure(const worker_t *worker, uint64_t position, galop_status_t status) {
+void worker_report_failure(worker_t *worker, uint64_t position, galop_status_t status) {
+  pthread_mutex_lock(&worker->lock);
+  if (!worker->has_failed)
+    galop_value_copy(&worker_notes(worker)->details, &worker->first_details);
+  worker->has_failed = true;
+  pthread_mutex_unlock(&worker->lock);
   status_page_raise(worker->page, worker->public.id, position, status, galop_error_message());
   eventcount_wake(&worker->control->controller_wakeup);
   if (worker->relay)
     network_flush(worker->relay->network);
 }
 
-static void serve(worker_t *worker) {
-  control_t *control = worker->control;
-  for (uint64_t position = RING_START;;) {
-    atomic_store_explicit(&worker->page->ranks[worker->public.id].position, position,
-                          memory_order_release);
-    if (eventcount_is_armed(&control->controller_wakeup) &&
-        position >= atomic_load_explicit(&control->wake_controller_at, memory_order_relaxed))
-      eventcount_wake(&control->controller_wakeup);
-    const command_t *command = next_command(worker, position);
-    if (!command)
-      return;
-    relay_ship(worker->relay, position);
-    atomic_store_explicit(&worker->bootstrap->position, position, memory_order_relaxed);
+static void show_position(const worker_t *worker) {
+  eventcount_t *wakeup = &worker->control->controller_wakeup;
+  _Atomic uint64_t *wake_at = &worker->slot->wake_controller_at;
+  atomic_store_explicit(&worker->page->ranks[worker->public.id].position, worker->position,
+                        memory_order_release);
+  if (eventcount_is_armed(wakeup) &&
+      worker->position >= atomic_load_explicit(wake_at, memory_order_relaxed)) {
+    atomic_store(wake_at, UINT64_MAX);
+    eventcount_wake(wakeup);
+  }
+}
+
+void worker_serve(worker_t *worker) {
+  worker->position = RING_START;
+  show_position(worker);
+  for (const command_t *command; (command = next_command(worker));) {
+    relay_ship(worker->relay, worker->position);
+    atomic_store_explicit(&worker->bootstrap->position, worker->position, memory_order_relaxed);
     galop_status_t status = run_command(worker, command);
     if (status != GALOP_OK)
-      report_failure(worker, position, status);
-    position += command->bytes;
+      worker_report_failure(worker, worker->position, status);
+    bool is_awaited = worker->relay && (command->flags & COMMAND_REPLIES);
+    worker->position += command->bytes;
+    show_position(worker);
+    if (is_awaited)
+      network_flush(worker->relay->network);
   }
-}
-
-static galop_status_t open_device(galop_worker_t *self) {
-  const device_ops_t *ops;
-  galop_resource_t *upstream;
-  GALOP_TRY(device_open(self->device, &ops));
-  GALOP_TRY(ops->bind_thread(self->device.device_id));
-  GALOP_TRY(galop_stream_create(self->device, &self->stream));
-  GALOP_TRY(galop_default_resource_retain(self->device, &upstream));
-  galop_status_t status = galop_pool_create(upstream, NULL, &self->resource);
-  galop_release(upstream);
-  return status;
-}
-
-static galop_status_t join_peers(worker_t *worker, region_t *region) {
-  const settings_t *settings = &worker->control->settings;
-  galop_worker_t *self = &worker->public;
-  galop_comm_options_t options = {sizeof options, self->device, settings->backend};
-  if (worker->relay)
-    worker->bootstrap = galop_retain(worker->relay->bootstrap);
-  else
-    GALOP_TRY(bootstrap_attach(region, sizeof(control_t), self->id, settings->timeout_ns,
-                               &worker->bootstrap));
-  bootstrap_set_worker_root(worker->bootstrap);
-  GALOP_TRY(galop_comm_create(worker->bootstrap, &options, &self->world));
-  if (self->groups > 1)
-    return galop_comm_split(self->world, self->group_id, 0, &self->group);
-  self->group = galop_retain(self->world);
-  return GALOP_OK;
-}
-
-static galop_status_t fill_fixed_registers(worker_t *worker) {
-  static const char *const names[FIXED_REGISTERS] = {[REGISTER_LOAD] = "load_module",
-                                                     [REGISTER_LOOKUP] = "get_function",
-                                                     [REGISTER_EMPTY] = "empty",
-                                                     [REGISTER_BIND] = "bind_worker_to_cpu_core"};
-  galop_module_t *builtins;
-  GALOP_TRY(galop_builtin_module(&builtins));
-  galop_status_t status = GALOP_OK;
-  for (operand_t i = 0; i < FIXED_REGISTERS && status == GALOP_OK; i++) {
-    galop_function_t *function = NULL;
-    status = galop_module_function(builtins, names[i], &function);
-    status = register_write(worker, i, status, galop_object(function));
-  }
-  galop_release(builtins);
-  return status;
-}
-
-static galop_status_t start(worker_t *worker, region_t *region) {
-  GALOP_TRY(open_device(&worker->public));
-  kernel_functions_use_stream(worker->public.stream);
-  GALOP_TRY(fill_fixed_registers(worker));
-  return join_peers(worker, region);
-}
-
-/* A cancel, a timeout or a death ends every wait of a worker. */
-static galop_status_t check_not_stopped(void *context) {
-  worker_t *worker = context;
-  if (!worker->bootstrap || !status_page_failed_by(worker->page, 0))
-    return GALOP_OK;
-  comms_stop_stuck_work(worker->bootstrap);
-  return bootstrap_fail_aborted(worker->bootstrap);
-}
-
-void worker_run(region_t *region, relay_t *relay, int id) {
-  control_t *control = region->base;
-  const settings_t *settings = &control->settings;
-  worker_t worker = {.public = {.id = id,
-                                .workers = settings->workers,
-                                .group_id = id / (settings->workers / settings->groups),
-                                .groups = settings->groups,
-                                .mode = settings->mode,
-                                .device = {settings->device_type, settings->device_ids[id]}},
-                     .control = control,
-                     .page = control_status_page(control),
-                     .relay = relay};
-  wait_policy_t policy = {settings->timeout_ns, check_not_stopped, &worker};
-  wait_policy_set(&policy);
-  worker_set_current(&worker);
-  galop_status_t status = start(&worker, region);
-  if (status == GALOP_OK) {
-    log_line(LOG_INFO, "worker %d of %d is ready on %s", id, settings->workers,
-             device_name(worker.public.device).text);
-    serve(&worker);
-    worker_settle(&worker);
-  } else {
-    report_failure(&worker, 1, status);
-    next_command(&worker, RING_START); /* leaving now would be taken for a death */
-  }
-  trace_stop();
-  bootstrap_set_worker_root(NULL); /* the controller no longer keeps the deadline */
-  wait_set_cancellable(false);
-  galop_release(worker.recording);
-  free_registers(&worker);
-  while (worker.kept_count)
-    galop_release(worker.kept[--worker.kept_count]);
-  free(worker.kept);
-  galop_release(worker.public.group);
-  galop_release(worker.public.world);
-  galop_release(worker.public.resource);
-  kernel_functions_use_stream(NULL);
-  galop_release(worker.public.stream);
-  worker_set_current(NULL);
-  wait_policy_set(NULL);
-  wait_set_cancellable(true);
-  galop_release(worker.bootstrap);
 }

@@ -142,6 +142,13 @@ galop_status_t galop_tensor_view(galop_tensor_t *base, size_t byte_offset, DLDat
   return GALOP_OK;
 }
 
+galop_tensor_t *tensor_viewed(const galop_tensor_t *base) {
+  const tensor_t *tensor = (const tensor_t *)base;
+  if (object_class(base) != &tensor_class || tensor->drop != galop_release)
+    return NULL;
+  return ((const galop_object_t *)tensor->owner)->type == GALOP_TYPE_TENSOR ? tensor->owner : NULL;
+}
+
 static galop_status_t add_use(tensor_t *tensor, galop_stream_t *stream) {
   for (const use_t *use = tensor->uses; use; use = use->next)
     if (use->stream == stream)

@@ -40,6 +40,9 @@ static inline galop_status_t tensor_announce_write(const galop_value_t *value,
                                           : GALOP_OK;
 }
 
+/* The tensor that this is a view of, or NULL. */
+galop_tensor_t *tensor_viewed(const galop_tensor_t *tensor);
+
 /* A tensor over memory that `drop(owner)` gives up. On failure `drop` is not called. */
 galop_status_t tensor_wrap(const DLTensor *dl, void (*drop)(void *owner), void *owner,
                            galop_tensor_t **out);

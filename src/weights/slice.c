@@ -1,5 +1,6 @@
 /* Reading one slice of a tensor, with as few and as large reads as it allows. */
 #include "base/object.h"
+#include "base/wait.h"
 #include "device/device.h"
 #include "weights/catalog.h"
 
@@ -10,6 +11,7 @@
 
 #define STAGING_BYTES ((size_t)1 << 20)
 #define GPU_STAGING_BYTES ((size_t)8 << 20)
+#define LARGEST_READ_BYTES ((size_t)16 << 20) /* each counts as progress */
 #define PAGE_BYTES ((size_t)4096)
 /* Below this, memcpy picks runs out faster than the kernel. */
 #define SHORT_RUN_BYTES ((size_t)512)
@@ -160,6 +162,7 @@ static galop_status_t read_piece(const source_t *source, size_t done, size_t mos
   size_t stored = batch.count * batch.bytes;
   *bytes = entry->encoding == UPPER_HALVES ? 2 * stored : stored;
   GALOP_TRY(read_runs(source->file, batch, to + *bytes - stored));
+  wait_note_progress();
   if (entry->encoding == UPPER_HALVES)
     widen_halves(to, *bytes);
   if (entry->encoding == BYTES_SWAPPED)
@@ -170,7 +173,7 @@ static galop_status_t read_piece(const source_t *source, size_t done, size_t mos
 static galop_status_t read_to_host(const source_t *source, const DLTensor *tensor) {
   size_t total = galop_tensor_bytes(tensor);
   /* What must be decoded is read in pieces that are then still in the cache. */
-  size_t most = source->entry->encoding == AS_IN_MEMORY ? total : STAGING_BYTES;
+  size_t most = source->entry->encoding == AS_IN_MEMORY ? LARGEST_READ_BYTES : STAGING_BYTES;
   for (size_t done = 0, bytes; done < total; done += bytes)
     GALOP_TRY(read_piece(source, done, most, (char *)tensor->data + done, &bytes));
   return GALOP_OK;

@@ -24,7 +24,7 @@ target_sources(test_validation PRIVATE ../src/session/validation.c ../src/base/q
 
 # test_growth holds the whole library, with these files compiled again to count their work.
 set(counted memory/heap memory/pool/arena memory/pool/growth memory/pool/mapping memory/pool/pool
-            session/call session/issue session/program session/ref session/registers
+            session/arguments session/call session/issue session/program session/ref session/registers
             symmetric/heap symmetric/leases)
 list(TRANSFORM counted REPLACE ".+" "../src/\\0.c" OUTPUT_VARIABLE counted_sources)
 add_library(counted OBJECT ${counted_sources})

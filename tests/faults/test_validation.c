@@ -16,7 +16,7 @@ static validator_t validator;
 
 static void start_command(command_kind_t kind, operand_t subject, galop_value_t arg) {
   memset(&message, 'x', sizeof message);
-  *command = (command_t){0, sizeof message, kind, 0, subject, FIXED_REGISTERS, 1, 0};
+  *command = (command_t){0, sizeof message, kind, 0, 0, subject, FIXED_REGISTERS, 1, 0};
   command->args[0] = arg;
 }
 

@@ -56,9 +56,9 @@ static void prepare(void) {
 }
 
 static void fill_pipe(const uint8_t *data, size_t size) {
-  memcpy(control->pipe.bytes, data, size);
-  atomic_store(&control->pipe.written, size);
-  atomic_store(&control->pipe.read, 0);
+  memcpy(control->to_worker.bytes, data, size);
+  atomic_store(&control->to_worker.written, size);
+  atomic_store(&control->to_worker.read, 0);
 }
 
 static galop_status_t never_wait(void *context, const _Atomic uint64_t *counter, uint64_t target) {
@@ -67,7 +67,7 @@ static galop_status_t never_wait(void *context, const _Atomic uint64_t *counter,
 
 /* A value that is accepted can be sent back, in as many bytes as it came in. */
 static void read_value(const uint8_t *data, size_t size) {
-  pipe_end_t end = {.pipe = &control->pipe,
+  pipe_end_t end = {.pipe = &control->to_worker,
                     .other_wakeup = &control->controller_wakeup,
                     .wait_for_other = never_wait,
                     .resource = limited};
@@ -78,17 +78,18 @@ static void read_value(const uint8_t *data, size_t size) {
     FUZZ_CHECK(*galop_error_message());
     return;
   }
-  uint64_t taken = atomic_load(&control->pipe.read);
+  uint64_t taken = atomic_load(&control->to_worker.read);
   fill_pipe(data, 0);
-  FUZZ_CHECK(pipe_check_value(&value) == GALOP_OK && pipe_write_value(&end, &value) == GALOP_OK);
-  FUZZ_CHECK(atomic_load(&control->pipe.written) == taken);
+  FUZZ_CHECK(pipe_measure(&value, &(value_size_t){0}) == GALOP_OK &&
+             pipe_write_value(&end, &value) == GALOP_OK);
+  FUZZ_CHECK(atomic_load(&control->to_worker.written) == taken);
   galop_value_clear(&value);
 }
 
 /* Publishes a call of our own, which is a look-up if it has a name. */
 static uint64_t publish(uint64_t position, operand_t function, const char *name, operand_t result) {
   command_t *command = ring_at(&control->ring, position);
-  *command = (command_t){0, 2 * CACHE_LINE, COMMAND_CALL, 0, function, result, name ? 2 : 0, 0};
+  *command = (command_t){0, 2 * CACHE_LINE, COMMAND_CALL, 0, 0, function, result, name ? 2 : 0, 0};
   if (name) {
     command->args[0] = galop_none();
     command->args[1] = galop_scalar_(GALOP_TYPE_STRING, CACHE_LINE);

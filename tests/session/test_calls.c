@@ -298,14 +298,10 @@ TEST_ON(workers_are_bound_to_the_listed_cores, MODES) {
 }
 
 TEST(misuse_is_refused_before_anything_is_sent) {
-  static char text[300000];
-  memset(text, 'x', sizeof text - 1);
   galop_session_t *s = open_session(2, 1, 0), *other = open_session(1, 1, 0), *none;
   galop_ref_t *f = builtin(s, "get_function", ARGS(galop_none(), galop_string("identity")));
-  galop_value_t tensor = value_on(s, ramp(s, 1), 0), value;
-  assert_fails(galop_session_call(s, f, &tensor, 1, NULL), GALOP_ERR_ARGUMENT, "type tensor");
-  assert_fails(galop_session_call(s, f, ARGS(galop_string(text)), NULL), GALOP_ERR_ARGUMENT,
-               "bytes");
+  galop_value_t function = value_on(s, f, 0), value;
+  assert_fails(galop_session_call(s, f, &function, 1, NULL), GALOP_ERR_ARGUMENT, "type function");
   assert_fails(galop_session_call(other, f, NO_ARGS, NULL), GALOP_ERR_ARGUMENT, "this session");
   assert_fails(galop_session_sync(s, 2), GALOP_ERR_ARGUMENT, "no worker 2 among 2");
   assert_fails(galop_session_get(s, f, GALOP_ALL_WORKERS, &value), GALOP_ERR_ARGUMENT,

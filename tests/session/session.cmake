@@ -1,0 +1,1 @@
+add_test_module(serving session/serving.c)
