@@ -211,6 +211,10 @@ typedef struct galop_op {
   const int64_t *recv_counts; /* all-to-all only */
   const DLTensor *residual, *weight; /* make an allreduce an allreduce_rms_norm, with `recv` out */
   float epsilon;
+  /* One element that multiplies this rank's `send` before it is reduced, as in a premultiplied sum.
+   * It is of any real floating-point type, or for integers of theirs or int64. On the host it is
+   * read in the call; on the tensors' GPU, when the stream gets there. */
+  const DLTensor *scale;
 } galop_op_t;
 
 /* Starts a group of `count` operations, and gives one request for them all. Work on the host then

@@ -5,6 +5,7 @@
 #include "comm/request.h"
 #include "comm/rows.h"
 #include "comm/run.h"
+#include "comm/scale.h"
 
 #include <stdlib.h>
 
@@ -39,6 +40,8 @@ static galop_status_t check_fields(const galop_op_t *op) {
   const char *stray = NULL;
   if (op->reduction && !pattern->reduces)
     stray = "reduction";
+  else if (op->scale && (!pattern->reduces || op->residual || op->weight))
+    stray = "scale";
   else if (op->root && !is_transfer && !pattern->send.root_only && !pattern->recv.root_only)
     stray = "root";
   else if (op->tag && !is_transfer)
@@ -63,6 +66,8 @@ static galop_status_t plan(const galop_op_t *op, task_t *task) {
     GALOP_TRY(norm_plan(op->send, op->residual, op->weight, op->epsilon, op->recv, &task->norm));
   GALOP_TRY(collective_plan(op, bootstrap->rank, bootstrap->size, &c));
   GALOP_TRY(comm_plan_device(op->comm, &c));
+  if (op->scale)
+    GALOP_TRY(scale_plan(op->scale, &c, &task->scaling));
   if (c.counts)
     c.counts =
         memcpy(c.from + bootstrap->size, c.counts, (size_t)bootstrap->size * sizeof *c.counts);
@@ -88,6 +93,8 @@ static galop_status_t run_job(task_t *task) {
     return comm_queue_transfers(task->comm, task->batch, task->batch_size);
   if (task->call.signature.operation == OP_BARRIER)
     return comm_checked_barrier(task->comm, &task->call.signature);
+  if (task->scaling.bytes)
+    return comm_run_scaled(task->comm, &task->call, &task->scaling);
   return comm_run_collective(task->comm, &task->call);
 }
 

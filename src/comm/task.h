@@ -20,6 +20,7 @@ typedef struct task {
   galop_request_t *request; /* a weak reference, once it is started */
   collective_t call; /* it points only into the task and the tensors, and retains its stream */
   norm_t norm;
+  scaling_t scaling; /* of no bytes if there is no scale */
   collective_t
       *batch; /* of a job that queues GPU transfers: all of them, copied from `followers` */
   int batch_size;

@@ -34,7 +34,7 @@ static galop_status_t one_per_rank(const galop_shape_t *list, const scope_t *sco
 /* Everything that a collective may take. What its format leaves out stays zero. */
 typedef struct call {
   const DLTensor *send, *recv;
-  const galop_value_t *kind, *in_group;
+  const galop_value_t *kind, *in_group, *scale;
   const galop_shape_t *lists[2];
   int64_t root;
   scope_t scope;
@@ -86,10 +86,40 @@ BUILTIN(explain) {
   return galop_value_copy((galop_value_t[]){galop_string(text)}, result);
 }
 
+/* The scale is a number or a tensor. An int serves tensors of any type. */
+static galop_status_t run_scaled(const call_t *c, galop_op_kind_t kind) {
+  int64_t integer;
+  double real;
+  DLTensor number = {&real, {kDLCPU, 0}, 0, GALOP_FLOAT64, NULL, NULL, 0};
+  galop_op_t op = {sizeof op,
+                   c->scope.comm,
+                   kind,
+                   c->reduction,
+                   c->send,
+                   c->recv,
+                   c->scope.stream,
+                   .root = narrow(c->root),
+                   .counts = c->counts[0],
+                   .scale = &number};
+  bool of_integers = c->send->dtype.code == kDLInt || c->send->dtype.code == kDLUInt;
+  if (c->scale->type == GALOP_TYPE_INT && of_integers) {
+    integer = c->scale->as.integer;
+    number.data = &integer;
+    number.dtype = GALOP_INT64;
+  } else if (galop_unpack(c->scale, 1, "f", &real) != GALOP_OK &&
+             galop_unpack(c->scale, 1, "t", &op.scale) != GALOP_OK) {
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the scale must be a number or a tensor, got %s",
+                      value_type_name(c->scale));
+  }
+  return galop_comm_post(&op, 1, 0, NULL);
+}
+
 BUILTIN(allreduce) {
   call_t c = {0};
-  UNPACK(c, "tvvt", &c.send, &c.kind, &c.in_group, &c.recv);
+  UNPACK(c, "tvvt|v", &c.send, &c.kind, &c.in_group, &c.recv, &c.scale);
   WRITES(3);
+  if (c.scale)
+    return run_scaled(&c, GALOP_OP_ALLREDUCE);
   return galop_comm_allreduce(c.scope.comm, c.send, c.recv, c.reduction, c.scope.stream);
 }
 
@@ -144,17 +174,21 @@ BUILTIN(allreduce_rms_norm) {
 
 BUILTIN(reduce) {
   call_t c = {0};
-  UNPACK(c, "tvv?t|i", &c.send, &c.kind, &c.in_group, &c.recv, &c.root);
+  UNPACK(c, "tvv?t|iv", &c.send, &c.kind, &c.in_group, &c.recv, &c.root, &c.scale);
   if (c.scope.rank == c.root)
     WRITES(3);
+  if (c.scale)
+    return run_scaled(&c, GALOP_OP_REDUCE);
   return galop_comm_reduce(c.scope.comm, c.send, c.recv, c.reduction, narrow(c.root),
                            c.scope.stream);
 }
 
 BUILTIN(reduce_scatter) {
   call_t c = {0};
-  UNPACK(c, "tvvt|h", &c.send, &c.kind, &c.in_group, &c.recv, &c.lists[0]);
+  UNPACK(c, "tvvt|hv", &c.send, &c.kind, &c.in_group, &c.recv, &c.lists[0], &c.scale);
   WRITES(3);
+  if (c.scale)
+    return run_scaled(&c, GALOP_OP_REDUCE_SCATTER);
   return galop_comm_reduce_scatter(c.scope.comm, c.send, c.recv, c.counts[0], c.reduction,
                                    c.scope.stream);
 }

@@ -41,7 +41,7 @@ typedef struct trial {
   galop_reduction_t reduction;
   int64_t part;
   size_t shift; /* of the tensors from alignment, in bytes */
-  bool uneven, in_place, aligned;
+  bool uneven, in_place, aligned, scaled;
   bool exact; /* the order of a reduction is not ours, so its inputs make that not matter */
 } trial_t;
 
@@ -86,12 +86,31 @@ static uint64_t input(const trial_t *t, int rank, int64_t index) {
   return t->exact ? exact_element(t->scalar, seed) : sample_element(t->scalar, seed);
 }
 
+/* Ranks differ in their scales, and in their types: the tensor's own, or a wider one. */
+static DLDataType scale_type(const trial_t *t, int rank) {
+  uint64_t pick = (t->seed + (uint64_t)rank) % 3;
+  if (t->scalar.code == kDLInt || t->scalar.code == kDLUInt)
+    return pick ? t->scalar : GALOP_INT64;
+  return pick == 2 ? t->scalar : pick ? GALOP_FLOAT32 : GALOP_FLOAT64;
+}
+
+static uint64_t scale_of(const trial_t *t, int rank) {
+  return (t->exact ? exact_element : sample_element)(scale_type(t, rank),
+                                                     ~t->seed + (uint64_t)rank);
+}
+
+static uint64_t term(const trial_t *t, int rank, int64_t index) {
+  uint64_t bits = input(t, rank, index);
+  return t->scaled ? reference_scale(t->scalar, bits, scale_type(t, rank), scale_of(t, rank))
+                   : bits;
+}
+
 static uint64_t reduced(const trial_t *t, int64_t index) {
   uint64_t all[2][MOST_RANKS];
   bool takes_both = t->scalars_each == 2 && t->reduction == GALOP_PROD;
   for (int part = 0; part <= takes_both; part++)
     for (int rank = 0; rank < t->size; rank++)
-      all[part][rank] = input(t, rank, takes_both ? index / 2 * 2 + part : index);
+      all[part][rank] = term(t, rank, takes_both ? index / 2 * 2 + part : index);
   return takes_both ? reference_complex_product(t->scalar, all[0], all[1], t->size, index % 2)
                     : reference_reduce(t->scalar, t->reduction, all[0], t->size);
 }
@@ -106,6 +125,29 @@ static galop_status_t shift(const trial_t *t, const DLTensor *send, const DLTens
   return t->rank % 2 ? galop_comm_send(t->comm, send, next, stream) : GALOP_OK;
 }
 
+/* The scale lies at the start of the tensors' buffer too. Every other rank takes it from there. */
+static galop_status_t call_scaled(const trial_t *t, const DLTensor *send, const DLTensor *recv,
+                                  const int64_t *counts) {
+  static const galop_op_kind_t kinds[] = {GALOP_OP_ALLREDUCE, GALOP_OP_REDUCE,
+                                          GALOP_OP_REDUCE_SCATTER};
+  uint64_t bits = scale_of(t, t->rank);
+  bool in_buffer = (t->seed / 3 + (uint64_t)t->rank) % 2;
+  DLTensor scale = {in_buffer ? send->data : &bits,
+                    in_buffer ? send->device : (DLDevice){kDLCPU, 0},
+                    .dtype = scale_type(t, t->rank)};
+  galop_op_t op = {sizeof op,
+                   t->comm,
+                   kinds[t->operation],
+                   t->reduction,
+                   send,
+                   recv,
+                   t->worker->stream,
+                   .root = t->operation == REDUCE ? t->root : 0,
+                   .counts = counts,
+                   .scale = &scale};
+  return galop_comm_post(&op, 1, 0, NULL);
+}
+
 static galop_status_t call(const trial_t *t, const DLTensor *send, const DLTensor *recv) {
   int64_t out[MOST_RANKS], in[MOST_RANKS];
   for (int peer = 0; peer < t->size; peer++) {
@@ -116,6 +158,8 @@ static galop_status_t call(const trial_t *t, const DLTensor *send, const DLTenso
   galop_stream_t *s = t->worker->stream;
   galop_comm_t *c = t->comm;
   bool root = t->rank == t->root;
+  if (t->scaled)
+    return call_scaled(t, send, recv, outs);
   switch (t->operation) {
   case ALLREDUCE: return galop_comm_allreduce(c, send, recv, t->reduction, s);
   case REDUCE: return galop_comm_reduce(c, send, root ? recv : NULL, t->reduction, t->root, s);
@@ -209,6 +253,8 @@ static galop_status_t run_in(const trial_t *t, layout_t *l, char *buffer) {
   bool on_cpu = t->worker->device.device_type == kDLCPU;
   char *expected = t->scratch, *host = on_cpu ? buffer : expected + l->bytes;
   memset(expected, GUARD, l->bytes);
+  if (t->scaled)
+    put(expected, scale_of(t, t->rank), sizeof(uint64_t));
   write_scalars(t, expected + l->send_at, t->rank, 0, l->send_count * t->scalars_each);
   memcpy(host, expected, l->bytes);
   write_expected(t, expected + l->recv_at);
@@ -263,10 +309,11 @@ static galop_status_t run_trial(trial_t *t, int operation, DLDataType dtype, int
   if (status == GALOP_OK)
     return GALOP_OK;
   return GALOP_FAIL(status,
-                    "%s (reduction %d) of %" PRId64 " %s, root %d, in place %d, uneven %d, shift "
+                    "%s (reduction %d%s) of %" PRId64 " %s, root %d, in place %d, uneven %d, shift "
                     "%zu: %s",
-                    names[operation], t->reduction, t->part, galop_dtype_name(dtype), t->root,
-                    t->in_place, t->uneven, t->shift, galop_error_message());
+                    names[operation], t->reduction, t->scaled ? ", scaled" : "", t->part,
+                    galop_dtype_name(dtype), t->root, t->in_place, t->uneven, t->shift,
+                    galop_error_message());
 }
 
 static galop_status_t try_type(trial_t *t, DLDataType dtype) {
@@ -307,6 +354,9 @@ static galop_status_t try_every_type(trial_t *t) {
       if (types[i].reductions >> t->reduction & 1)
         GALOP_TRY(try_type(t, dtype));
     t->reduction = GALOP_SUM;
+    t->scaled = dtype.code != GALOP_CODE_BOOL;
+    GALOP_TRY(t->scaled ? try_type(t, dtype) : GALOP_OK);
+    t->scaled = false;
     if (dtype.code == kDLComplex || dtype.code == GALOP_CODE_BOOL) /* two ranks sum in a slot */
       GALOP_TRY(t->size == 2 ? run_trial(t, ALLREDUCE, dtype, 66000) : GALOP_OK);
   }

@@ -151,6 +151,13 @@ uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const u
   return dtype.code == GALOP_CODE_BOOL ? total != 0 : truncated(dtype, total);
 }
 
+uint64_t reference_scale(DLDataType dtype, uint64_t bits, DLDataType of_factor, uint64_t factor) {
+  if (!is_real(dtype))
+    return truncated(dtype, bits * factor);
+  double x = decode(dtype, bits), by = decode(of_factor, factor);
+  return encode(dtype, dtype.bits == 64 ? x * by : (float)x * (float)by);
+}
+
 static uint64_t pair_of(DLDataType dtype, galop_reduction_t reduction, uint64_t a, uint64_t b) {
   return reduce_reals(dtype, reduction, (uint64_t[]){a, b}, 2);
 }

@@ -19,6 +19,9 @@ uint64_t encode(DLDataType dtype, double value);
 uint64_t reference_reduce(DLDataType dtype, galop_reduction_t reduction, const uint64_t *elements,
                           int count);
 
+/* The product of an element and a factor of any type that may scale it. */
+uint64_t reference_scale(DLDataType dtype, uint64_t bits, DLDataType of_factor, uint64_t factor);
+
 /* One part of the product, from those of the factors. */
 uint64_t reference_complex_product(DLDataType part, const uint64_t *reals,
                                    const uint64_t *imaginaries, int count, bool imaginary);

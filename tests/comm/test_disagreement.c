@@ -102,6 +102,11 @@ TEST_ON(wrong_arguments_are_refused, "thread") {
   expect(s, GALOP_ERR_ARGUMENT, "int32", "float32");
   builtin(s, "allreduce_max", ARGS(tensor(s, SHAPE(4), galop_dtype(GALOP_DTYPE(kDLComplex, 64)))));
   expect(s, GALOP_ERR_ARGUMENT, "complex64 has no reduction 'max'", "it has sum, prod, avg");
+  builtin(s, "allreduce", ARGS(x, SUM, WORLD, x, y));
+  expect(s, GALOP_ERR_ARGUMENT, "allreduce", "the scale has 11 elements");
+  galop_value_t integers = tensor(s, SHAPE(4), galop_dtype(GALOP_INT32));
+  builtin(s, "allreduce", ARGS(integers, SUM, WORLD, integers, galop_float(0.5)));
+  expect(s, GALOP_ERR_ARGUMENT, "a scale for int32", "not float64");
   builtin(s, "broadcast", ARGS(x, WORLD, x, galop_int(3)));
   expect(s, GALOP_ERR_ARGUMENT, "broadcast", "no rank 3 among 3");
   builtin(s, "broadcast", ARGS(galop_none(), WORLD, x));

@@ -22,6 +22,12 @@ TEST_ON(collectives_act_within_a_group_or_across_all, MODES_AND_DEVICES MPIS) {
   assert_floats(s, y, 2, 25, 26);
   builtin(s, "reduce_scatter", ARGS(x, sum, GROUP, REF(single)));
   assert_floats(s, single, 3, 52);
+  builtin(s, "allreduce", ARGS(x, sum, GROUP, REF(y), galop_float(0.5)));
+  assert_floats(s, y, 0, 5, 6);
+  builtin(s, "reduce", ARGS(x, sum, GROUP, REF(y), one, REF(ramp(s, 1))));
+  assert_floats(s, y, 3, 20 * 20 + 30 * 30, 20 * 21 + 30 * 31);
+  builtin(s, "reduce_scatter", ARGS(x, sum, GROUP, REF(single), galop_none(), galop_int(-2)));
+  assert_floats(s, single, 3, -104);
   builtin(s, "allgather", ARGS(x, GROUP, REF(four)));
   assert_floats(s, four, 2, 20, 21, 30, 31);
   builtin(s, "broadcast", ARGS(x, GROUP, REF(y)));

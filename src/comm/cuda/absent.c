@@ -1,6 +1,7 @@
 /* In a build without CUDA. No GPU communicator can be made, so only the reasons matter. */
 #include "comm/backend.h"
 #include "comm/cuda/kernels.h"
+#include "comm/scale.h"
 #include "comm/streams.h"
 #include "comm/topology.h"
 #include "device/device.h"
@@ -12,6 +13,10 @@ galop_status_t kernels_load(DLDevice device) {
 }
 
 galop_status_t comm_use_stream(galop_comm_t *comm, galop_stream_t *stream) {
+  return fail_without_cuda();
+}
+
+galop_status_t comm_queue_scaled(galop_comm_t *comm, collective_t *c, scaling_t *scaling) {
   return fail_without_cuda();
 }
 
