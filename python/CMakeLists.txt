@@ -25,7 +25,8 @@ if(GALOP_WITH_CUDA)
 endif()
 if(GALOP_WITH_CUDA AND CMAKE_CXX_COMPILER)
   enable_language(CXX)
-  add_to_package(galop-torch-allocator torch_allocator torch_allocator.cpp)
+  add_to_package(galop-torch-allocator torch_allocator torch_allocator/entry_points.cpp
+                 torch_allocator/private_pool.cpp torch_allocator/server.cpp)
   set_target_properties(galop-torch-allocator PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
 endif()
 

@@ -1,4 +1,4 @@
-/* Memory resources. */
+/* Memory resources, and tickets. */
 #include "core.h"
 
 /* For "O&", since "K" would let a negative number wrap. */
@@ -92,6 +92,50 @@ FUNCTION(resource_trim) {
   return none_if(RUN(galop_resource_trim(resource.it, keep_bytes)));
 }
 
+FUNCTION(resource_sleep) {
+  handle_t resource = {.kind = KIND_RESOURCE};
+  int keep;
+  PARSE("O&p", to_handle, &resource, &keep);
+  return none_if(RUN(galop_resource_sleep(resource.it, keep)));
+}
+
+FUNCTION(resource_wake) {
+  handle_t resource = {.kind = KIND_RESOURCE};
+  PARSE("O&", to_handle, &resource);
+  return none_if(RUN(galop_resource_wake(resource.it)));
+}
+
+FUNCTION(resource_reset_peaks) {
+  handle_t resource = {.kind = KIND_RESOURCE};
+  PARSE("O&", to_handle, &resource);
+  return none_if(RUN(galop_resource_reset_peaks(resource.it)));
+}
+
+FUNCTION(ticket_create) {
+  handle_t tensor = {.kind = KIND_TENSOR}, stream = {.kind = KIND_STREAM, .optional = true};
+  int keep;
+  galop_ticket_t ticket;
+  PARSE("O&O&p", to_handle, &tensor, to_handle, &stream, &keep);
+  if (!RUN(galop_tensor_share(tensor.it, stream.it, keep, &ticket)))
+    return NULL;
+  return PyBytes_FromStringAndSize((const char *)&ticket, sizeof ticket);
+}
+
+FUNCTION(ticket_open) {
+  handle_t stream = {.kind = KIND_STREAM, .optional = true};
+  const char *bytes;
+  Py_ssize_t size;
+  double timeout;
+  PARSE("y#O&d", &bytes, &size, to_handle, &stream, &timeout);
+  galop_tensor_t *made = NULL;
+  RUN(size == sizeof(galop_ticket_t)
+          ? galop_tensor_open((const galop_ticket_t *)bytes, stream.it, timeout, &made)
+          : GALOP_FAIL(GALOP_ERR_FORMAT, "a ticket is %zu bytes, not %zd", sizeof(galop_ticket_t),
+                       size));
+  bool on_gpu = made && made->dl.device.device_type == kDLCUDA;
+  return adopt(KIND_TENSOR, made, on_gpu ? (PyObject *)stream.object : NULL);
+}
+
 FUNCTION(resource_stats) {
   handle_t resource = {.kind = KIND_RESOURCE};
   PARSE("O&", to_handle, &resource);
@@ -105,8 +149,20 @@ FUNCTION(resource_stats) {
   return from_integers((const int64_t *)figures, sizeof figures / sizeof *figures);
 }
 
-PyMethodDef memory_functions[] = {
-    ENTRY(resource_plain),       ENTRY(resource_default), ENTRY(resource_set_default),
-    ENTRY(resource_driver_pool), ENTRY(resource_pool),    ENTRY(resource_statistics),
-    ENTRY(resource_limit),       ENTRY(resource_log),     ENTRY(resource_device),
-    ENTRY(resource_trim),        ENTRY(resource_stats),   {0}};
+PyMethodDef memory_functions[] = {ENTRY(resource_plain),
+                                  ENTRY(resource_default),
+                                  ENTRY(resource_set_default),
+                                  ENTRY(resource_driver_pool),
+                                  ENTRY(resource_pool),
+                                  ENTRY(resource_statistics),
+                                  ENTRY(resource_limit),
+                                  ENTRY(resource_log),
+                                  ENTRY(resource_device),
+                                  ENTRY(resource_trim),
+                                  ENTRY(resource_stats),
+                                  ENTRY(resource_sleep),
+                                  ENTRY(resource_wake),
+                                  ENTRY(resource_reset_peaks),
+                                  ENTRY(ticket_create),
+                                  ENTRY(ticket_open),
+                                  {0}};

@@ -9,7 +9,7 @@ from galop._function import Function, register
 from galop._memory import MemoryStats, Resource, default_resource, set_default_resource
 from galop._module import Kernel, Module
 from galop._session import Ref, Session
-from galop._tensor import Array, DType, Tensor, empty, from_dlpack
+from galop._tensor import Array, DType, Tensor, empty, from_dlpack, open_ticket
 from galop._trace import trace
 from galop._weights import WeightInfo, Weights, split
 from galop._worker import Worker, current_worker
@@ -42,6 +42,7 @@ __all__ = [
     "device_count",
     "empty",
     "from_dlpack",
+    "open_ticket",
     "register",
     "set_default_resource",
     "split",

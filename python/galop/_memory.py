@@ -71,6 +71,19 @@ class Resource(_core.Object):
         """Gives cached memory back until at most `keep_bytes` are reserved, or none can go."""
         _core.resource_trim(self, keep_bytes)
 
+    def reset_peaks(self) -> None:
+        """Starts both peaks again from the present figures."""
+        _core.resource_reset_peaks(self)
+
+    def sleep(self, keep: bool = True) -> None:
+        """Waits for the device, and gives back a pool's physical memory. Its addresses stay, so its
+        tensors and graphs are good again after `wake`. Without `keep`, their contents are lost."""
+        _core.resource_sleep(self, keep)
+
+    def wake(self) -> None:
+        """If there is too little memory, raises an Error and stays asleep, with the contents."""
+        _core.resource_wake(self)
+
 
 def default_resource(device: object = "cpu") -> Resource:
     """What tensors and thread workers' pools use when they name no resource."""

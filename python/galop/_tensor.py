@@ -95,6 +95,12 @@ class Tensor(_core.Object):
             stream.sync()
         return copy
 
+    def share(self, *, keep: bool = False, stream: Stream | None = None) -> bytes:
+        """A ticket with which any process of this host and user can open a tensor from a pool. It
+        is good while anyone holds this tensor; with `keep`, at least until it is first opened.
+        Openers see the work that `stream`, or the tensor's own, has now."""
+        return _core.ticket_create(self, stream or self.stream, keep)
+
     def _record_use(self, stream: Stream) -> None:
         """Keeps the memory from reuse while `stream` has work for it."""
         if not self._owner or not self._owner._is(stream):
@@ -155,6 +161,14 @@ def from_dlpack(array: Array) -> Tensor:
     if _is_pytorchs(array):
         _core.tensor_observe_writes(tensor, functools.partial(announce_write, array))
     return tensor
+
+
+def open_ticket(
+    ticket: bytes, *, stream: Stream | None = None, timeout: float | None = None
+) -> Tensor:
+    """A tensor over the memory that `Tensor.share` named, which outlives its exporter. A GPU's
+    memory is opened on the GPU of `stream`, or else on the one that holds it."""
+    return _core.ticket_open(ticket, stream, timeout or 0)
 
 
 def _is_pytorchs(array: object) -> bool:

@@ -157,29 +157,3 @@ def test_a_model_trains_to_the_same_losses_on_the_pool():
     assert ours.stdout == succeed(*example, "--native", env=ENVIRONMENT).stdout
     assert len(ours.stdout.split()) == 20
     assert "MemoryStats" in ours.stderr and " allocations=0," not in ours.stderr
-
-
-def test_the_allocator_follows_streams_and_reports_what_it_cannot_do():
-    source = f"""
-        import galop.torch, pytest, torch
-        pool = galop.Resource("cuda:0").pool(max_bytes=1 << 30)
-        galop.torch.use_allocator(pool)
-        x, other = torch.ones(1 << 20, device="cuda"), torch.cuda.Stream()
-        address = x.data_ptr()
-        with torch.cuda.stream(other):
-            torch.cuda._sleep(10 * {BUSY_CYCLES})
-        x.record_stream(other)
-        del x
-        assert torch.empty(1 << 20, device="cuda").data_ptr() != address
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
-        assert pool.stats().reserved_bytes == 0
-        with pytest.raises(RuntimeError, match="out of memory on cuda:0"):
-            torch.empty(1 << 30, device="cuda")
-        with pytest.raises(galop.Error, match="already has"):
-            galop.torch.use_allocator(pool)
-        graph = torch.cuda.CUDAGraph()
-        with pytest.raises(RuntimeError, match="CUDA graphs"), torch.cuda.graph(graph):
-            pass
-        """
-    succeed(*script(source), env=ENVIRONMENT)

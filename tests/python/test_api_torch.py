@@ -171,6 +171,6 @@ def test_this_pytorch_takes_the_allocator_and_its_hooks():
 
     if not (BUILD / "python/galop/torch_allocator.so").exists() or not torch.version.cuda:
         pytest.skip("Galop or PyTorch was built without CUDA")
-    library, allocator = galop.torch._allocator._load()
+    library, allocator = galop.torch._allocator.load()
     assert library.galop_torch_serve
     assert type(allocator.allocator()).__name__ == "_CUDAPluggableAllocator"
