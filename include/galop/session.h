@@ -164,6 +164,16 @@ GALOP_API void galop_session_cancel(galop_session_t *session);
  * fails with GALOP_ERR_STATE. An MPI rank's death is final. */
 GALOP_API galop_status_t galop_session_recover(galop_session_t *session);
 
+/* Waits for the workers, and gives back the physical memory of their pools, as galop_resource_sleep
+ * does, and on GPUs that of their communicators and symmetric heaps, whose contents are always
+ * kept. Values, programs and graphs are good again after the wake. Meanwhile calls and transfers
+ * are refused; recovering wakes the session.
+ *
+ * If a worker cannot follow, as when memory is short, all turn back and the session has not failed.
+ */
+GALOP_API galop_status_t galop_session_sleep(galop_session_t *session, bool keep);
+GALOP_API galop_status_t galop_session_wake(galop_session_t *session);
+
 /* The worker that the present failure is about, or -1 if there is none, as after a cancel. */
 GALOP_API int galop_session_failed_worker(galop_session_t *session);
 

@@ -27,6 +27,7 @@
   X(symmetric_heap)                                                                                \
   X(symmetric_empty)                                                                               \
   X(symmetric_clear)                                                                               \
+  X(sleep_step)                                                                                    \
   X(share)                                                                                         \
   X(open_ticket)                                                                                   \
   X(split)                                                                                         \

@@ -18,6 +18,7 @@ typedef enum command_kind {
   COMMAND_ASSIGN, /* subject = the one argument */
   COMMAND_CHDIR,  /* changes a process's working folder; args: its path */
   COMMAND_SET,    /* subject = the controller's value; args, for threads: whether to copy tensors */
+  /* From here on they run in a sleeping session too, as a sync does. */
   COMMAND_TRACE,  /* takes the step `subject` of tracing; result = the copy */
   COMMAND_DRAIN,  /* recovery: waits for the stream, whatever has failed */
   COMMAND_RESET,  /* recovery: resets the communicators */

@@ -46,6 +46,7 @@ struct galop_session {
   operand_t next_local;
   bool recorded_string; /* a step of the present recording passes one */
   bool is_traced;
+  bool sleep_drops;         /* the contents, in the latest sleep */
   folder_t folder;          /* that process workers will be in, once they have run the queue */
   int64_t uploads;          /* ever made */
   size_t upload_bytes;      /* that workers may still hold */
@@ -56,6 +57,7 @@ struct galop_session {
   _Atomic(const failure_t *) cause; /* on the status page, once a wait has reported it */
   _Atomic(galop_ref_t *) released;  /* by any thread, since the last command */
   _Atomic unsigned cancels;
+  _Atomic bool is_asleep;
 
   pthread_rwlock_t gate;        /* collectors share it; recovering and closing hold it alone */
   pthread_mutex_t request_lock; /* held from a request until the end of its answer */
@@ -66,6 +68,7 @@ struct galop_session {
 };
 
 #define FAIL_CLOSED() GALOP_FAIL(GALOP_ERR_STATE, "the session is closed")
+#define FAIL_ASLEEP() GALOP_FAIL(GALOP_ERR_STATE, "the session is asleep: wake it first")
 
 static inline uint64_t session_position(const galop_session_t *session) {
   return atomic_load_explicit(&session->position, memory_order_acquire);

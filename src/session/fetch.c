@@ -136,7 +136,7 @@ static galop_status_t enter_for(galop_session_t *session, const galop_ref_t *ref
   if (worker == GALOP_ALL_WORKERS)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "name one worker to read from");
   GALOP_TRY(ref_check_has_value(session, ref));
-  return gate_enter(session);
+  return session->is_asleep ? FAIL_ASLEEP() : gate_enter(session);
 }
 
 static galop_status_t get(galop_session_t *session, const galop_ref_t *ref, int worker,

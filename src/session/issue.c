@@ -184,6 +184,9 @@ static galop_status_t make_room(galop_session_t *session, size_t bytes, until_t 
 galop_status_t session_issue(galop_session_t *session, const order_t *order, galop_ref_t **result) {
   if (!session->launcher)
     return FAIL_CLOSED();
+  if (atomic_load_explicit(&session->is_asleep, memory_order_relaxed) &&
+      order->kind != COMMAND_SYNC && order->kind < COMMAND_TRACE)
+    return FAIL_ASLEEP();
   size_t arg_bytes, upload_bytes;
   int64_t earlier_uploads = session->uploads;
   GALOP_TRY(measure_args(session, order, &arg_bytes, &upload_bytes));

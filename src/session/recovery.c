@@ -19,6 +19,7 @@ static galop_status_t recover(galop_session_t *session) {
   else
     status_page_clear(session->page);
   GALOP_TRY(session_run(session, ORDER_FOR_ALL(COMMAND_RESET)));
+  session->is_asleep = false;
   return session_run(session, ORDER_FOR_ALL(COMMAND_RESUME));
 }
 

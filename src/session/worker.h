@@ -55,6 +55,7 @@ typedef struct worker {
   arg_storage_t *arg_storage;
   size_t arg_capacity;
   program_t *recording;
+  bool is_asleep;
   void **kept; /* from galop_worker_keep */
   size_t kept_count, kept_capacity;
   uint64_t calls, declines; /* so far; the latter since the last recovery */

@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "session/folder.h"
 #include "session/program.h"
+#include "session/sleep.h"
 
 static galop_status_t store_result(worker_t *worker, const command_t *command,
                                    galop_status_t status, galop_value_t result) {
@@ -92,7 +93,13 @@ static galop_status_t reset(worker_t *worker) {
   pthread_mutex_unlock(&worker->lock);
   worker->declines = 0;
   GALOP_TRY(stream_drain(worker->public.stream, 0, NULL, NULL));
+  GALOP_TRY(worker_sleep_step(worker, WAKE_OWN));
   return comms_reset(worker->bootstrap);
+}
+
+static galop_status_t resume(worker_t *worker) {
+  GALOP_TRY(worker_sleep_step(worker, WAKE_PEERS));
+  return comms_resume(worker->bootstrap);
 }
 
 static galop_status_t change_folder(const worker_t *worker, const command_t *command) {
@@ -108,7 +115,7 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_TRACE: return trace_step(worker, command);
   case COMMAND_DRAIN: return drain(worker);
   case COMMAND_RESET: return reset(worker);
-  case COMMAND_RESUME: return comms_resume(worker->bootstrap);
+  case COMMAND_RESUME: return resume(worker);
   case COMMAND_CHDIR: return change_folder(worker, command);
   case COMMAND_SYNC: return worker_settle(worker);
   default: return worker_transfer(worker, command);

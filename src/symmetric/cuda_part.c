@@ -124,7 +124,8 @@ static galop_status_t wake_if_peers(part_t *part, galop_stream_t *unused) {
   if (part->is_mapped)
     return GALOP_OK;
   galop_status_t status = map_part(part);
-  if (status == GALOP_ERR_NOT_FOUND) { /* its owner has let go, but ours may still write to it */
+  /* Its owner has let go or died, but this rank's work may still write to it. */
+  if (status == GALOP_ERR_NOT_FOUND || status == GALOP_ERR_PEER_LOST) {
     status = cuda_map(part->spec.gpu, part->spec.address, part->spec.bytes);
     part->is_mapped = status == GALOP_OK;
   }

@@ -11,7 +11,7 @@ import pytest
 
 import galop
 from harness import BUILD, MODES, ROOT, succeed
-from package import ENVIRONMENT, on_ranks, script
+from package import ENVIRONMENT, on_ranks
 
 pytestmark = pytest.mark.gpu
 BUSY_CYCLES = 200_000_000
