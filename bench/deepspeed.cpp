@@ -36,7 +36,7 @@ struct Tensor {
 };
 } // namespace torch
 
-#include <shm.cpp>
+#include <shm.cpp> // NOLINT(bugprone-suspicious-include)
 
 void deepspeed_start(int rank, int size, int job) {
   shm_initialize(size, rank, std::string("galop").data(), std::to_string(job).data());

@@ -49,7 +49,7 @@ FLOAT8_INLINE float from_float8(float8_format_t f, uint32_t code) {
   uint32_t normal = (magnitude << (23 - f.fraction_bits)) + ((127 - f.bias) << 23);
   uint32_t bits = magnitude >> f.fraction_bits ? normal : subnormal;
   uint32_t special = magnitude == 0x7c ? 0x7f800000 : 0x7fc00000;
-  bits = (magnitude > f.largest) | (code == f.largest + 1) ? special : bits;
+  bits = ((magnitude > f.largest) | (code == f.largest + 1)) ? special : bits;
   return float_of_bits(bits | (code & 0x80) << 24);
 }
 
@@ -62,9 +62,9 @@ FLOAT8_INLINE uint32_t to_float8(float8_format_t f, float value) {
   uint32_t anchor = (128 - f.bias + dropped) << 23;
   uint32_t subnormal = bits_of_float(float_of_bits(magnitude) + float_of_bits(anchor)) - anchor;
   uint32_t code = magnitude < (128 - f.bias) << 23 ? subnormal : normal;
-  uint32_t limit = (magnitude > 0x7f800000) & (f.largest < 0x7f) ? 0x7f : f.largest + 1;
+  uint32_t limit = ((magnitude > 0x7f800000) & (f.largest < 0x7f)) ? 0x7f : f.largest + 1;
   code = code < limit ? code : limit;
-  return (code == 0) & (f.largest == 0x7f) ? 0 : code | (bits_of_float(value) >> 24 & 0x80);
+  return ((code == 0) & (f.largest == 0x7f)) ? 0 : code | (bits_of_float(value) >> 24 & 0x80);
 }
 
 #endif
