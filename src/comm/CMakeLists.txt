@@ -1,5 +1,5 @@
-add_layer(comm capture.c choice.c create.c device_comm.c host.c matcher.c operations.c post.c
-          progress.c queue.c recovery.c reduction.c request.c rows.c run.c scale.c shapes.c
+add_layer(comm capture.c choice.c create.c device_comm.c handshake.c host.c matcher.c operations.c
+          post.c progress.c queue.c recovery.c reduction.c request.c rows.c run.c scale.c shapes.c
           signature.c staged.c task.c watchdog.c
           cluster/barrier.c cluster/layout.c cluster/pairwise.c cluster/rounds.c
           shm/backend.c shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c shm/steps.c
@@ -14,7 +14,8 @@ if(GALOP_WITH_CUDA)
             PATH_SUFFIXES include)
 endif()
 if(GALOP_WITH_CUDA AND NCCL_INCLUDE_DIR)
-  target_sources(galop-comm PRIVATE nccl/backend.c nccl/guard.c nccl/library.c nccl/link.c)
+  target_sources(galop-comm PRIVATE nccl/backend.c nccl/calls.c nccl/guard.c nccl/library.c
+                                    nccl/link.c)
   galop_embed_kernels(galop-comm nccl/guard.cu nccl_guard_image)
   target_include_directories(galop-comm SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_compile_definitions(galop-comm PRIVATE NCCL_FOLDER="${NCCL_INCLUDE_DIR}/..")

@@ -33,13 +33,17 @@ typedef struct host_ops {
 typedef struct backend {
   const char *name;
   bool can_capture;
-  bool stages;        /* it copies through the host, so all its transfers are matched there */
-  bool checks_counts; /* itself; in an all-to-all, `longest` is then only this rank's */
+  bool stages;          /* it copies through the host, so all its transfers are matched there */
+  bool checks_counts;   /* itself; in an all-to-all, `longest` is then only this rank's */
+  bool needs_handshake; /* for its transfers; see handshake.h */
   /* Fails with the reason if this host cannot use it at all. */
   galop_status_t (*available)(void);
   /* Collective. If it cannot serve these ranks, it fails on all alike and aborts nothing: with
    * GALOP_ERR_MISMATCH if GPUs that have access to each other lose a test transfer. */
   galop_status_t (*open)(galop_comm_t *comm, void **state);
+  /* The costly part of `open`, which may wait until a collective needs it. It fails likewise. */
+  galop_status_t (*connect)(galop_comm_t *comm, void *state);
+  bool (*is_connected)(const void *state);
 
   galop_status_t (*post)(galop_comm_t *comm, void *state, const collective_t *calls, int count);
   /* Whether a GPU's `post` may wait for another rank's. If a group spans communicators, such posts
@@ -49,7 +53,7 @@ typedef struct backend {
    * reached the post. `scratch` is zero at first, and lasts for the transfer. It is called until
    * `*done`, by any thread but one at a time, maybe while `post` runs, and only for the oldest
    * transfer of each peer and direction; no `post` has one of those meanwhile. If it is NULL, such
-   * transfers go to `post`. */
+   * transfers go to `post`, or with `needs_handshake` through the host. */
   galop_status_t (*advance)(galop_comm_t *comm, void *state, const collective_t *call,
                             uint64_t scratch[2], bool *done);
   /* Whether `peer` has called a send for which no receive has been called here. With `advance`, it

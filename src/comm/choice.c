@@ -1,10 +1,13 @@
 #include "comm/choice.h"
 
 #include "base/log.h"
+#include "base/object.h"
 #include "base/sized.h"
 #include "comm/cuda/kernels.h"
+#include "comm/host.h"
 #include "comm/plan.h"
 #include "comm/topology.h"
+#include "device/device.h"
 
 #include <string.h>
 
@@ -77,8 +80,13 @@ static galop_status_t open_engine(galop_comm_t *comm, const backend_t *backend) 
     GALOP_TRY(bootstrap_agree(comm->bootstrap, kernels_load(comm->device)));
   if (backend->open)
     GALOP_TRY(backend->open(comm, &engine->state));
-  engine->backend = backend;
-  return GALOP_OK;
+  bool takes_small = engine == &comm->engines[MAIN_ENGINE] || comm->topology.nccl_bytes == 0;
+  galop_status_t status =
+      backend->connect && takes_small ? backend->connect(comm, engine->state) : GALOP_OK;
+  if (status != GALOP_OK)
+    object_discard(engine->state);
+  *engine = status == GALOP_OK ? (engine_t){backend, engine->state} : (engine_t){0};
+  return status;
 }
 
 /* Notes why `backend` cannot serve. Fails only if the ranks can no longer talk. */
@@ -138,6 +146,8 @@ galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent)
 /* NULL if the operation should go to NCCL. */
 static const char *reason_to_keep(const galop_comm_t *comm, const collective_t *c) {
   const topology_t *topology = &comm->topology;
+  if (is_pairwise(c->signature.operation))
+    return "it keeps sends of all sizes in one order";
   if (c->longest <= (c->signature.operation == OP_ALLREDUCE
                          ? topology->nccl_bytes
                          : MIN(topology->nccl_bytes, topology->packet_bytes)))
@@ -151,7 +161,7 @@ static const char *reason_to_keep(const galop_comm_t *comm, const collective_t *
 
 const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *c, const char **why) {
   const char *kept = comm->wanted ? "it was asked for"
-                     : !comm->engines[LARGE_ENGINE].backend
+                     : !comm->engines[LARGE_ENGINE].backend || comm->large_has_failed
                          ? "it is the best that can serve these ranks"
                          : reason_to_keep(comm, c);
   if (why)
@@ -159,6 +169,21 @@ const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *c, con
            : comm->topology.lacks_nvlink ? "not all of these GPUs are joined by NVLink"
                                          : "at this size, bandwidth decides";
   return &comm->engines[kept ? MAIN_ENGINE : LARGE_ENGINE];
+}
+
+galop_status_t comm_choose_and_connect(galop_comm_t *comm, const collective_t *c,
+                                       const engine_t **out) {
+  const engine_t *engine = *out = comm_choose(comm, c, NULL);
+  if (!engine->backend->connect || engine->backend->is_connected(engine->state))
+    return GALOP_OK;
+  *out = &comm->engines[MAIN_ENGINE];
+  if (stream_capture_id(c->stream)) /* which allows neither loading code nor waiting for it */
+    return GALOP_OK;
+  GALOP_TRY(comm_checked_barrier(comm, &c->signature));
+  galop_status_t status = engine->backend->connect(comm, engine->state);
+  comm->large_has_failed = status != GALOP_OK;
+  *out = comm_choose(comm, c, NULL);
+  return pass_over(comm, engine->backend, status);
 }
 
 const char *galop_comm_backend(const galop_comm_t *comm) {

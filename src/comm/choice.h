@@ -15,4 +15,10 @@ galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent)
 const engine_t *comm_choose(const galop_comm_t *comm, const collective_t *collective,
                             const char **why);
 
+/* The same for a collective that is about to be queued. The engine for large tensors connects at
+ * its first, since many communicators never have one. Until then, and if it cannot, captures and
+ * calls go to the main engine. */
+galop_status_t comm_choose_and_connect(galop_comm_t *comm, const collective_t *collective,
+                                       const engine_t **out);
+
 #endif

@@ -22,6 +22,7 @@ struct galop_comm {
   bool strict;
   topology_t topology;
   engine_t engines[ENGINES];
+  bool large_has_failed;       /* to connect, so the main engine takes all sizes */
   char refusals[512];          /* why the back ends that `auto` passed over cannot serve */
   galop_stream_t *last_stream; /* of its latest GPU work, until that is known to be done */
   uint64_t restarts;           /* how often a back end has begun anew, which spoils its graphs */

@@ -20,6 +20,7 @@ static void disconnect(galop_comm_t *comm) {
   memset(comm->engines, 0, sizeof comm->engines);
   comm->matcher = NULL;
   comm->last_stream = NULL;
+  comm->large_has_failed = false;
   *comm->refusals = 0;
 }
 

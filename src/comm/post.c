@@ -120,6 +120,8 @@ static galop_status_t choose_kind(const group_t *g, task_t *task) {
     task->kind = TASK_MATCHED;
   else if (is_own_gpu_transfer(task))
     task->kind = share_of(g, task)->copies_own ? TASK_JOB : TASK_MATCHED;
+  else if (backend->needs_handshake)
+    task->kind = from_any || (g->gives_request && g->op_count == 1) ? TASK_MATCHED : TASK_JOB;
   else if (from_any && !(backend->advance && backend->has_send_from))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "on the %s back end, a receive from any source needs a tag other than 0",
@@ -150,13 +152,11 @@ static galop_status_t prepare_transfer(const group_t *g, task_t *task) {
     return GALOP_OK;
   if (stream_capture_id(task->call.stream))
     return GALOP_FAIL(GALOP_ERR_STATE, "it passes through the host, so it cannot be captured");
-  if (task->kind == TASK_MATCHED) {
-    if (!(task->staged = malloc(task->transfer.bytes + 1)))
-      return FAIL_MEMORY();
-    task->transfer.signature.flags &= ~SIGNATURE_ON_GPU; /* the peer's tensor may be on the CPU */
-    task->transfer.data = task->staged;
-    task->transfer.is_held = task->transfer.sends;
-  }
+  if (task->kind == TASK_MATCHED)
+    GALOP_TRY(task_stage(task));
+  if (task->call.tag == 0 && !is_own_gpu_transfer(task) &&
+      task->comm->engines[MAIN_ENGINE].backend->needs_handshake)
+    handshake_begin(task);
   return stream_mark(task->call.stream, &task->event);
 }
 

@@ -75,6 +75,18 @@ static galop_status_t unstage_receives(queue_t *q) {
   return GALOP_OK;
 }
 
+/* For a task whose transfer is done. */
+static galop_status_t take_next_step(queue_t *q, task_t *task, struct task_list *ended) {
+  bool goes_on = false;
+  if (task->handshake.step != HANDSHAKE_OVER)
+    GALOP_TRY(handshake_continue(task, &goes_on));
+  if (!goes_on)
+    move_task(task, &q->matched, task->staged && !task->transfer.sends ? &q->unstaging : ended);
+  else if (task->transfer.is_held)
+    move_task(task, &q->matched, &q->staging);
+  return goes_on ? matcher_add(q->comm->matcher, &task->transfer) : GALOP_OK;
+}
+
 static galop_status_t poll_matched(queue_t *q, bool *moved) {
   enum { MOST_ROUNDS = 16 }; /* before others get the lock */
   matcher_t *matcher = q->comm->matcher;
@@ -88,8 +100,9 @@ static galop_status_t poll_matched(queue_t *q, bool *moved) {
     *moved |= again;
     struct task_list ended = TAILQ_HEAD_INITIALIZER(ended);
     for (host_transfer_t *done; (done = matcher_take_done(matcher));) {
-      task_t *task = (task_t *)((char *)done - offsetof(task_t, transfer));
-      move_task(task, &q->matched, task->staged && !done->sends ? &q->unstaging : &ended);
+      galop_status_t next =
+          take_next_step(q, (task_t *)((char *)done - offsetof(task_t, transfer)), &ended);
+      status = status == GALOP_OK ? next : status;
     }
     FOR_EACH_TASK(task, &ended) /* only now: after the last, a blocking call may use the matcher */
       queue_retire(q, &ended, task);

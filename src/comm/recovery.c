@@ -100,6 +100,7 @@ static galop_status_t reset_member(galop_bootstrap_t *member) {
     return GALOP_OK;
   if (comm->matcher)
     matcher_clear(comm->matcher);
+  comm->large_has_failed = false; /* not every rank may have heard */
   FOR_EACH_ENGINE(comm, reset)
     GALOP_TRY(engine->backend->reset(comm, engine->state));
   return GALOP_OK;

@@ -4,6 +4,7 @@
 #include "base/object.h"
 #include "comm/choice.h"
 #include "comm/cuda/kernels.h"
+#include "comm/handshake.h"
 #include "comm/streams.h"
 
 #include <stdlib.h>
@@ -45,7 +46,8 @@ galop_status_t comm_queue_collective(galop_comm_t *comm, collective_t *c) {
     alone.sum = c->send;
     return norm_on_gpu(&alone, c->stream);
   }
-  const engine_t *engine = comm_choose(comm, c, NULL);
+  const engine_t *engine;
+  GALOP_TRY(comm_choose_and_connect(comm, c, &engine));
   if (norm && !(engine->backend->fuses && engine->backend->fuses(comm, c)))
     c->norm = NULL;
   GALOP_TRY(engine->backend->post(comm, engine->state, c, 1));
@@ -92,20 +94,19 @@ static galop_status_t copy_own_transfers(int rank, const collective_t *calls, in
   return GALOP_OK;
 }
 
-/* Both ends of a transfer choose the same back end, and all ranks take them in one order. */
 static galop_status_t post_transfers(galop_comm_t *comm, const collective_t *calls, int count,
                                      collective_t *batch) {
-  for (const engine_t *engine = comm->engines; engine < comm->engines + HOST_ENGINE; engine++) {
-    int size = 0;
-    for (const collective_t *c = calls; c < calls + count; c++)
-      if (c->signature.root != comm->bootstrap->rank && comm_choose(comm, c, NULL) == engine) {
-        batch[size] = *c;
-        batch[size++].stream = calls->stream;
-      }
-    if (size)
-      GALOP_TRY(engine->backend->post(comm, engine->state, batch, size));
-  }
-  return GALOP_OK;
+  const engine_t *engine = &comm->engines[MAIN_ENGINE];
+  int size = 0;
+  for (const collective_t *c = calls; c < calls + count; c++)
+    if (c->signature.root != comm->bootstrap->rank) {
+      batch[size] = *c;
+      batch[size++].stream = calls->stream;
+    }
+  if (!size)
+    return GALOP_OK;
+  return engine->backend->needs_handshake ? handshake_and_post(comm, engine, batch, size)
+                                          : engine->backend->post(comm, engine->state, batch, size);
 }
 
 galop_status_t comm_queue_transfers(galop_comm_t *comm, const collective_t *calls, int count) {

@@ -87,6 +87,15 @@ galop_status_t task_plan(const galop_op_t *op, task_t **out) {
   return status;
 }
 
+galop_status_t task_stage(task_t *task) {
+  if (!(task->staged = malloc(task->transfer.bytes + 1)))
+    return FAIL_MEMORY();
+  task->transfer.signature.flags &= ~SIGNATURE_ON_GPU; /* the peer's tensor may be on the CPU */
+  task->transfer.data = task->staged;
+  task->transfer.is_held = task->transfer.sends;
+  return GALOP_OK;
+}
+
 static galop_status_t run_job(task_t *task) {
   GALOP_TRY(comm_check(task->comm));
   if (task->batch)

@@ -3,7 +3,7 @@
 #ifndef GALOP_COMM_TASK_H
 #define GALOP_COMM_TASK_H
 
-#include "comm/comm.h"
+#include "comm/handshake.h"
 
 #define NO_DEADLINE_NS (1000000000 * SECOND) /* what timeout_to_ns makes of infinity */
 
@@ -27,6 +27,7 @@ typedef struct task {
   struct task *followers;
 
   host_transfer_t transfer;
+  handshake_t handshake;
   char *staged;                  /* the host's copy of GPU data */
   galop_event_t *event;          /* for a GPU transfer, NULL once its stream has reached the post */
   uint64_t scratch[2];           /* for `advance` */
@@ -49,6 +50,9 @@ task_t *task_new(galop_comm_t *comm);
 
 /* Checks and plans `op`, as a job. */
 galop_status_t task_plan(const galop_op_t *op, task_t **out);
+
+/* Has the transfer of a GPU's data go through a copy on the host. */
+galop_status_t task_stage(task_t *task);
 
 /* Accepts NULL. */
 void task_free(task_t *task);

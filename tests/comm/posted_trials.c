@@ -217,8 +217,6 @@ static galop_status_t subset(rig_t *r) {
 }
 
 static galop_status_t try_all(rig_t *r) {
-  bool is_nccl =
-      strcmp(galop_comm_backend(r->comm), "nccl") == 0; /* has no any source with tag 0 */
   static const int64_t counts[] = {0, 8, 9, LARGE};
   for (int i = 0; i < 4; i++) {
     GALOP_TRY(all_send_first(r, counts[i], true));
@@ -227,7 +225,7 @@ static galop_status_t try_all(rig_t *r) {
   }
   GALOP_TRY(tags_out_of_order(r));
   GALOP_TRY(any_source(r, 7));
-  GALOP_TRY(is_nccl ? GALOP_OK : any_source(r, 0));
+  GALOP_TRY(any_source(r, 0));
   GALOP_TRY(two_communicators_in_different_orders(r));
   GALOP_TRY(uneven_collective(r));
   GALOP_TRY(subset(r));

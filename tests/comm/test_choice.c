@@ -59,7 +59,7 @@ TEST_ON(auto_gives_large_tensors_to_nccl, "gpu-nccl-auto") {
   assert_choice(s, "allreduce", F32, 1024, "cuda, one-shot", "latency");
   assert_choice(s, "allreduce", F32, 1 << 21, "cuda, two-shot", "latency");
   assert_choice(s, "allreduce", F32, 1 << 24, "nccl, NCCL's own", "bandwidth");
-  assert_choice(s, "send", F32, 1 << 20, "nccl", "bandwidth");
+  assert_choice(s, "send", F32, 1 << 20, "cuda", "in one order");
   assert_choice(s, "allreduce", galop_dtype(GALOP_DTYPE(kDLInt, 16)), 1 << 24, "cuda, two-shot",
                 "NCCL does not have");
 }

@@ -64,7 +64,7 @@ TEST_ON(on_uneven_counts, "thread process gpu-thread" MPIS) {
   expect(s, GALOP_ERR_MISMATCH, "rank 0 sends", "which expects 2");
 }
 
-TEST_ON(between_a_send_and_its_receive, MODES_AND_DEVICES " gpu-nccl" MPIS) {
+TEST_ON(between_a_send_and_its_receive, MODES_AND_DEVICES " gpu-nccl standin4-nccl-thread" MPIS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, differing(s, SHAPE(8), SHAPE(9)), F32);
   builtin(s, "send_recv", ARGS(x, WORLD, x, galop_int(0), galop_int(2)));

@@ -53,7 +53,7 @@ TEST_ON(a_rank_that_is_killed_while_kernels_wait_is_named,
   assert_fails(galop_session_close(s), GALOP_ERR_PEER_LOST, "killed by signal 9");
 }
 
-TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
+TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS " standin2-nccl-heavy") {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *x = ramp(s, 2), *graph = record_average(s, x);
   assert_ok(galop_session_call(s, graph, NO_ARGS, NULL));
@@ -80,7 +80,7 @@ TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS) {
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS) {
+TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS " standin2-nccl") {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *length = builtin(s, "identity", ARGS(galop_int(1 << 20)));
   assert_ok(galop_session_set(s, length, 0, galop_int(8)));

@@ -33,11 +33,6 @@ static void assert_choice(int ranks, const char *backend, const char *reason) {
   on_threads(ranks, timeout, check_choice);
 }
 
-static void need_nccl(void) {
-  if (galop_comm_backend_check("nccl") != GALOP_OK && message_has("this build has no NCCL"))
-    skip_because(galop_error_message());
-}
-
 TEST_ON(our_kernels_need_nvlink_beyond_two_gpus, "standin4") {
   need_nccl();
   assert_choice(4, "cuda", "latency");
@@ -68,10 +63,42 @@ TEST_ON(a_driver_too_old_for_our_kernels_leaves_the_way_through_the_host, "stand
   assert_int_equal(DRIVER(stand_in_count)("cuModuleLoadDataEx", ANY_GPU), 0);
 }
 
-TEST_ON(an_nccl_that_cannot_connect_is_found_out_before_it_is_chosen, "standin2") {
+TEST_ON(an_nccl_that_cannot_connect_is_found_out_before_it_is_chosen, "standin4") {
+  setenv("STAND_IN_LINKS", "pcie", 1);
   setenv("STAND_IN_NCCL", "unconnected", 1);
   need_nccl();
-  assert_choice(2, "cuda", "no nccl: rank 0: ncclAllReduce: refused");
+  assert_choice(3, "cuda", "no nccl: rank 0: ncclAllReduce: refused");
+}
+
+static void reduce_small_then_large(galop_comm_t *comm, int rank) {
+  galop_comm_choice_t choice = {.struct_size = sizeof choice};
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){8192}, NULL, stream, &x));
+  DLTensor small = {x->dl.data, x->dl.device, 1, GALOP_UINT8, .shape = (int64_t[]){8}};
+  assert_ok(galop_comm_allreduce(comm, &small, &small, GALOP_SUM, stream));
+  bool has_started = DRIVER(stand_in_count)("cuLaunchHostFunc", rank); /* as its calls are */
+  assert_ok(has_started ? GALOP_FAIL(GALOP_ERR_STATE, "NCCL has started") : GALOP_OK);
+  assert_ok(galop_fill(x->dl.data, 3, 8192, stream));
+  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
+  assert_ok(galop_comm_explain(comm, "allreduce", GALOP_UINT8, 8192, GALOP_SUM, &choice));
+  assert_ok(strcmp(choice.backend, expected_backend) == 0
+                ? GALOP_OK
+                : GALOP_FAIL(GALOP_ERR_FUNCTION, "%s", choice.reason));
+  assert_filled(x->dl.data, strcmp(expected_backend, "nccl") == 0 ? 6 : 3, 8192, stream);
+  release_all(x, stream);
+}
+
+TEST_ON(nccl_starts_at_the_first_large_tensor_and_may_still_be_passed_over, "standin2") {
+  setenv("GALOP_NCCL_BYTES", "4096", 1);
+  need_nccl();
+  setenv("STAND_IN_NCCL", "unconnected", 1);
+  expected_backend = "cuda";
+  on_threads(2, timeout, reduce_small_then_large);
+  unsetenv("STAND_IN_NCCL");
+  expected_backend = "nccl";
+  on_threads(2, timeout, reduce_small_then_large);
 }
 
 /* With more ranks than our kernels take, nothing else has tried the links. */
@@ -119,29 +146,4 @@ TEST_ON(no_thread_leaves_a_collective_before_its_peers_have_launched,
     need_nccl();
   DRIVER(stand_in_intercept)(delay_last_rank);
   on_threads(stand_in_gpus(), timeout, check_peers_have_launched);
-}
-
-static void nap_past_any_closing_limit(void *unused) {
-  sleep_seconds(2.5);
-}
-
-static void release_with_work_queued(galop_comm_t *world, int rank) {
-  galop_stream_t *stream;
-  galop_tensor_t *x;
-  galop_comm_t *comm;
-  assert_ok(galop_comm_split(world, 0, 0, &comm));
-  assert_ok(galop_stream_create(test_device(), &stream));
-  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){100}, NULL, stream, &x));
-  assert_ok(galop_fill(x->dl.data, 3, 100, stream));
-  if (rank == 1)
-    assert_ok(galop_stream_call(stream, nap_past_any_closing_limit, NULL));
-  assert_ok(galop_comm_allreduce(comm, &x->dl, &x->dl, GALOP_SUM, stream));
-  galop_release(comm);
-  assert_filled(x->dl.data, 6, 100, stream);
-  release_all(x, stream);
-}
-
-TEST_ON(releasing_lets_queued_work_finish, "standin2-nccl-heavy") {
-  need_nccl();
-  on_threads(2, timeout, release_with_work_queued);
 }

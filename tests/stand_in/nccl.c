@@ -53,6 +53,7 @@ typedef struct batch {
   char *parts, *result; /* of a reduction */
   size_t part_bytes;
   ncclDataType_t type;
+  bool averages;
 } batch_t;
 
 static _Thread_local int depth;
@@ -111,9 +112,13 @@ static void sum_parts(const batch_t *batch) {
     const char *part = batch->parts + (size_t)rank * batch->part_bytes;
     if (batch->type == ncclFloat32)
       SUM(float);
+    else if (batch->type == ncclInt32)
+      SUM(uint32_t);
     else
       SUM(uint8_t);
   }
+  for (size_t i = 0; batch->averages && i < batch->part_bytes / sizeof(float); i++)
+    ((float *)batch->parts)[i] /= (float)batch->comm->size;
   memcpy(batch->result, batch->parts, batch->part_bytes);
 }
 
@@ -205,13 +210,15 @@ ncclResult_t ncclAllGather(const void *send, void *recv, size_t bytes, ncclDataT
   return ncclGroupEnd();
 }
 
-/* Only sums of float32 and uint8 are modelled. */
+/* Only sums of float32, int32 and uint8 are modelled, and the average of float32. */
 static ncclResult_t reduce(const void *send, void *recv, size_t count, ncclDataType_t type,
                            ncclRedOp_t reduction, int root, bool scatters, ncclComm_t comm,
                            cudaStream_t stream) {
-  if (reduction != ncclSum || (type != ncclFloat32 && type != ncclUint8))
+  bool averages = reduction == ncclAvg && type == ncclFloat32;
+  if ((reduction != ncclSum && !averages) ||
+      (type != ncclFloat32 && type != ncclInt32 && type != ncclUint8))
     return ncclInvalidArgument;
-  size_t bytes = count * (type == ncclFloat32 ? sizeof(float) : 1);
+  size_t bytes = count * (type == ncclUint8 ? 1 : sizeof(float));
   batch_t *batch = begin(comm, stream);
   add(batch, true, root, send, bytes, scatters ? bytes : 0);
   if (root == ALL || root == comm->rank) {
@@ -219,6 +226,7 @@ static ncclResult_t reduce(const void *send, void *recv, size_t count, ncclDataT
     batch->result = recv;
     batch->part_bytes = bytes;
     batch->type = type;
+    batch->averages = averages;
     add(batch, false, ALL, batch->parts, bytes, bytes);
   }
   return ncclGroupEnd();

@@ -49,7 +49,8 @@ void use_gpu_of_rank(int rank) {
 }
 
 bool test_uses_processes(void) {
-  return strstr(variant, "process") || strstr(variant, "nccl") || test_uses_mpi();
+  return strstr(variant, "process") || (strstr(variant, "nccl") && !strstr(variant, "thread")) ||
+         test_uses_mpi();
 }
 
 bool test_uses_mpi(void) {
@@ -234,10 +235,15 @@ static void become_rank(int ranks) {
     act_as_nccl_host(number);
 }
 
+void need_nccl(void) {
+  if (galop_comm_backend_check("nccl") != GALOP_OK &&
+      (!stand_in_gpus() || message_has("this build has no NCCL")))
+    skip_because(galop_error_message());
+}
+
 static void allow_nccl(galop_session_options_t *options) {
   int gpus;
-  if (galop_comm_backend_check("nccl") != GALOP_OK)
-    skip_because(galop_error_message());
+  need_nccl();
   assert_ok(galop_device_count(kDLCUDA, &gpus));
   options->worker_path = gpus < options->workers ? TEST_FOLDER "/own-host-worker" : NULL;
   options->backend = strstr(variant, "strict") ? "strict"

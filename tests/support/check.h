@@ -19,8 +19,9 @@ void register_test(const char *name, const char *variants, CMUnitTestFunction bo
 /* One case for each word of `variants`. "gpu" in the word selects the GPU, "process" process
  * workers, "openmpi" or "mpich" the ranks of that MPI, and "heavy" marks a case that sanitizer runs
  * leave out. MPI ranks act as hosts of two, unless the word has "apart", "dealt" or "together".
- * "nccl" selects that back end on process workers, or with "auto" or "strict" lets those use it.
- * "standin4" selects the stand-in driver with that many GPUs; such a word has no "gpu". */
+ * "nccl" selects that back end on process workers unless it says "thread", or with "auto" or
+ * "strict" lets those use it. "standin4" selects the stand-in driver with that many GPUs; such a
+ * word has no "gpu". */
 #define TEST_ON(name, variants)                                                                    \
   static void name(void **unused);                                                                 \
   __attribute__((constructor)) static void register_##name(void) {                                 \
@@ -106,6 +107,9 @@ void close_gate(galop_stream_t *stream, _Atomic bool *open);
 
 /* The same for a tenth of a second. */
 void delay_stream(galop_stream_t *stream);
+
+/* Skips the case if this build or host has none. */
+void need_nccl(void);
 
 /* Lets this process share a GPU under NCCL with processes of other names, over loopback. */
 void act_as_nccl_host(const char *name);

@@ -1,225 +1,141 @@
-/* Collectives by NCCL. It checks nothing between ranks, so they meet on the host first.
- *
- * What NCCL has no call for is made of its sends and receives. That includes reductions that it
- * lacks or defines otherwise: their slices travel, and our kernel combines them in rank order. */
+/* Collectives by NCCL. It checks nothing between ranks, so they meet on the host first. */
+#include "base/object.h"
 #include "comm/capture.h"
-#include "comm/cuda/kernels.h"
 #include "comm/host.h"
-#include "comm/nccl/link.h"
-#include "comm/reduce.h"
+#include "comm/nccl/calls.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 
-typedef struct job {
-  galop_comm_t *comm;
+#include <string.h>
+
+typedef struct state {
+  galop_object_t header;
+  _Atomic(nccl_link_t *) link; /* NULL until it connects */
+} state_t;
+
+static void destroy_state(void *self) {
+  galop_release(((state_t *)self)->link);
+}
+
+static galop_status_t open_state(galop_comm_t *comm, void **out) {
+  static const galop_class_t state_class = {"nccl back end", destroy_state};
+  const int *twins = comm->topology.nccl_twins;
+  if (twins[0] != twins[1])
+    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
+                      "ranks %d and %d share a GPU, which NCCL allows only to processes with "
+                      "different NCCL_HOSTID",
+                      twins[0], twins[1]);
+  GALOP_TRY(bootstrap_agree(comm->bootstrap, nccl_open()));
+  *out = object_new(&state_class, sizeof(state_t));
+  return *out ? GALOP_OK : bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
+}
+
+static bool is_connected(const void *state) {
+  return ((const state_t *)state)->link;
+}
+
+static galop_status_t connect_anew(galop_comm_t *comm, void *state) {
+  state_t *self = state;
   nccl_link_t *link;
-  const collective_t *c;
-  int rank, size;
-  cudaStream_t stream;
-  char *scratch;
-} job_t;
-
-#define NCCL_CALL(job, name, ...)                                                                  \
-  link_settle((job)->comm, (job)->link,                                                            \
-              nccl.name(__VA_ARGS__, (job)->link->handle, (job)->stream), #name)
-
-static bool reduces_in_order(const galop_comm_t *comm, const collective_t *c) {
-  return c->reduces && (comm->strict || !nccl_can_reduce(&c->signature));
-}
-
-/* NCCL's arithmetic would fault on these. */
-static bool is_misaligned(const collective_t *c) {
-  return ((uintptr_t)c->send | (uintptr_t)c->recv) % galop_dtype_size(c->signature.dtype);
-}
-
-/* What a rank reduces. */
-static span_t share_of(const job_t *job, int rank) {
-  const collective_t *c = job->c;
-  return c->signature.operation == OP_REDUCE_SCATTER
-             ? c->to[rank]
-             : slice_of((span_t){0, c->send_bytes}, rank, job->size);
-}
-
-static size_t scratch_bytes(const job_t *job) {
-  const collective_t *c = job->c;
-  if (reduces_in_order(job->comm, c))
-    return (size_t)job->size * round_up(share_of(job, job->rank).bytes, VECTOR_BYTES);
-  if (c->reduces)
-    return is_misaligned(c) ? round_up(c->send_bytes, VECTOR_BYTES) + c->recv_bytes : 0;
-  return c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv ? c->send_bytes : 0;
-}
-
-/* Moves the spans that are now in `to` and `from`. */
-static galop_status_t exchange(const job_t *job, const char *send, char *recv) {
-  const span_t *to = job->c->to, *from = job->c->from, *own = &from[job->rank];
-  if (own->bytes && send + to[job->rank].offset != recv + own->offset)
-    GALOP_TRY(
-        galop_copy(recv + own->offset, send + to[job->rank].offset, own->bytes, job->c->stream));
-  ncclComm_t handle = job->link->handle;
-  GALOP_TRY(nccl_status(nccl.ncclGroupStart(), "ncclGroupStart"));
-  for (int peer = 0; peer < job->size; peer++) { /* the end of the group reports any failure */
-    if (peer != job->rank && to[peer].bytes)
-      nccl.ncclSend(send + to[peer].offset, to[peer].bytes, ncclUint8, peer, handle, job->stream);
-    if (peer != job->rank && from[peer].bytes)
-      nccl.ncclRecv(recv + from[peer].offset, from[peer].bytes, ncclUint8, peer, handle,
-                    job->stream);
-  }
-  return link_settle(job->comm, job->link, nccl.ncclGroupEnd(), "ncclGroupEnd");
-}
-
-static galop_status_t reduce_in_order(const job_t *job) {
-  const collective_t *c = job->c;
-  operation_t operation = c->signature.operation;
-  span_t own = share_of(job, job->rank);
-  size_t stride = round_up(own.bytes, VECTOR_BYTES);
-  for (int peer = 0; peer < job->size; peer++) {
-    c->to[peer] = share_of(job, peer);
-    c->from[peer] = (span_t){(size_t)peer * stride, own.bytes};
-  }
-  GALOP_TRY(exchange(job, c->send, job->scratch));
-  char *result =
-      !c->recv ? job->scratch : c->recv + (operation == OP_REDUCE_SCATTER ? 0 : own.offset);
-  local_reduce_t call = {
-      job->scratch, result,    stride,
-      own.bytes,    job->size, {(int32_t)number_of(c->signature.dtype), c->signature.reduction}};
-  if (own.bytes)
-    GALOP_TRY(kernels_launch(KERNEL_LOCAL_REDUCE, MIN(stride / 4096 + 1, 1024), BLOCK_THREADS,
-                             &call, c->stream));
-  if (operation == OP_REDUCE_SCATTER)
-    return GALOP_OK;
-  for (int peer = 0; peer < job->size; peer++) {
-    c->from[peer] = c->recv ? share_of(job, peer) : (span_t){0};
-    c->to[peer] =
-        (span_t){0, operation == OP_ALLREDUCE || peer == c->signature.root ? own.bytes : 0};
-  }
-  return exchange(job, result, c->recv);
-}
-
-static galop_status_t reduce_by_nccl(const job_t *job, const char *send, char *recv) {
-  static const ncclDataType_t types[NUMBER_NONE + 1] = {
-      [NUMBER_INT8] = ncclInt8,       [NUMBER_INT32] = ncclInt32,
-      [NUMBER_INT64] = ncclInt64,     [NUMBER_UINT8] = ncclUint8,
-      [NUMBER_UINT32] = ncclUint32,   [NUMBER_UINT64] = ncclUint64,
-      [NUMBER_FLOAT16] = ncclFloat16, [NUMBER_FLOAT32] = ncclFloat32,
-      [NUMBER_FLOAT64] = ncclFloat64, [NUMBER_BFLOAT16] = ncclBfloat16};
-  static const ncclRedOp_t reductions[] = {ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
-  const signature_t *signature = &job->c->signature;
-  size_t count = (size_t)signature->count;
-  ncclDataType_t type = types[number_of(signature->dtype)];
-  ncclRedOp_t reduction = reductions[signature->reduction];
-  switch (signature->operation) {
-  case OP_ALLREDUCE: return NCCL_CALL(job, ncclAllReduce, send, recv, count, type, reduction);
-  case OP_REDUCE:
-    return NCCL_CALL(job, ncclReduce, send, recv, count, type, reduction, signature->root);
-  default: return NCCL_CALL(job, ncclReduceScatter, send, recv, count, type, reduction);
-  }
-}
-
-static galop_status_t reduce(const job_t *job) {
-  const collective_t *c = job->c;
-  if (reduces_in_order(job->comm, c))
-    return reduce_in_order(job);
-  if (!job->scratch)
-    return reduce_by_nccl(job, c->send, c->recv);
-  char *result = job->scratch + round_up(c->send_bytes, VECTOR_BYTES);
-  GALOP_TRY(galop_copy(job->scratch, c->send, c->send_bytes, c->stream));
-  GALOP_TRY(reduce_by_nccl(job, job->scratch, c->recv ? result : NULL));
-  return galop_copy(c->recv, result, c->recv_bytes, c->stream);
-}
-
-static galop_status_t move(const job_t *job) {
-  const collective_t *c = job->c;
-  int root = c->signature.root;
-  switch (c->signature.operation) {
-  case OP_SEND: return NCCL_CALL(job, ncclSend, c->send, c->longest, ncclUint8, root);
-  case OP_RECV: return NCCL_CALL(job, ncclRecv, c->recv, c->longest, ncclUint8, root);
-  case OP_BROADCAST:
-    return NCCL_CALL(job, ncclBroadcast, c->send ? c->send : c->recv, c->recv, c->longest,
-                     ncclUint8, root);
-  case OP_ALLGATHER:
-    if (!(c->signature.flags & SIGNATURE_UNEVEN))
-      return NCCL_CALL(job, ncclAllGather, c->send, c->recv, c->longest, ncclUint8);
-    break;
-  default: break;
-  }
-  if (job->scratch)
-    GALOP_TRY(galop_copy(job->scratch, c->send, c->send_bytes, c->stream));
-  return exchange(job, job->scratch ? job->scratch : c->send, c->recv);
-}
-
-/* A send waits for its receive, or a receiver that failed would leave its kernel waiting. */
-static galop_status_t meet(galop_comm_t *comm, const collective_t *c) {
-  galop_graph_t *graph = stream_capture(c->stream);
-  if (graph)
-    return comm_join_graph(comm, graph, &c->signature, true);
-  if (!is_pairwise(c->signature.operation))
-    return comm_checked_barrier(comm, &c->signature);
-  bool sends = c->signature.operation == OP_SEND;
-  GALOP_TRY((sends ? comm_signal : comm_await_signal)(comm, &c->signature));
-  return (sends ? comm_await_signal : comm_signal)(comm, &c->signature);
-}
-
-static galop_status_t allocate_scratch(job_t *job) {
-  size_t bytes = scratch_bytes(job);
-  CUdevice device;
-  CUmemoryPool pool;
-  CUdeviceptr address = 0;
-  if (!bytes)
-    return GALOP_OK;
-  GALOP_TRY(cuda_status(cuda.cuDeviceGet(&device, job->link->gpu), "cuDeviceGet"));
-  GALOP_TRY(CUDA_CALL(job->link->gpu, cuDeviceGetDefaultMemPool, &pool, device));
-  GALOP_TRY(CUDA_CALL(job->link->gpu, cuMemAllocFromPoolAsync, &address, bytes, pool, job->stream));
-  job->scratch = from_device_address(address);
+  GALOP_TRY(link_connect(comm, &link));
+  link->replaced = self->link;
+  self->link = link;
   return GALOP_OK;
 }
 
-static galop_status_t queue(const job_t *job) {
-  if (!job->link->handle)
-    return link_fail_aborted(job->comm, job->link);
-  GALOP_TRY(guard_begin(&job->link->guard, job->c, 1, job->comm->bootstrap->timeout_ns));
-  GALOP_TRY(job->c->reduces ? reduce(job) : move(job));
-  return guard_end(&job->link->guard, job->c, 1);
+static galop_status_t queue_guarded(nccl_link_t *link, const collective_t *calls, int count) {
+  if (link_is_aborted(link))
+    return link_fail_aborted(link);
+  GALOP_TRY(guard_begin(&link->guard, calls, count));
+  GALOP_TRY(is_pairwise(calls->signature.operation) ? calls_queue_transfers(link, calls, count)
+                                                    : calls_queue_collective(link, calls));
+  return guard_end(&link->guard, calls, count);
 }
 
-static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
-  job_t job = {
-      comm, state, c, comm->bootstrap->rank, comm->bootstrap->size, galop_stream_handle(c->stream),
-      NULL};
-  GALOP_TRY(allocate_scratch(&job)); /* first, while a failure leaves no peer waiting */
-  galop_status_t status = meet(comm, c);
-  cuda_scope_t scope = cuda_enter(job.link->gpu);
-  watchdog_pause(job.link->watchdog);
-  if (status == GALOP_OK && c->longest)
-    status = queue(&job);
-  watchdog_resume(job.link->watchdog);
-  if (job.scratch)
-    cuda.cuMemFreeAsync(to_device_address(job.scratch), job.stream);
+static galop_status_t queue(nccl_link_t *link, const collective_t *calls, int count) {
+  if (count == 1 && !calls->longest)
+    return GALOP_OK;
+  cuda_scope_t scope = cuda_enter(calls->device.device_id);
+  GALOP_TRY(cuda_status(scope.result, scope.call));
+  pthread_mutex_lock(&link->lock);
+  galop_status_t status = queue_guarded(link, calls, count);
+  pthread_mutex_unlock(&link->lock);
   cuda_leave(&scope, CUDA_SUCCESS);
-  GALOP_TRY(status);
-  /* A thread's next driver call may wait for its kernel, and hold up its peers' launches. */
-  return comm->topology.shares_process && !stream_capture(c->stream) ? meet(comm, c) : GALOP_OK;
+  if (status != GALOP_OK) /* the peers have launched theirs */
+    link_abort(link);
+  return status;
+}
+
+/* A graph that outlives its link finds the flag that says so, and gives poison. */
+static galop_status_t capture(galop_comm_t *comm, nccl_link_t *link, const collective_t *calls,
+                              int count) {
+  galop_graph_t *own = stream_capture(calls->stream);
+  GALOP_TRY(stream_capture_keep(calls->stream, link->guard.region));
+  GALOP_TRY(stream_capture_keep(calls->stream, comm));
+  for (int i = 0; own && i < count; i++)
+    GALOP_TRY(comm_join_graph(comm, own, &calls[i].signature, true));
+  return queue(link, calls, count);
 }
 
 static galop_status_t post(galop_comm_t *comm, void *state, const collective_t *calls, int count) {
-  for (int i = 0; i < count; i++)
-    GALOP_TRY(run(comm, state, &calls[i]));
-  return GALOP_OK;
+  nccl_link_t *link = ((state_t *)state)->link;
+  if (stream_capture_id(calls->stream))
+    return capture(comm, link, calls, count);
+  if (is_pairwise(calls->signature.operation)) /* which have shaken hands */
+    return queue(link, calls, count);
+  GALOP_TRY(comm_checked_barrier(comm, &calls->signature));
+  GALOP_TRY(queue(link, calls, count));
+  /* A thread's next driver call may wait for its kernel, and hold up its peers' launches. */
+  return comm->topology.shares_process ? comm_checked_barrier(comm, &calls->signature) : GALOP_OK;
 }
 
+/* In a capture too, NCCL waits for a peer that it has yet to connect to. */
 static bool post_waits(const galop_comm_t *comm, const void *state, const collective_t *c) {
   return !stream_capture(c->stream);
 }
 
+static void stop_if_stuck(galop_comm_t *comm, void *state) {
+  nccl_link_t *link = ((state_t *)state)->link;
+  if (link && comm_work_may_be_stuck(comm))
+    link_abort(link);
+}
+
+static galop_status_t progress(galop_comm_t *comm, void *state) {
+  const nccl_link_t *link = ((state_t *)state)->link;
+  return link && link_is_aborted(link) ? link_fail_aborted(link) : GALOP_OK;
+}
+
+/* Starts again if NCCL was aborted on any rank, or some did not get to the end of connecting. */
+static galop_status_t resume(galop_comm_t *comm, void *state) {
+  enum { UNCONNECTED, HEALTHY, BROKEN };
+  nccl_link_t *link = ((state_t *)state)->link;
+  size_t size = (size_t)comm->bootstrap->size;
+  char own = !link ? UNCONNECTED : link_is_aborted(link) ? BROKEN : HEALTHY, all[GALOP_MAX_RANKS];
+  GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all));
+  if (own != BROKEN && memcmp(all, all + 1, size - 1) == 0)
+    return GALOP_OK;
+  if (link) {
+    link_abort(link);
+    link_close(link);
+  }
+  comm->restarts++;
+  return connect_anew(comm, state);
+}
+
 static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
-  return reduces_in_order(comm, c) ? "in rank order" : "NCCL's own";
+  return nccl_reduces_in_order(comm, c) ? "in rank order" : "NCCL's own";
 }
 
 const backend_t nccl_backend = {.name = "nccl",
                                 .can_capture = true,
+                                .needs_handshake = true,
                                 .available = nccl_open,
-                                .open = link_open,
+                                .open = open_state,
+                                .connect = connect_anew,
+                                .is_connected = is_connected,
                                 .post = post,
                                 .post_waits = post_waits,
-                                .algorithm = algorithm,
-                                .progress = link_poll,
-                                .resume = link_resume};
+                                .progress = progress,
+                                .abort = stop_if_stuck,
+                                .resume = resume,
+                                .algorithm = algorithm};

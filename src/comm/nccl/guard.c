@@ -92,9 +92,9 @@ static int64_t awaits_of(const collective_t *calls, int count) {
   return joins_all && !(first->flags & SIGNATURE_UNEVEN) ? AWAITS_ALL : AWAITS_SOME;
 }
 
-galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *calls, int count,
-                           int64_t timeout_ns) {
-  call_begin_t call = {&guard->on_gpu->ranks[guard->rank].log, awaits_of(calls, count), timeout_ns};
+galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *calls, int count) {
+  call_begin_t call = {&guard->on_gpu->ranks[guard->rank].log, awaits_of(calls, count),
+                       calls->timeout_ns};
   return launch(begin_kernel, 1, &call, calls->stream);
 }
 

@@ -30,8 +30,7 @@ typedef struct nccl_guard {
 galop_status_t guard_open(galop_bootstrap_t *bootstrap, DLDevice device, nccl_guard_t *guard);
 
 /* Queue these before and after each collective, or group of transfers. */
-galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *calls, int count,
-                           int64_t timeout_ns);
+galop_status_t guard_begin(const nccl_guard_t *guard, const collective_t *calls, int count);
 galop_status_t guard_end(nccl_guard_t *guard, const collective_t *calls, int count);
 
 static inline volatile call_log_t *guard_log(const nccl_guard_t *guard) {

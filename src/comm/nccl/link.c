@@ -58,18 +58,20 @@ static void join_closer(nccl_link_t *link) {
 
 /* The first reason stands. */
 static void flag_abort(const nccl_link_t *link, uint32_t reason) {
-  if (link->guard.page)
-    atomic_compare_exchange_strong(&link->guard.page->aborted, &(uint32_t){NOT_ABORTED}, reason);
+  atomic_compare_exchange_strong(&link->guard.page->aborted, &(uint32_t){NOT_ABORTED}, reason);
 }
 
-/* If no thread can be made, the next poll tries again. */
-static void start_closing(nccl_link_t *link, bool gently) {
-  if (!gently)
-    flag_abort(link, ABORTED);
+void link_abort(nccl_link_t *link) {
+  flag_abort(link, ABORTED);
+}
+
+/* If no thread can be made, the watchdog tries again. */
+static void start_closing(nccl_link_t *link) {
   closing_t *closing = link->handle ? malloc(sizeof *closing) : NULL;
   if (!closing)
     return;
-  *closing = (closing_t){link->handle, link->gpu, gently ? link->comm->bootstrap->timeout_ns : 0};
+  *closing = (closing_t){link->handle, link->comm->device.device_id,
+                         link_is_aborted(link) ? 0 : link->comm->bootstrap->timeout_ns};
   link->has_closer = thread_start(&link->closer, close_handle, closing) == GALOP_OK;
   if (link->has_closer)
     link->handle = NULL;
@@ -77,7 +79,11 @@ static void start_closing(nccl_link_t *link, bool gently) {
     free(closing);
 }
 
+/* After a failure, a rank may never launch its graph. A session's workers first finish all that
+ * came before the failure. */
 static bool misses_a_rank(const galop_comm_t *comm, int64_t awaits) {
+  if (!bootstrap_is_in_session(comm->bootstrap) && bootstrap_has_failed(comm->bootstrap))
+    return true;
   for (int peer = 0; peer < comm->bootstrap->size; peer++)
     if ((awaits == AWAITS_ALL || awaits == 1 + peer) &&
         bootstrap_check_present(comm->bootstrap, peer) != GALOP_OK)
@@ -103,21 +109,23 @@ static void time_running_call(nccl_link_t *link) {
  * rank's kernel a little still to do, so it must be missed for some time. */
 static void abort_if_hopeless(void *state) {
   nccl_link_t *link = state;
-  if (!link->handle)
+  if (pthread_mutex_trylock(&link->lock) != 0)
     return;
-  ncclResult_t result = state_of(link->handle);
+  ncclResult_t result = link->handle ? state_of(link->handle) : ncclSuccess;
   if (result != ncclSuccess && result != ncclInProgress)
     link->error = result;
   time_running_call(link);
-  if (link->error || link->missing_ns > SECOND / 2 || link->guard.page->aborted ||
-      watchdog_sees_failure(link->comm))
-    start_closing(link, false);
+  if (link->error || link->missing_ns > SECOND / 2 || watchdog_sees_failure(link->comm))
+    link_abort(link);
+  if (link_is_aborted(link))
+    start_closing(link);
+  pthread_mutex_unlock(&link->lock);
 }
 
 /* Closing would cut short what is still queued, so each such call gets the timeout. */
 static void await_queued_calls(const nccl_link_t *link) {
   waiter_t waiter = waiter_start(NULL, true);
-  for (uint64_t finished = 0; guard_has_work(&link->guard) && !link->guard.page->aborted &&
+  for (uint64_t finished = 0; guard_has_work(&link->guard) && !link_is_aborted(link) &&
                               waiter_elapsed(&waiter) < link->comm->bootstrap->timeout_ns;
        waiter_pause(&waiter))
     if (guard_log(&link->guard)->finished != finished) {
@@ -131,19 +139,27 @@ static bool uses_page(const nccl_link_t *link) {
          (link->trial_stream && !stream_is_idle(link->trial_stream));
 }
 
-static void destroy_link(void *self) {
-  nccl_link_t *link = self;
+void link_close(nccl_link_t *link) {
   await_queued_calls(link);
   galop_release(link->watchdog);
-  if (link->handle)
-    start_closing(link, !guard_has_work(&link->guard) && !link->guard.page->aborted);
+  link->watchdog = NULL;
+  if (guard_has_work(&link->guard))
+    link_abort(link);
+  start_closing(link);
   join_closer(link);
+}
+
+static void destroy_link(void *self) {
+  nccl_link_t *link = self;
+  link_close(link);
   waiter_t waiter = waiter_start(NULL, true);
   while (uses_page(link) && waiter_elapsed(&waiter) < ABORT_NS)
     waiter_pause(&waiter);
   if (!uses_page(link)) /* or else a leak is the only safe course */
     galop_release(link->guard.region);
   galop_release(link->trial_stream);
+  galop_release(link->replaced);
+  pthread_mutex_destroy(&link->lock);
 }
 
 static galop_status_t fail_slow(const char *call, int64_t timeout_ns) {
@@ -175,7 +191,7 @@ static galop_status_t finish_together(const nccl_link_t *link, ncclResult_t stat
 /* Collective. A call that must succeed on all ranks, and in the link's context. */
 #define TOGETHER(link, name, ...)                                                                  \
   __extension__({                                                                                  \
-    cuda_scope_t scope_ = cuda_enter((link)->gpu);                                                 \
+    cuda_scope_t scope_ = cuda_enter((link)->comm->device.device_id);                              \
     ncclResult_t result_ = nccl.name(__VA_ARGS__);                                                 \
     cuda_leave(&scope_, CUDA_SUCCESS);                                                             \
     finish_together(link, result_, #name, NULL, (link)->comm->bootstrap->timeout_ns);              \
@@ -215,37 +231,27 @@ static galop_status_t connect_ranks(nccl_link_t *link) {
   return run_trial(link, link->trial_stream);
 }
 
-static galop_status_t start(nccl_link_t *link) {
+static galop_status_t set_up(nccl_link_t *link) {
+  galop_bootstrap_t *bootstrap = link->comm->bootstrap;
+  DLDevice device = link->comm->device;
+  GALOP_TRY(bootstrap_agree(bootstrap, galop_stream_create(device, &link->trial_stream)));
+  GALOP_TRY(guard_open(bootstrap, device, &link->guard));
   galop_status_t status = connect_ranks(link);
+  if (status == GALOP_OK)
+    status = bootstrap_agree(bootstrap, watchdog_start(abort_if_hopeless, link, &link->watchdog));
   if (status != GALOP_OK)
-    start_closing(link, false);
+    link_abort(link);
   return status;
 }
 
-static galop_status_t set_up(nccl_link_t *link) {
-  const galop_comm_t *comm = link->comm;
-  GALOP_TRY(bootstrap_agree(comm->bootstrap, nccl_open()));
-  GALOP_TRY(
-      bootstrap_agree(comm->bootstrap, galop_stream_create(comm->device, &link->trial_stream)));
-  GALOP_TRY(guard_open(comm->bootstrap, comm->device, &link->guard));
-  GALOP_TRY(start(link));
-  return bootstrap_agree(comm->bootstrap, watchdog_start(abort_if_hopeless, link, &link->watchdog));
-}
-
-galop_status_t link_open(galop_comm_t *comm, void **state) {
+galop_status_t link_connect(const galop_comm_t *comm, nccl_link_t **out) {
   static const galop_class_t link_class = {"NCCL communicator", destroy_link};
-  const int *twins = comm->topology.nccl_twins;
-  if (twins[0] != twins[1])
-    return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
-                      "ranks %d and %d share a GPU, which NCCL allows only to processes with "
-                      "different NCCL_HOSTID",
-                      twins[0], twins[1]);
   nccl_link_t *link = object_new(&link_class, sizeof *link);
   if (!link)
     return bootstrap_abort_on(comm->bootstrap, FAIL_MEMORY());
   link->comm = comm;
-  link->gpu = comm->device.device_id;
-  RETURN_OBJECT(set_up(link), link, state);
+  pthread_mutex_init(&link->lock, NULL);
+  RETURN_OBJECT(set_up(link), link, out);
 }
 
 /* NCCL knows a lost peer only by its address, and hears of it before the process has ended. */
@@ -262,62 +268,30 @@ static galop_status_t blame(const galop_comm_t *comm, ncclResult_t result, const
   return nccl_status(result, call);
 }
 
-galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link) {
-  if (bootstrap_cause(comm->bootstrap))
-    return bootstrap_fail_aborted(comm->bootstrap);
+galop_status_t link_fail_aborted(const nccl_link_t *link) {
+  if (bootstrap_cause(link->comm->bootstrap))
+    return bootstrap_fail_aborted(link->comm->bootstrap);
   if (link->guard.page->aborted == ABORTED_AT_DEADLINE)
     return fail_slow("a call of NCCL", guard_log(&link->guard)->timeout_ns);
-  return blame(comm, link->error ? link->error : ncclRemoteError, "NCCL");
+  return blame(link->comm, link->error ? link->error : ncclRemoteError, "NCCL");
 }
 
-galop_status_t link_poll(galop_comm_t *comm, void *state) {
-  nccl_link_t *link = state;
-  if (!link->guard.page->aborted && !comm_work_may_be_stuck(comm))
-    return GALOP_OK;
-  watchdog_pause(link->watchdog);
-  start_closing(link, false);
-  watchdog_resume(link->watchdog);
-  return link_fail_aborted(comm, link);
-}
-
-galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t result,
-                           const char *call) {
+galop_status_t link_settle(nccl_link_t *link, ncclResult_t result, const char *call,
+                           int64_t timeout_ns) {
+  const galop_comm_t *comm = link->comm;
   galop_status_t status = GALOP_OK;
   waiter_t waiter = waiter_start_polling(bootstrap_poller(comm->bootstrap), NULL, true);
   for (; result == ncclInProgress && status == GALOP_OK; result = state_of(link->handle)) {
     if (!waiter_pause(&waiter))
       continue;
-    status = comm_work_may_be_stuck(comm) ? bootstrap_fail_aborted(comm->bootstrap)
-                                          : wait_check_cancelled();
-    if (status == GALOP_OK && waiter_elapsed(&waiter) > comm->bootstrap->timeout_ns)
-      status = fail_slow(call, comm->bootstrap->timeout_ns);
+    bool is_hopeless = link_is_aborted(link) || comm_work_may_be_stuck(comm);
+    status = is_hopeless ? link_fail_aborted(link) : wait_check_cancelled();
+    if (status == GALOP_OK && waiter_elapsed(&waiter) > timeout_ns)
+      status = fail_slow(call, timeout_ns);
   }
   if (status == GALOP_OK)
     status = blame(comm, result, call);
   if (status != GALOP_OK)
-    start_closing(link, false);
-  return status;
-}
-
-/* An abort on any rank ends it for all. */
-static galop_status_t restart_if_aborted(galop_comm_t *comm, nccl_link_t *link) {
-  bool aborted = !link->handle, all[GALOP_MAX_RANKS];
-  GALOP_TRY(bootstrap_all_gather(comm->bootstrap, &aborted, sizeof aborted, all));
-  if (!memchr(all, true, (size_t)comm->bootstrap->size))
-    return GALOP_OK;
-  start_closing(link, false);
-  join_closer(link);
-  comm->restarts++;
-  link->error = ncclSuccess;
-  link->guard.page->aborted = NOT_ABORTED;
-  return start(link);
-}
-
-galop_status_t link_resume(galop_comm_t *comm, void *state) {
-  nccl_link_t *link = state;
-  watchdog_pause(link->watchdog);
-  guard_log(&link->guard)->awaits = AWAITS_NONE; /* a failed call may have had no end */
-  galop_status_t status = restart_if_aborted(comm, link);
-  watchdog_resume(link->watchdog);
+    link_abort(link);
   return status;
 }

@@ -1,4 +1,4 @@
-/* The life of a non-blocking NCCL communicator. No wait for NCCL is without a deadline. */
+/* The life of one non-blocking NCCL communicator. No wait for NCCL is without a deadline. */
 #ifndef GALOP_COMM_NCCL_LINK_H
 #define GALOP_COMM_NCCL_LINK_H
 
@@ -10,29 +10,39 @@
 
 typedef struct nccl_link {
   galop_object_t header;
-  int gpu;
-  ncclComm_t handle; /* NULL once it is aborted */
-  bool has_closer;
-  pthread_t closer; /* aborts or destroys the handle, since both can block */
   const galop_comm_t *comm;
-  galop_stream_t *trial_stream;
   nccl_guard_t guard;
-  watchdog_t *watchdog;           /* pause it to use anything else here */
-  ncclResult_t error;             /* for which the watchdog aborted it */
-  uint64_t finished;              /* calls, when it looked last */
+  galop_stream_t *trial_stream;
+  watchdog_t *watchdog;
+  _Atomic ncclResult_t error; /* for which the watchdog aborted it */
+  struct nccl_link *replaced; /* kept, since another thread may still be looking at it */
+
+  pthread_mutex_t lock; /* over the rest, and every use of NCCL */
+  ncclComm_t handle;    /* NULL once it is being closed */
+  bool has_closer;
+  pthread_t closer;               /* aborts or destroys the handle, since both can block */
+  uint64_t finished;              /* calls, when the watchdog looked last */
   int64_t running_ns, missing_ns; /* how long the next has run, and lacked a rank that it needs */
 } nccl_link_t;
 
-/* These are the back end's own. */
-galop_status_t link_open(galop_comm_t *comm, void **state);
-galop_status_t link_poll(galop_comm_t *comm, void *state);
-galop_status_t link_resume(galop_comm_t *comm, void *state);
+/* Collective. If NCCL cannot serve, it fails on all ranks alike and aborts nothing. */
+galop_status_t link_connect(const galop_comm_t *comm, nccl_link_t **out);
 
-/* Fails with the reason why NCCL was aborted. */
-galop_status_t link_fail_aborted(const galop_comm_t *comm, const nccl_link_t *link);
+/* Ends NCCL's communicator once its queued work is done or aborted. Releasing does so too. */
+void link_close(nccl_link_t *link);
+
+/* Has the watchdog stop its work, here and on this host's other ranks. From any thread. */
+void link_abort(nccl_link_t *link);
+
+static inline bool link_is_aborted(const nccl_link_t *link) {
+  return link->guard.page->aborted;
+}
+
+/* Fails with the reason why it was aborted. */
+galop_status_t link_fail_aborted(const nccl_link_t *link);
 
 /* Waits until the call that gave `result` has queued its work. A failure aborts the link. */
-galop_status_t link_settle(galop_comm_t *comm, nccl_link_t *link, ncclResult_t result,
-                           const char *call);
+galop_status_t link_settle(nccl_link_t *link, ncclResult_t result, const char *call,
+                           int64_t timeout_ns);
 
 #endif
