@@ -75,7 +75,11 @@ static galop_status_t parse_prompt(run_t *run, char *text) {
 static galop_status_t read_prompt(run_t *run) {
   bool in_turns = run->request->in_turns;
   run->prompt_length = 0;
-  ssize_t size = getdelim(&run->line, &run->line_capacity, in_turns ? '\n' : 0, run->in);
+  char *line = run->line; /* the analyzer loses sight of memory that getdelim puts in a field */
+  size_t capacity = run->line_capacity;
+  ssize_t size = getdelim(&line, &capacity, in_turns ? '\n' : 0, run->in);
+  run->line = line;
+  run->line_capacity = capacity;
   if (ferror(run->in))
     return GALOP_FAIL(GALOP_ERR_SYSTEM, "cannot read the prompt: %s", strerror(errno));
   if (size < 0)
