@@ -18,6 +18,7 @@ DEEPSPEED_VERSION = "0.19.8"
 LLAMA_CPP_PYTHON_VERSION = "0.3.38"  # its source package holds all of llama.cpp
 GGUF_VERSION = "0.19.0"
 RMM_VERSION = "26.10.0"
+TORCH_MEMORY_SAVER_VERSION = "0.0.10"
 TVM_VERSION, TVM_FFI_VERSION = "0.27.0.post1", "0.1.16"
 
 
@@ -64,6 +65,14 @@ def install_tvm() -> None:
 def install_rmm() -> None:
     if not (DEPS / "rmm").exists():
         pip_install("--target", DEPS / "rmm", f"librmm-cu13=={RMM_VERSION}", "rapids-logger==0.3.*")
+
+
+def install_torch_memory_saver() -> Path:
+    """Gives the folder to import it from."""
+    folder = DEPS / "torch_memory_saver"
+    if not folder.exists():
+        pip_install("--target", folder, f"torch_memory_saver=={TORCH_MEMORY_SAVER_VERSION}")
+    return folder
 
 
 def install_gguf() -> Path:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import alloc_training
 import gloo
 import launch
 import peers
@@ -142,6 +143,11 @@ def allocation(build: Path) -> Iterator[Row]:
     for peer_name, case, ours, peer in measure(program):
         yield make_row("alloc", case, "us", ours, peer_name, peer, 8 if "8 threads" in case else 1)
     yield from alloc_trace.benchmark(build)
+    yield from alloc_training.benchmark(build)
+    sys.path += [str(build.resolve() / "python"), str(peers.install_torch_memory_saver())]
+    import alloc_sleep  # it imports this build's package
+
+    yield from alloc_sleep.benchmark()
 
 
 def launches(build: Path) -> Iterator[Row]:
