@@ -15,7 +15,7 @@ endfunction()
 
 add_to_package(galop-python _core.abi3 core/classes.c core/comm.c core/device.c core/error.c
                core/function.c core/init.c core/memory.c core/module.c core/object.c core/session.c
-               core/tensor.c core/value.c core/wait.c core/weights.c)
+               core/request.c core/tensor.c core/value.c core/wait.c core/weights.c)
 target_link_libraries(galop-python PRIVATE Python::Module Threads::Threads m)
 target_compile_definitions(galop-python PRIVATE Py_LIMITED_API=0x030A0000)
 

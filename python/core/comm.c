@@ -1,7 +1,6 @@
 /* Bootstraps and communicators. */
 #include "core.h"
 
-#include <fenv.h>
 #include <string.h>
 
 FUNCTION(bootstrap_threads) {
@@ -61,6 +60,26 @@ FUNCTION(bootstrap_mpi) {
   return adopt(KIND_BOOTSTRAP, made, NULL);
 }
 
+FUNCTION(token_create) {
+  galop_token_t token;
+  return check(galop_token_create(&token)) ? PyBytes_FromStringAndSize(token.bytes, sizeof token)
+                                           : NULL;
+}
+
+FUNCTION(bootstrap_token) {
+  const char *bytes;
+  Py_ssize_t length;
+  int rank, size;
+  double timeout;
+  PARSE("y#iid", &bytes, &length, &rank, &size, &timeout);
+  galop_token_t token = {""};
+  if (length == sizeof token)
+    memcpy(&token, bytes, sizeof token);
+  galop_bootstrap_t *made = NULL;
+  WAIT(NULL, galop_bootstrap_create_token(rank, size, &token, timeout, &made));
+  return adopt(KIND_BOOTSTRAP, made, NULL);
+}
+
 FUNCTION(bootstrap_describe) {
   handle_t bootstrap = {.kind = KIND_BOOTSTRAP};
   PARSE("O&", to_handle, &bootstrap);
@@ -87,6 +106,41 @@ FUNCTION(comm_split) {
   return adopt(KIND_COMMUNICATOR, made, comm.object->owner);
 }
 
+FUNCTION(comm_create_all) {
+  PyObject *given;
+  const char *backend;
+  double timeout;
+  PARSE("O!sd", &PyList_Type, &given, &backend, &timeout);
+  DLDevice devices[GALOP_MAX_HOST_RANKS];
+  galop_comm_t *made[GALOP_MAX_HOST_RANKS];
+  int size = (int)PyList_Size(given);
+  for (int rank = 0; rank < size && rank < GALOP_MAX_HOST_RANKS; rank++)
+    if (!to_device(PyList_GetItem(given, rank), &devices[rank]))
+      return NULL;
+  if (!RUN(galop_comm_create_all(size, devices, backend, timeout, made)))
+    return NULL;
+  PyObject *list = PyList_New(size);
+  for (int rank = 0; rank < size; rank++) {
+    PyObject *item = adopt(KIND_COMMUNICATOR, made[rank], PyList_GetItem(given, rank));
+    if (!item || PyList_SetItem(list, rank, item) != 0)
+      Py_CLEAR(list);
+  }
+  return list;
+}
+
+FUNCTION(comm_subset) {
+  handle_t comm = {.kind = KIND_COMMUNICATOR};
+  PyObject *given;
+  PARSE("O&O!", to_handle, &comm, &PyList_Type, &given);
+  int ranks[GALOP_MAX_RANKS + 1], count = 0; /* one too many is enough to be refused */
+  for (; count < PyList_Size(given) && count <= GALOP_MAX_RANKS; count++)
+    if (!PyArg_Parse(PyList_GetItem(given, count), "i", &ranks[count]))
+      return NULL;
+  galop_comm_t *made = NULL;
+  WAIT(comm.object, galop_comm_subset(comm.it, ranks, count, &made));
+  return adopt(KIND_COMMUNICATOR, made, comm.object->owner);
+}
+
 FUNCTION(comm_describe) {
   handle_t comm = {.kind = KIND_COMMUNICATOR};
   PARSE("O&", to_handle, &comm);
@@ -108,82 +162,17 @@ FUNCTION(comm_sync) {
   return none_if(WAIT(comm.object, galop_comm_sync(comm.it, NULL)));
 }
 
-FUNCTION(comm_barrier) {
+FUNCTION(comm_status) {
   handle_t comm = {.kind = KIND_COMMUNICATOR};
   PARSE("O&", to_handle, &comm);
-  return none_if(WAIT(comm.object, galop_comm_barrier(comm.it)));
+  return none_if(check(galop_comm_status(comm.it)));
 }
 
-/* The arguments of any operation. */
-typedef struct request {
-  const char *name;
-  const DLTensor *send, *recv;
-  int reduction, root;
-  galop_value_t counts, recv_counts;
-} request_t;
-
-static galop_status_t run(galop_comm_t *comm, const request_t *r, galop_stream_t *stream) {
-  const int64_t *counts = dims_of(r->counts);
-  galop_reduction_t reduction = (galop_reduction_t)r->reduction;
-  if (strcmp(r->name, "allreduce") == 0)
-    return galop_comm_allreduce(comm, r->send, r->recv, reduction, stream);
-  if (strcmp(r->name, "reduce") == 0)
-    return galop_comm_reduce(comm, r->send, r->recv, reduction, r->root, stream);
-  if (strcmp(r->name, "reduce_scatter") == 0)
-    return galop_comm_reduce_scatter(comm, r->send, r->recv, counts, reduction, stream);
-  if (strcmp(r->name, "allgather") == 0)
-    return galop_comm_allgather(comm, r->send, r->recv, counts, stream);
-  if (strcmp(r->name, "broadcast") == 0)
-    return galop_comm_broadcast(comm, r->send, r->recv, r->root, stream);
-  if (strcmp(r->name, "scatter") == 0)
-    return galop_comm_scatter(comm, r->send, r->recv, counts, r->root, stream);
-  if (strcmp(r->name, "gather") == 0)
-    return galop_comm_gather(comm, r->send, r->recv, counts, r->root, stream);
-  if (strcmp(r->name, "all_to_all") == 0)
-    return galop_comm_all_to_all(comm, r->send, r->recv, counts, dims_of(r->recv_counts), stream);
-  if (strcmp(r->name, "send") == 0)
-    return galop_comm_send(comm, r->send, r->root, stream);
-  if (strcmp(r->name, "recv") == 0)
-    return galop_comm_recv(comm, r->recv, r->root, stream);
-  return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "there is no operation '%s'", r->name);
-}
-
-FUNCTION(comm_run) {
-  handle_t comm = {.kind = KIND_COMMUNICATOR}, stream = {.kind = KIND_STREAM, .optional = true};
-  request_t request = {0};
-  PyObject *counts, *recv_counts;
-  PARSE("O&sO&O&O&iiOO", to_handle, &comm, &request.name, to_input, &request.send, to_output,
-        &request.recv, to_handle, &stream, &request.reduction, &request.root, &counts,
-        &recv_counts);
-  int size = galop_comm_size(comm.it);
-  bool done = to_list_for_each(counts, size, "counts", "ranks", &request.counts) &&
-              to_list_for_each(recv_counts, size, "counts", "ranks", &request.recv_counts) &&
-              WAIT(comm.object, run(comm.it, &request, stream.it));
-  galop_value_clear(&request.counts);
-  galop_value_clear(&request.recv_counts);
-  return none_if(done);
-}
-
-/* Whatever this thread's floating-point mode. */
-static float nearest_float(double value) {
-  fenv_t callers;
-  volatile double from = value;
-  fegetenv(&callers);
-  fesetenv(FE_DFL_ENV);
-  volatile float to = (float)from;
-  fesetenv(&callers);
-  return to;
-}
-
-FUNCTION(comm_allreduce_rms_norm) {
-  handle_t comm = {.kind = KIND_COMMUNICATOR}, stream = {.kind = KIND_STREAM, .optional = true};
-  const DLTensor *send, *residual, *weight, *out;
-  double epsilon;
-  PARSE("O&O&O&O&dO&O&", to_handle, &comm, to_input, &send, to_output, &residual, to_input, &weight,
-        &epsilon, to_output, &out, to_handle, &stream);
-  return none_if(
-      WAIT(comm.object, galop_comm_allreduce_rms_norm(comm.it, send, residual, weight,
-                                                      nearest_float(epsilon), out, stream.it)));
+FUNCTION(comm_rank_is_lost) {
+  handle_t comm = {.kind = KIND_COMMUNICATOR};
+  int rank;
+  PARSE("O&i", to_handle, &comm, &rank);
+  return PyBool_FromLong(galop_comm_rank_is_lost(comm.it, rank));
 }
 
 FUNCTION(comm_explain) {
@@ -202,10 +191,20 @@ FUNCTION(comm_explain) {
       PyUnicode_DecodeUTF8(choice.reason, (Py_ssize_t)strlen(choice.reason), "replace"));
 }
 
-PyMethodDef comm_functions[] = {ENTRY(bootstrap_threads), ENTRY(bootstrap_create),
-                                ENTRY(bootstrap_mpi),     ENTRY(bootstrap_describe),
-                                ENTRY(comm_create),       ENTRY(comm_split),
-                                ENTRY(comm_describe),     ENTRY(comm_abort),
-                                ENTRY(comm_sync),         ENTRY(comm_barrier),
-                                ENTRY(comm_run),          ENTRY(comm_allreduce_rms_norm),
-                                ENTRY(comm_explain),      {0}};
+PyMethodDef comm_functions[] = {ENTRY(bootstrap_threads),
+                                ENTRY(bootstrap_create),
+                                ENTRY(bootstrap_mpi),
+                                ENTRY(bootstrap_describe),
+                                ENTRY(comm_create),
+                                ENTRY(comm_split),
+                                ENTRY(comm_describe),
+                                ENTRY(comm_abort),
+                                ENTRY(comm_sync),
+                                ENTRY(comm_status),
+                                ENTRY(comm_rank_is_lost),
+                                ENTRY(comm_subset),
+                                ENTRY(comm_create_all),
+                                ENTRY(token_create),
+                                ENTRY(bootstrap_token),
+                                ENTRY(comm_explain),
+                                {0}};

@@ -21,8 +21,9 @@
       return NULL;                                                                                 \
   } while (0)
 
-extern PyMethodDef comm_functions[], device_functions[], function_functions[], memory_functions[],
-    module_functions[], session_functions[], tensor_functions[], weights_functions[];
+extern PyMethodDef request_functions[], comm_functions[], device_functions[], function_functions[],
+    memory_functions[], module_functions[], session_functions[], tensor_functions[],
+    weights_functions[];
 
 /* classes.c */
 
@@ -35,6 +36,7 @@ typedef enum kind {
   KIND_KERNEL,
   KIND_MODULE,
   KIND_REF,
+  KIND_REQUEST,
   KIND_RESOURCE,
   KIND_SESSION,
   KIND_STREAM,

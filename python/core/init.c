@@ -3,9 +3,9 @@
 
 PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "galop._core", .m_size = -1};
-  PyMethodDef *tables[] = {comm_functions,   device_functions, function_functions,
-                           memory_functions, module_functions, session_functions,
-                           tensor_functions, weights_functions};
+  PyMethodDef *tables[] = {comm_functions,     request_functions, device_functions,
+                           function_functions, memory_functions,  module_functions,
+                           session_functions,  tensor_functions,  weights_functions};
   PyObject *core = PyModule_Create(&definition);
   bool made = core && object_class_create(core) &&
               PyModule_AddStringConstant(core, "version", galop_version()) == 0 &&

@@ -9,7 +9,8 @@ static unsigned forks;
 static bool is_parents(const object_t *object) {
   return object->forks != forks &&
          (object->kind == KIND_SESSION || object->kind == KIND_REF ||
-          object->kind == KIND_BOOTSTRAP || object->kind == KIND_COMMUNICATOR);
+          object->kind == KIND_REQUEST || object->kind == KIND_BOOTSTRAP ||
+          object->kind == KIND_COMMUNICATOR);
 }
 
 bool object_check(const object_t *object) {

@@ -8,6 +8,7 @@ from galop._error import Code, Error
 from galop._function import Function, register
 from galop._memory import MemoryStats, Resource, default_resource, set_default_resource
 from galop._module import Kernel, Module
+from galop._request import Group, Request, group
 from galop._session import Ref, Session
 from galop._tensor import Array, DType, Tensor, empty, from_dlpack, open_ticket
 from galop._trace import trace
@@ -24,11 +25,13 @@ __all__ = [
     "Device",
     "Error",
     "Function",
+    "Group",
     "Kernel",
     "MemoryStats",
     "Module",
     "Object",
     "Ref",
+    "Request",
     "Resource",
     "Session",
     "Stream",
@@ -42,6 +45,7 @@ __all__ = [
     "device_count",
     "empty",
     "from_dlpack",
+    "group",
     "open_ticket",
     "register",
     "set_default_resource",

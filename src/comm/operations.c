@@ -49,6 +49,10 @@ ALWAYS_INLINE galop_status_t run(galop_comm_t *comm, const norm_t *norm, const g
   return status == GALOP_OK ? GALOP_OK : comm_fail_in(comm, operation, status);
 }
 
+galop_status_t operation_run(const galop_op_t *op) {
+  return run(op->comm, NULL, op);
+}
+
 galop_status_t galop_comm_barrier(galop_comm_t *comm) {
   REQUIRE(comm);
   return comm_barrier_as(comm, OP_BARRIER);

@@ -277,12 +277,13 @@ static void start_task(group_t *g, task_t *task, bool runs_here) {
   queue_add(task->comm->queue, task);
 }
 
-static void start_queues(const group_t *g, bool has_waiter) {
-  bool may_block = false; /* and so stop polling */
+static void start_queues(const group_t *g) {
+  bool has_jobs = false, waits_next = !g->gives_request && TAILQ_EMPTY(&g->tasks);
   for (int i = 0; i < g->comm_count; i++)
-    may_block |= g->shares[i].has_jobs;
+    has_jobs |= g->shares[i].has_jobs;
+  /* A waiter runs the jobs of one communicator, or polls, but not both at once. */
   for (int i = 0; i < g->comm_count; i++)
-    queue_start(g->comms[i]->queue, has_waiter && !may_block);
+    queue_start(g->comms[i]->queue, !waits_next || g->comm_count > 1, !waits_next || has_jobs);
 }
 
 /* All that goes to the queues is under way before anything runs here, since that may block. */
@@ -292,7 +293,7 @@ static void start_all(group_t *g) {
     if (task->kind != TASK_JOB || !is_on_gpu(task) || share_of(g, task)->uses_own_thread)
       start_task(g, task, false);
   }
-  start_queues(g, !g->gives_request && TAILQ_EMPTY(&g->tasks));
+  start_queues(g);
   while (!TAILQ_EMPTY(&g->tasks))
     start_task(g, TAILQ_FIRST(&g->tasks), true);
 }
@@ -307,7 +308,7 @@ static galop_status_t record_ends(const group_t *g) {
     end->request = request_add_part(g->request);
     queue_add(g->comms[i]->queue, end);
     if (g->timeout_ns)
-      queue_start(g->comms[i]->queue, false);
+      queue_start(g->comms[i]->queue, false, true);
   }
   return GALOP_OK;
 }
@@ -336,9 +337,8 @@ static galop_status_t run_group(group_t *g) {
   return g->gives_request && status == GALOP_OK ? GALOP_OK : galop_request_wait(g->request);
 }
 
-galop_status_t galop_comm_post(const galop_op_t *ops, int count, double timeout,
-                               galop_request_t **out) {
-  REQUIRE(count >= 0 && (ops || !count));
+static galop_status_t post_group(const galop_op_t *ops, int count, double timeout,
+                                 galop_request_t **out) {
   enum { FEW = 8 }; /* need no allocation */
   galop_comm_t *few_comms[FEW];
   share_t few_shares[FEW] = {0};
@@ -370,11 +370,21 @@ galop_status_t galop_comm_post(const galop_op_t *ops, int count, double timeout,
   return status;
 }
 
+galop_status_t galop_comm_post(const galop_op_t *ops, int count, double timeout,
+                               galop_request_t **out) {
+  REQUIRE(count >= 0 && (ops || !count));
+  galop_op_t op;
+  if (count == 1 && !out && timeout == 0 && read_op(ops, 0, &op) == GALOP_OK &&
+      op_check_fields(&op) == GALOP_OK && !op.residual && !op.weight && !op.scale)
+    return op.kind == GALOP_OP_BARRIER ? galop_comm_barrier(op.comm) : operation_run(&op);
+  return post_group(ops, count, timeout, out);
+}
+
 galop_status_t post_and_wait(galop_comm_t *comm, const galop_op_t *op) {
   galop_op_t whole = *op;
   whole.struct_size = sizeof whole;
   whole.comm = comm;
-  return galop_comm_post(&whole, 1, 0, NULL);
+  return post_group(&whole, 1, 0, NULL);
 }
 
 galop_status_t post_signal(galop_comm_t *comm, const host_transfer_t *signal) {

@@ -104,6 +104,11 @@ static void *run_jobs(void *argument) {
   return NULL;
 }
 
+static bool has_only_jobs(const queue_t *q) {
+  return TAILQ_EMPTY(&q->events) && TAILQ_EMPTY(&q->matched) && TAILQ_EMPTY(&q->staging) &&
+         TAILQ_EMPTY(&q->unstaging) && TAILQ_EMPTY(&q->driven);
+}
+
 /* It naps and does not sleep on the rank's eventcount, or the peers of a rank that keeps a receive
  * posted would pay a system call in every collective. */
 static void *make_progress(void *argument) {
@@ -119,6 +124,7 @@ static void *make_progress(void *argument) {
     }
     bool stands_back = atomic_exchange(&q->is_helped, false);
     bool moved = !stands_back && poll_locked(q, false);
+    stands_back |= !moved && has_only_jobs(q); /* then it only keeps their deadlines */
     pthread_mutex_unlock(&q->lock);
     if (stands_back)
       nanosleep(&(struct timespec){.tv_nsec = MILLISECOND / 2}, NULL);
@@ -178,13 +184,13 @@ void queue_add(queue_t *q, task_t *task) {
   pthread_mutex_unlock(&q->lock);
 }
 
-void queue_start(queue_t *q, bool has_waiter) {
+void queue_start(queue_t *q, bool needs_job_thread, bool needs_progress_thread) {
   pthread_mutex_lock(&q->lock);
   if (!queue_is_empty(q) || !TAILQ_EMPTY(&q->finished))
     poll_locked(q, false); /* a small transfer often needs no more */
-  bool has_jobs = !TAILQ_EMPTY(&q->jobs);
+  bool has_jobs = needs_job_thread && !TAILQ_EMPTY(&q->jobs);
   galop_status_t status = has_jobs ? wake(q, &q->job_thread, run_jobs) : GALOP_OK;
-  if (status == GALOP_OK && q->watched && (!has_waiter || q->progress_thread.is_started))
+  if (status == GALOP_OK && q->watched && needs_progress_thread)
     status = wake(q, &q->progress_thread, make_progress);
   pthread_mutex_unlock(&q->lock);
   if (bootstrap_abort_on(q->comm->bootstrap, status) != GALOP_OK)

@@ -26,9 +26,8 @@ void queue_close(queue_t *queue);
 /* Takes over a task that has its request. If it cannot start, it fails with the communicator. */
 void queue_add(queue_t *queue, task_t *task);
 
-/* Has the threads take up what was added. With `has_waiter`, it was only transfers, and the caller
- * is about to wait for them. */
-void queue_start(queue_t *queue, bool has_waiter);
+/* Has the threads take up what was added. The caller may spare either, if it will do that part. */
+void queue_start(queue_t *queue, bool needs_job_thread, bool needs_progress_thread);
 
 /* Has the progress thread watch the events of that request. */
 galop_status_t queue_watch_events(queue_t *queue, const galop_request_t *request);

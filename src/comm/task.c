@@ -31,8 +31,7 @@ void task_free(task_t *task) {
   }
 }
 
-/* Blocking calls have no way to pass these. */
-static galop_status_t check_fields(const galop_op_t *op) {
+galop_status_t op_check_fields(const galop_op_t *op) {
   if ((unsigned)op->kind > GALOP_OP_RECV)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "there is no kind of operation %d", (int)op->kind);
   const pattern_t *pattern = &patterns[op->kind];
@@ -59,7 +58,7 @@ static galop_status_t plan(const galop_op_t *op, task_t *task) {
   const galop_bootstrap_t *bootstrap = op->comm->bootstrap;
   collective_t c = task->call;
   bool has_norm = op->residual || op->weight;
-  GALOP_TRY(check_fields(op));
+  GALOP_TRY(op_check_fields(op));
   if (op->kind == GALOP_OP_BARRIER)
     return GALOP_OK;
   if (has_norm)

@@ -48,6 +48,9 @@ TAILQ_HEAD(task_list, task);
 /* A job with no call. NULL when memory is short. */
 task_t *task_new(galop_comm_t *comm);
 
+/* Refuses fields that its kind does not take. */
+galop_status_t op_check_fields(const galop_op_t *op);
+
 /* Checks and plans `op`, as a job. */
 galop_status_t task_plan(const galop_op_t *op, task_t **out);
 

@@ -100,8 +100,8 @@ def test_split():
     [
         (lambda comm: comm.allreduce([1.0]), "supports DLPack, got list"),
         (lambda comm: comm.allreduce(np.broadcast_to(1.0, 1)), "read-only"),
-        (lambda comm: comm.allreduce(np.ones(4)[::2]), "dense"),
-        (lambda comm: comm.allreduce(np.ones(1), op="xor"), "unknown reduction 'xor'"),
+        (lambda comm: comm.allreduce(np.broadcast_to(1.0, (2, 2))), "read-only"),
+        (lambda comm: comm.allreduce(np.ones(1), op="mean"), "unknown reduction 'mean'"),
         (lambda comm: comm.allgather(np.ones(1), np.ones(2), [1]), "1 counts for 2 ranks"),
         (lambda comm: comm.allreduce(np.ones(2)), "disagree"),
         (lambda comm: comm.abort("enough") or comm.barrier(), "enough"),

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from galop import Bootstrap, Code, Communicator, Error, _core
-from galop._rendezvous import Rendezvous
+from galop import Bootstrap, Code, Communicator, Error
 from galop.torch._allocator import use_allocator
 
 __all__ = ["communicator", "use_allocator"]
@@ -28,6 +27,5 @@ def communicator(
     store = torch.distributed.distributed_c10d._get_process_group_store(
         group or torch.distributed.group.WORLD
     )
-    with Rendezvous(store, rank, size, timeout or _core.default_timeout) as rendezvous:
-        bootstrap = Bootstrap(rank, size, rendezvous.all_gather, timeout)
+    bootstrap = Bootstrap.from_store(store, rank, size, timeout=timeout)
     return Communicator(bootstrap, device, backend)
