@@ -137,9 +137,10 @@ GALOP_API galop_status_t galop_session_read(galop_session_t *session, galop_ref_
                                             const DLTensor *to);
 
 /* Gives one worker's value. It waits for the call that made it, and not for later calls unless they
- * could change it: those that take a tensor or other object, and all if the worker also holds that
- * elsewhere. A thread worker shares its live object. From a process come copies of scalars,
- * strings, bytes, shapes, arrays and tensors (on the CPU). Any other value fails only this request.
+ * could change it: those that take a tensor, and all if the worker also holds that elsewhere, or if
+ * a call has taken any other kind of object. A thread worker shares its live object. From a process
+ * come copies of scalars, strings, bytes, shapes, arrays and tensors (on the CPU). Any other value
+ * fails only this request.
  */
 GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t *out);

@@ -111,6 +111,7 @@ static galop_status_t fetch(galop_session_t *session, const galop_ref_t *ref,
   int worker = exchange->worker;
   request->subject = ref->operand;
   request->used_at = ref->used_at;
+  request->was_taken = request->used_at != ref->made_at;
   request->issued_at = MAX(session_position(session), request->used_at);
   uint64_t reached = position_of(session, worker);
   request->reached = status_page_failed_by(session->page, reached - 1) ? ref->made_at : reached;

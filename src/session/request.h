@@ -20,6 +20,7 @@ typedef struct request {
   uint64_t used_at;   /* the last that named `subject` */
   uint64_t issued_at; /* the last of all */
   uint64_t reached;   /* the last that the worker is known to have run with no failure */
+  uint32_t was_taken; /* by a call after the one that made it */
   DLDataType dtype;
   int64_t count;
 } request_t;

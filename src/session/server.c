@@ -12,21 +12,24 @@
 /* Which later calls could change a value. */
 typedef enum exposure { TO_NONE, TO_THOSE_THAT_TAKE_IT, TO_ALL } exposure_t;
 
-/* `holders` is how many references to it are accounted for. */
-static exposure_t exposure_of(const galop_value_t *value, uint32_t holders) {
+/* `holders` is how many references to it are accounted for. A call that took an object other than a
+ * tensor may have kept a part of it, which no count shows. */
+static exposure_t exposure_of(const galop_value_t *value, uint32_t holders, bool was_taken) {
   int32_t type = value->type;
   if (type < GALOP_TYPE_OBJECT || type == GALOP_TYPE_STRING || type == GALOP_TYPE_BYTES ||
       type == GALOP_TYPE_SHAPE)
     return TO_NONE;
+  if (was_taken && type != GALOP_TYPE_ARRAY && type != GALOP_TYPE_TENSOR)
+    return TO_ALL;
   exposure_t exposure = type == GALOP_TYPE_ARRAY ? TO_NONE : TO_THOSE_THAT_TAKE_IT;
   const galop_array_t *array = type == GALOP_TYPE_ARRAY ? value->as.pointer : NULL;
   for (int64_t i = 0; array && i < array->size; i++) {
-    exposure_t item = exposure_of(&array->items[i], 1);
+    exposure_t item = exposure_of(&array->items[i], 1, was_taken);
     exposure = MAX(exposure, item);
   }
   galop_tensor_t *viewed = type == GALOP_TYPE_TENSOR ? tensor_viewed(value->as.pointer) : NULL;
   if (viewed)
-    exposure = exposure_of((galop_value_t[]){galop_object(viewed)}, 1);
+    exposure = exposure_of((galop_value_t[]){galop_object(viewed)}, 1, was_taken);
   uint32_t count = (uint32_t)__atomic_load_n(&value->as.object->counts, __ATOMIC_ACQUIRE);
   return exposure != TO_NONE && count > holders ? TO_ALL : exposure;
 }
@@ -67,7 +70,7 @@ void server_offer_result(worker_t *worker, const command_t *command) {
   galop_value_t value, packed = galop_none();
   if (command->result == NO_OPERAND || register_read(worker, command->result, &value) != GALOP_OK)
     return;
-  exposure_t exposure = exposure_of(&value, 1);
+  exposure_t exposure = exposure_of(&value, 1, false);
   if (exposure != TO_NONE && is_on_gpu(worker))
     add_mark(worker, made_at);
   if (control->settings.mode != GALOP_MODE_PROCESS || shares_objects(&control->settings, id) ||
@@ -133,7 +136,7 @@ static galop_status_t stop_session(worker_t *worker, galop_status_t status) {
 /* Finds whether `value` is as the calls so far leave it. If not, changes `*answer` to say why. */
 static galop_status_t check_ready(worker_t *worker, const request_t *request,
                                   const galop_value_t *value, int64_t *answer) {
-  exposure_t exposure = exposure_of(value, 2); /* the register, and our copy */
+  exposure_t exposure = exposure_of(value, 2, request->was_taken); /* the register, and our copy */
   uint64_t needed = exposure == TO_ALL ? request->issued_at : request->used_at;
   if (exposure == TO_NONE)
     return GALOP_OK;
