@@ -1,4 +1,4 @@
-/* The package's classes, found when first needed. */
+/* The package's classes and functions, found when first needed. */
 #include "core.h"
 
 const char *const class_names[KINDS] = {[KIND_OBJECT] = "Object",
@@ -15,8 +15,7 @@ const char *const class_names[KINDS] = {[KIND_OBJECT] = "Object",
                                         [KIND_TENSOR] = "Tensor",
                                         [KIND_WEIGHTS] = "Weights",
                                         [KIND_DEVICE] = "Device",
-                                        [KIND_DTYPE] = "DType",
-                                        [KIND_ERROR] = "Error"};
+                                        [KIND_DTYPE] = "DType"};
 static PyObject *classes[KINDS];
 
 void class_register(kind_t kind, PyObject *class) {
@@ -35,4 +34,18 @@ PyObject *class_of(kind_t kind) {
 bool is_instance(PyObject *value, kind_t kind) {
   PyObject *class = class_of(kind);
   return class && PyObject_TypeCheck(value, (PyTypeObject *)class);
+}
+
+PyObject *call_package(const char *module, const char *function, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  PyObject *args = Py_VaBuildValue(format, values);
+  va_end(values);
+  PyObject *imported = args ? PyImport_ImportModule(module) : NULL;
+  PyObject *found = imported ? PyObject_GetAttrString(imported, function) : NULL;
+  PyObject *returned = found ? PyObject_CallObject(found, args) : NULL;
+  Py_XDECREF(found);
+  Py_XDECREF(imported);
+  Py_XDECREF(args);
+  return returned;
 }

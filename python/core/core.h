@@ -21,9 +21,19 @@
       return NULL;                                                                                 \
   } while (0)
 
-extern PyMethodDef request_functions[], comm_functions[], device_functions[], function_functions[],
-    memory_functions[], module_functions[], session_functions[], tensor_functions[],
-    weights_functions[];
+extern PyMethodDef comm_functions[], device_functions[], function_functions[], memory_functions[],
+    module_functions[], packing_functions[], ref_functions[], request_functions[],
+    session_functions[], tensor_functions[], weights_functions[];
+
+/* box.c */
+
+bool to_box(PyObject *content, galop_value_t *out);
+
+/* Lends what `value` holds if it is a box, or gives NULL. Needs no GIL. */
+PyObject *box_content(const galop_value_t *value);
+
+/* Drops a reference from any thread, with or without the GIL. */
+void drop_python(void *object);
 
 /* classes.c */
 
@@ -44,7 +54,6 @@ typedef enum kind {
   KIND_WEIGHTS,
   KIND_DEVICE, /* this and the rest hold no handle */
   KIND_DTYPE,
-  KIND_ERROR,
   KINDS
 } kind_t;
 
@@ -57,10 +66,22 @@ void class_register(kind_t kind, PyObject *class);
 PyObject *class_of(kind_t kind);
 bool is_instance(PyObject *value, kind_t kind);
 
+/* Calls a function of one of the package's modules. `format` is Py_BuildValue's, for a tuple. */
+PyObject *call_package(const char *module, const char *function, const char *format, ...);
+
 /* error.c */
 
-/* With a `session`, the exception names the worker that failed. */
-void raise_error(galop_status_t status, galop_session_t *session);
+/* What was waited for. Either may be NULL. */
+typedef struct source {
+  galop_session_t *session;
+  galop_ref_t *ref;
+} source_t;
+
+/* With a session, the exception names the worker that failed, and has its traceback. */
+void raise_error(galop_status_t status, const source_t *source);
+
+/* Turns the pending exception into a status and a message. */
+galop_status_t fail_with_exception(bool on_worker);
 
 /* Raises galop.Error unless `status` is GALOP_OK. */
 bool check(galop_status_t status);
@@ -74,6 +95,11 @@ static inline PyObject *none_if(bool succeeded) {
 /* A new function that calls `callable`, or NULL with an exception. */
 galop_function_t *function_of(const char *name, PyObject *callable);
 
+/* The same for a callable that stands where a value should. callable_of lends it again, or gives
+ * NULL for any other function. */
+bool to_function(PyObject *callable, galop_value_t *out);
+PyObject *callable_of(galop_function_t *function);
+
 /* object.c */
 
 typedef struct object {
@@ -83,6 +109,7 @@ typedef struct object {
   kind_t kind;
   unsigned forks; /* how many had happened when it was made */
   bool busy;      /* a thread is using it without the GIL */
+  bool is_python; /* a reference to what Python put or returned */
 } object_t;
 
 bool object_class_create(PyObject *core);
@@ -103,10 +130,32 @@ typedef struct handle {
 } handle_t;
 int to_handle(PyObject *value, handle_t *out);
 
+/* packing.c */
+
+/* The mark is an object in Python, and in Galop a dtype that no name gives. */
+extern PyObject *mark;
+#define MARK_DTYPE GALOP_DTYPE(kDLOpaqueHandle, 0)
+
+static inline bool is_mark(const galop_value_t *value) {
+  return value->type == GALOP_TYPE_DTYPE && galop_dtype_equal(value->as.dtype, MARK_DTYPE);
+}
+
+bool packing_create(PyObject *core);
+
+/* How many of a tuple's first items need no packing. */
+Py_ssize_t count_simple(PyObject *args);
+
+/* A tuple that starts with the mark, or None unless `value` is plain data of `limit` bytes or less.
+ */
+PyObject *pack_plain(PyObject *value, Py_ssize_t limit);
+
+PyObject *unpack(const galop_value_t *packed, int32_t count, PyObject *stream);
+
 /* wait.c */
 
 typedef struct wait {
   object_t *claimed;
+  source_t source;
   bool interruptible, interrupted;
   int64_t next_look_ns;
   PyThreadState *thread;
@@ -149,11 +198,13 @@ static inline int ndim_of(galop_value_t shape) {
   return shape.as.pointer ? (int)((const galop_shape_t *)shape.as.pointer)->ndim : 0;
 }
 
-/* Gives an owned value. */
+/* Gives an owned value, which is a box if Galop has no type for it. */
 bool to_value(PyObject *value, galop_value_t *out);
 
 /* A GPU tensor is taken to be ready on `stream`, which may be NULL. */
 PyObject *from_value(const galop_value_t *value, PyObject *stream);
+
+PyObject *from_values(const galop_value_t *values, int32_t count, PyObject *stream); /* a tuple */
 
 /* The same, and clears the value even on failure. */
 PyObject *adopt_value(galop_value_t *value);

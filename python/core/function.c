@@ -1,49 +1,47 @@
 /* Calling functions, and Python's callables as functions. */
 #include "core.h"
 
-/* Turns the pending exception into a status. The package has made it a galop.Error if it could. */
-static galop_status_t fail_with_exception(void) {
-  PyObject *type, *error, *traceback;
-  PyErr_Fetch(&type, &error, &traceback);
-  PyErr_NormalizeException(&type, &error, &traceback);
-  PyObject *code = is_instance(error, KIND_ERROR) ? PyObject_GetAttrString(error, "code") : NULL;
-  long number = code ? PyLong_AsLong(code) : 0; /* an attribute, so it may be anything */
-  galop_status_t status = number > GALOP_OK && number <= GALOP_ERR_PEER_LOST
-                              ? (galop_status_t)number
-                              : GALOP_ERR_FUNCTION;
-  PyErr_Clear();
-  PyObject *text = code ? PyObject_Str(error) : PyObject_Repr(error);
-  PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
-  PyErr_Clear();
-  Py_XDECREF(traceback); /* before the message is set, since dropping frames may call Galop */
-  Py_XDECREF(error);
-  Py_XDECREF(type);
-  galop_error_set("%s", bytes ? PyBytes_AsString(bytes) : "an exception that cannot be printed");
-  Py_XDECREF(bytes);
-  Py_XDECREF(text);
-  Py_XDECREF(code);
-  return status;
+#include <stdlib.h>
+
+static PyObject *call_unpacked(const galop_worker_t *worker, PyObject *callable, PyObject *args,
+                               PyObject *keywords) {
+  if (!worker || !galop_stream_capture(worker->stream))
+    return PyObject_Call(callable, args, keywords);
+  return call_package("galop._capture", "call_in_capture", "OOO", callable, args,
+                      keywords ? keywords : Py_None);
 }
 
-static PyObject *from_arguments(const galop_value_t *args, int32_t count,
-                                const galop_worker_t *worker) {
+/* `packed` is the arguments after `first`, and the keywords. */
+static PyObject *call_packed(const galop_worker_t *worker, PyObject *callable, PyObject *first,
+                             const galop_value_t *packed, int32_t count, PyObject *stream) {
+  PyObject *pair = unpack(packed, count, stream), *rest, *keywords;
+  if (!pair) {
+    galop_worker_decline();
+    return NULL;
+  }
+  PyObject *args = PyArg_ParseTuple(pair, "OO!", &rest, &PyDict_Type, &keywords)
+                       ? PySequence_Concat(first, rest)
+                       : NULL;
+  PyObject *returned = args ? call_unpacked(worker, callable, args, keywords) : NULL;
+  Py_XDECREF(args);
+  Py_DECREF(pair);
+  return returned;
+}
+
+static PyObject *call_with_values(const galop_worker_t *worker, PyObject *callable,
+                                  const galop_value_t *args, int32_t count) {
+  int32_t simple = 0;
+  while (simple < count && !is_mark(&args[simple]))
+    simple++;
   bool has_stream = worker && worker->device.device_type != kDLCPU;
   PyObject *stream = adopt(KIND_STREAM, has_stream ? galop_retain(worker->stream) : NULL, NULL);
-  PyObject *tuple = stream ? PyTuple_New(count) : NULL;
-  for (int32_t i = 0; tuple && i < count; i++) {
-    PyObject *item = from_value(&args[i], stream);
-    if (!item || PyTuple_SetItem(tuple, i, item) != 0)
-      Py_CLEAR(tuple);
-  }
+  PyObject *first = stream ? from_values(args, simple, stream) : NULL;
+  PyObject *returned = !first            ? NULL
+                       : simple == count ? call_unpacked(worker, callable, first, NULL)
+                                         : call_packed(worker, callable, first, args + simple,
+                                                       count - simple, stream);
+  Py_XDECREF(first);
   Py_XDECREF(stream);
-  return tuple;
-}
-
-static PyObject *call_in_capture(PyObject *callable, PyObject *arguments) {
-  PyObject *package = PyImport_ImportModule("galop._capture");
-  PyObject *returned =
-      package ? PyObject_CallMethod(package, "call_in_capture", "OO", callable, arguments) : NULL;
-  Py_XDECREF(package);
   return returned;
 }
 
@@ -54,29 +52,16 @@ static galop_status_t call_python(void *callable, const galop_value_t *args, int
   const galop_worker_t *worker = NULL;
   galop_worker_current(&worker);
   PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject *arguments = from_arguments(args, count, worker);
-  bool is_captured = worker && galop_stream_capture(worker->stream);
-  PyObject *returned = !arguments    ? NULL
-                       : is_captured ? call_in_capture(callable, arguments)
-                                     : PyObject_CallObject(callable, arguments);
+  PyObject *returned = call_with_values(worker, callable, args, count);
   bool succeeded = returned && to_value(returned, result);
   Py_XDECREF(returned);
-  Py_XDECREF(arguments);
   galop_status_t status = GALOP_OK;
   if (!succeeded && !worker && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
     status = GALOP_FAIL(GALOP_ERR_CANCELLED, "interrupted"); /* stays pending, for our caller */
   else if (!succeeded)
-    status = fail_with_exception();
+    status = fail_with_exception(worker);
   PyGILState_Release(gil);
   return status;
-}
-
-static void drop_python(void *callable) {
-  if (!Py_IsInitialized())
-    return;
-  PyGILState_STATE gil = PyGILState_Ensure();
-  Py_DECREF((PyObject *)callable);
-  PyGILState_Release(gil);
 }
 
 galop_function_t *function_of(const char *name, PyObject *callable) {
@@ -84,6 +69,66 @@ galop_function_t *function_of(const char *name, PyObject *callable) {
   if (check(galop_function_create(name, call_python, callable, drop_python, &function)))
     Py_INCREF(callable);
   return function;
+}
+
+/* The callable of each live function from to_function, by the function's address. */
+static PyObject *callables;
+
+typedef struct entry {
+  PyObject *address, *callable; /* the dictionary holds the callable */
+} entry_t;
+
+static galop_status_t call_entry(void *entry, const galop_value_t *args, int32_t count,
+                                 galop_value_t *result) {
+  return call_python(((entry_t *)entry)->callable, args, count, result);
+}
+
+static void drop_entry(void *context) {
+  entry_t *entry = context;
+  if (entry->callable && Py_IsInitialized()) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyDict_DelItem(callables, entry->address);
+    Py_DECREF(entry->address);
+    PyGILState_Release(gil);
+  }
+  free(entry);
+}
+
+static bool to_named_function(PyObject *callable, const char *name, galop_value_t *out) {
+  if (!callables && !(callables = PyDict_New()))
+    return false;
+  entry_t *entry = calloc(1, sizeof *entry);
+  if (!entry)
+    return PyErr_NoMemory();
+  galop_function_t *function;
+  if (!check(galop_function_create(name, call_entry, entry, drop_entry, &function))) {
+    free(entry);
+    return false;
+  }
+  entry->address = PyLong_FromVoidPtr(function);
+  if (!entry->address || PyDict_SetItem(callables, entry->address, callable) != 0) {
+    Py_XDECREF(entry->address);
+    galop_release(function);
+    return false;
+  }
+  entry->callable = callable;
+  *out = galop_object(function);
+  return true;
+}
+
+bool to_function(PyObject *callable, galop_value_t *out) {
+  PyObject *name = call_package("galop._function", "name_of", "(O)", callable);
+  const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
+  bool made = text && to_named_function(callable, text, out);
+  Py_XDECREF(name);
+  return made;
+}
+
+PyObject *callable_of(galop_function_t *function) {
+  PyObject *address = callables ? PyLong_FromVoidPtr(function) : NULL;
+  PyObject *callable = address ? PyDict_GetItem(callables, address) : NULL;
+  Py_XDECREF(address);
+  return callable;
 }
 
 FUNCTION(function_create) {

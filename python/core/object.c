@@ -93,6 +93,15 @@ static PyObject *get_address(PyObject *self, void *unused) {
   return PyLong_FromVoidPtr(((object_t *)self)->handle);
 }
 
+static PyObject *get_is_python(PyObject *self, void *unused) {
+  return PyBool_FromLong(((object_t *)self)->is_python);
+}
+
+static int set_is_python(PyObject *self, PyObject *value, void *unused) {
+  ((object_t *)self)->is_python = value == Py_True;
+  return 0;
+}
+
 static void count_fork(void) {
   forks++;
 }
@@ -100,7 +109,10 @@ static void count_fork(void) {
 bool object_class_create(PyObject *core) {
   static PyMethodDef methods[] = {{"_release", release_now, METH_NOARGS, NULL}, {0}};
   static PyGetSetDef properties[] = {
-      {.name = "_owner", .get = get_owner}, {.name = "_address", .get = get_address}, {0}};
+      {.name = "_owner", .get = get_owner},
+      {.name = "_address", .get = get_address},
+      {.name = "_is_python", .get = get_is_python, .set = set_is_python},
+      {0}};
   static PyType_Slot slots[] = {{Py_tp_doc, "A value that Python can only pass on."},
                                 {Py_tp_dealloc, deallocate},
                                 {Py_tp_methods, methods},

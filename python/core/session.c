@@ -1,4 +1,4 @@
-/* Sessions, with their references, programs and timelines. */
+/* Sessions, with their programs and timelines. */
 #include "core.h"
 
 /* `given` is None, one id for all, or one for each. */
@@ -19,15 +19,16 @@ static bool to_device_ids(PyObject *given, int workers, int ids[GALOP_MAX_RANKS]
 
 FUNCTION(session_create) {
   galop_session_options_t options = {.struct_size = sizeof options};
-  int mode, ids[GALOP_MAX_RANKS] = {0};
+  int mode, local_worker0, ids[GALOP_MAX_RANKS] = {0};
   DLDevice device;
   PyObject *device_ids, *path;
-  PARSE("iiiO&OsdOO&", &options.workers, &options.groups, &mode, to_device, &device, &device_ids,
-        &options.backend, &options.timeout, &path, to_address, &options.mpi_comm);
+  PARSE("iiiO&OsdOO&p", &options.workers, &options.groups, &mode, to_device, &device, &device_ids,
+        &options.backend, &options.timeout, &path, to_address, &options.mpi_comm, &local_worker0);
   if (!to_device_ids(device_ids, options.workers, ids) ||
       (path != Py_None && !PyArg_Parse(path, "y", &options.worker_path)))
     return NULL;
   options.mode = (galop_mode_t)mode;
+  options.local_worker0 = local_worker0;
   options.device_type = device.device_type;
   options.device_ids = device_ids == Py_None ? NULL : ids;
   galop_session_t *session = NULL;
@@ -45,6 +46,13 @@ FUNCTION(session_workers) {
   handle_t session = {.kind = KIND_SESSION};
   PARSE("O&", to_handle, &session);
   return PyLong_FromLong(galop_session_workers(session.it));
+}
+
+FUNCTION(session_replacements) {
+  handle_t session = {.kind = KIND_SESSION};
+  int worker;
+  PARSE("O&i", to_handle, &session, &worker);
+  return PyLong_FromLong(galop_session_replacements(session.it, worker));
 }
 
 FUNCTION(session_sync) {
@@ -115,72 +123,6 @@ FUNCTION(session_bind) {
   return none_if(queued);
 }
 
-/* An argument for "O&": a reference, and the session that it is of. */
-typedef struct ref {
-  galop_ref_t *it;
-  handle_t session;
-} ref_t;
-
-static int to_ref(PyObject *value, ref_t *out) {
-  handle_t ref = {.kind = KIND_REF};
-  *out = (ref_t){.session = {.kind = KIND_SESSION}};
-  if (!to_handle(value, &ref))
-    return false;
-  out->it = ref.it;
-  return to_handle(ref.object->owner, &out->session);
-}
-
-FUNCTION(ref_call) {
-  ref_t ref;
-  PyObject *tuple;
-  PARSE("O&O!", to_ref, &ref, &PyTuple_Type, &tuple);
-  values_t values;
-  galop_ref_t *made = NULL;
-  if (to_values(tuple, &values))
-    WAIT(ref.session.object,
-         galop_session_call(ref.session.it, ref.it, values.items, values.count, &made));
-  values_clear(&values);
-  return adopt_ref(made, &ref.session);
-}
-
-FUNCTION(ref_get) {
-  ref_t ref;
-  int worker;
-  PARSE("O&i", to_ref, &ref, &worker);
-  galop_value_t value = galop_none();
-  WAIT(ref.session.object, galop_session_get(ref.session.it, ref.it, worker, &value));
-  return adopt_value(&value);
-}
-
-FUNCTION(ref_set) {
-  ref_t ref;
-  int worker;
-  PyObject *given;
-  PARSE("O&iO", to_ref, &ref, &worker, &given);
-  galop_value_t value;
-  bool done = to_value(given, &value) &&
-              WAIT(ref.session.object, galop_session_set(ref.session.it, ref.it, worker, value));
-  galop_value_clear(&value);
-  return none_if(done);
-}
-
-FUNCTION(ref_read) {
-  ref_t ref;
-  int worker;
-  const DLTensor *to;
-  PARSE("O&iO&", to_ref, &ref, &worker, to_output, &to);
-  return none_if(WAIT(ref.session.object, galop_session_read(ref.session.it, ref.it, worker, to)));
-}
-
-FUNCTION(ref_write) {
-  ref_t ref;
-  int worker;
-  const DLTensor *from;
-  PARSE("O&iO&", to_ref, &ref, &worker, to_input, &from);
-  return none_if(
-      WAIT(ref.session.object, galop_session_write(ref.session.it, ref.it, worker, from)));
-}
-
 FUNCTION(program_begin) {
   handle_t session = {.kind = KIND_SESSION};
   int count;
@@ -239,11 +181,15 @@ FUNCTION(worker_current) {
                        resource, world, group);
 }
 
+FUNCTION(worker_progress) {
+  galop_worker_progress();
+  Py_RETURN_NONE;
+}
+
 PyMethodDef session_functions[] = {
-    ENTRY(session_create), ENTRY(session_close),    ENTRY(session_workers),
-    ENTRY(session_sync),   ENTRY(session_cancel),   ENTRY(session_recover),
-    ENTRY(session_load),   ENTRY(session_function), ENTRY(session_empty),
-    ENTRY(session_bind),   ENTRY(ref_call),         ENTRY(ref_get),
-    ENTRY(ref_set),        ENTRY(ref_read),         ENTRY(ref_write),
-    ENTRY(program_begin),  ENTRY(program_end),      ENTRY(trace_begin),
-    ENTRY(trace_end),      ENTRY(worker_current),   {0}};
+    ENTRY(session_create), ENTRY(session_close),        ENTRY(session_workers),
+    ENTRY(session_sync),   ENTRY(session_cancel),       ENTRY(session_recover),
+    ENTRY(session_load),   ENTRY(session_function),     ENTRY(session_empty),
+    ENTRY(session_bind),   ENTRY(session_replacements), ENTRY(worker_progress),
+    ENTRY(program_begin),  ENTRY(program_end),          ENTRY(trace_begin),
+    ENTRY(trace_end),      ENTRY(worker_current),       {0}};

@@ -127,6 +127,12 @@ FUNCTION(tensor_describe) {
                        (Py_ssize_t)galop_tensor_bytes(dl));
 }
 
+FUNCTION(tensor_is_dense) {
+  const DLTensor *tensor;
+  PARSE("O&", to_input, &tensor);
+  return PyBool_FromLong(tensor && galop_tensor_is_dense(tensor));
+}
+
 FUNCTION(tensor_copy) {
   const DLTensor *to, *from;
   handle_t stream = {.kind = KIND_STREAM, .optional = true};
@@ -140,8 +146,14 @@ FUNCTION(dtype_parse) {
   return from_dtype(dtype);
 }
 
-PyMethodDef tensor_functions[] = {ENTRY(tensor_import),         ENTRY(tensor_record_use),
-                                  ENTRY(tensor_observe_writes), ENTRY(tensor_announce_write),
-                                  ENTRY(tensor_export),         ENTRY(tensor_create),
-                                  ENTRY(tensor_describe),       ENTRY(tensor_copy),
-                                  ENTRY(dtype_parse),           {0}};
+PyMethodDef tensor_functions[] = {ENTRY(tensor_import),
+                                  ENTRY(tensor_record_use),
+                                  ENTRY(tensor_observe_writes),
+                                  ENTRY(tensor_announce_write),
+                                  ENTRY(tensor_export),
+                                  ENTRY(tensor_create),
+                                  ENTRY(tensor_describe),
+                                  ENTRY(tensor_copy),
+                                  ENTRY(tensor_is_dense),
+                                  ENTRY(dtype_parse),
+                                  {0}};

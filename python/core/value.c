@@ -69,27 +69,42 @@ bool to_list_for_each(PyObject *sequence, int size, const char *items, const cha
                            size, whom)));
 }
 
+static bool is_named_tuple(PyObject *value) {
+  return PyTuple_Check(value) && !PyTuple_CheckExact(value) &&
+         PyObject_HasAttrString(value, "_fields");
+}
+
 static bool is_shape(PyObject *value) {
   if (!PyTuple_Check(value))
     return false;
   for (Py_ssize_t i = 0; i < PyTuple_Size(value); i++) {
     PyObject *item = PyTuple_GetItem(value, i);
-    if (!PyIndex_Check(item) || PyObject_HasAttrString(item, "__dlpack__"))
+    if (!PyLong_CheckExact(item) &&
+        (!PyIndex_Check(item) || PyObject_HasAttrString(item, "__dlpack__")))
       return false;
   }
   return true;
 }
 
+/* Fails with no exception if the item needs a box, which its whole list then gets. */
+static bool to_item(PyObject *item, galop_value_t *out) {
+  if (to_value(item, out) && !box_content(out))
+    return true;
+  galop_value_clear(out);
+  return false;
+}
+
 static bool to_array(PyObject *sequence, galop_value_t *out) {
-  if (Py_EnterRecursiveCall(" while converting a list for Galop"))
-    return false;
-  PyObject *tuple = PySequence_Tuple(sequence);
+  static _Thread_local int depth;
+  const int deepest = 32; /* past this it may well hold itself */
+  PyObject *tuple = depth < deepest ? PySequence_Tuple(sequence) : NULL;
   values_t values = {0};
-  bool made = tuple && to_values(tuple, &values) &&
+  depth++;
+  bool made = tuple && to_values_by(to_item, tuple, &values) &&
               check(galop_array_create(values.items, (size_t)values.count, out));
+  depth--;
   values_clear(&values);
   Py_XDECREF(tuple);
-  Py_LeaveRecursiveCall();
   return made;
 }
 
@@ -115,26 +130,21 @@ static bool to_object(PyObject *value, galop_value_t *out) {
   return true;
 }
 
-/* The package turns any other value into one of the simple kinds, or raises. */
+/* The package turns a value of another library into one of the simple kinds. It gives the value
+ * itself if there is none, and a tuple of one item for what must stay as it is. */
 static bool to_lowered(PyObject *value, galop_value_t *out) {
-  PyObject *package = PyImport_ImportModule("galop._values");
-  PyObject *lowered = package ? PyObject_CallMethod(package, "lower", "(O)", value) : NULL;
-  bool made = lowered && (is_instance(lowered, KIND_OBJECT) ? to_object : to_value)(lowered, out);
+  PyObject *lowered = call_package("galop._values", "lower", "(O)", value);
+  bool made = !lowered                            ? false
+              : is_instance(lowered, KIND_OBJECT) ? to_object(lowered, out)
+              : lowered == value       ? PyCallable_Check(value) && to_function(value, out)
+              : PyTuple_Check(lowered) ? to_box(PyTuple_GetItem(lowered, 0), out)
+                                       : to_value(lowered, out);
   Py_XDECREF(lowered);
-  Py_XDECREF(package);
   return made;
 }
 
-bool to_value(PyObject *value, galop_value_t *out) {
-  *out = galop_none();
-  if (value == Py_None)
-    return true;
-  if (is_instance(value, KIND_OBJECT)) {
-    const object_t *object = (object_t *)value;
-    const galop_tensor_t *tensor = object->kind == KIND_TENSOR ? object->handle : NULL;
-    bool has_stream = tensor && tensor->dl.device.device_type != kDLCPU;
-    return (has_stream ? to_lowered : to_object)(value, out);
-  }
+/* If Galop has no type for it, fails with no exception or with one that says why. */
+static bool to_typed(PyObject *value, galop_value_t *out) {
   if (PyLong_Check(value)) {
     *out = PyBool_Check(value) ? galop_bool(value == Py_True) : galop_int(PyLong_AsLongLong(value));
     return !PyErr_Occurred();
@@ -147,9 +157,33 @@ bool to_value(PyObject *value, galop_value_t *out) {
     return to_text(value, out);
   if (PyBytes_Check(value))
     return check(galop_bytes_create(PyBytes_AsString(value), (size_t)PyBytes_Size(value), out));
+  if (value == mark) {
+    *out = galop_dtype(MARK_DTYPE);
+    return true;
+  }
+  if (is_instance(value, KIND_OBJECT)) {
+    const object_t *object = (object_t *)value;
+    const galop_tensor_t *tensor = object->kind == KIND_TENSOR ? object->handle : NULL;
+    bool has_stream = tensor && tensor->dl.device.device_type != kDLCPU;
+    return (has_stream ? to_lowered : to_object)(value, out);
+  }
+  if (PyDict_CheckExact(value) || is_named_tuple(value))
+    return false;
   if (is_shape(value))
     return to_shape(value, out);
   return (PyList_Check(value) || PyTuple_Check(value) ? to_array : to_lowered)(value, out);
+}
+
+bool to_value(PyObject *value, galop_value_t *out) {
+  *out = galop_none();
+  if (value == Py_None || to_typed(value, out))
+    return true;
+  *out = galop_none();
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_OverflowError) &&
+      !PyErr_ExceptionMatches(PyExc_UnicodeEncodeError))
+    return false;
+  PyErr_Clear();
+  return to_box(value, out);
 }
 
 bool to_values_by(bool (*convert)(PyObject *, galop_value_t *), PyObject *tuple, values_t *out) {
@@ -203,6 +237,10 @@ static galop_bytes_t contents_of(const galop_value_t *value) {
 
 PyObject *from_value(const galop_value_t *value, PyObject *stream) {
   galop_bytes_t text;
+  PyObject *original =
+      value->type == GALOP_TYPE_FUNCTION ? callable_of(value->as.pointer) : box_content(value);
+  if (original)
+    return Py_NewRef(original);
   switch (value->type) {
   case GALOP_TYPE_NONE: Py_RETURN_NONE;
   case GALOP_TYPE_INT: return PyLong_FromLongLong(value->as.integer);
@@ -231,6 +269,16 @@ PyObject *from_value(const galop_value_t *value, PyObject *stream) {
     return adopt(KIND_OBJECT, galop_retain(value->as.object), NULL);
   return PyErr_Format(PyExc_TypeError, "a value of type %d has no owner, so Python cannot hold it",
                       (int)value->type);
+}
+
+PyObject *from_values(const galop_value_t *values, int32_t count, PyObject *stream) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int32_t i = 0; tuple && i < count; i++) {
+    PyObject *item = from_value(&values[i], stream);
+    if (!item || PyTuple_SetItem(tuple, i, item) != 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
 }
 
 PyObject *adopt_value(galop_value_t *value) {

@@ -60,7 +60,9 @@ bool wait_end(galop_status_t status) {
     claimed->busy = false;
   if (PyErr_Occurred()) /* from a signal handler or a callback, which is the better cause */
     return false;
+  if (claimed && claimed->kind == KIND_SESSION)
+    wait->source.session = claimed->handle;
   if (status != GALOP_OK)
-    raise_error(status, claimed && claimed->kind == KIND_SESSION ? claimed->handle : NULL);
+    raise_error(status, &wait->source);
   return status == GALOP_OK;
 }

@@ -8,15 +8,18 @@ from galop._error import Code, Error
 from galop._function import Function, register
 from galop._memory import MemoryStats, Resource, default_resource, set_default_resource
 from galop._module import Kernel, Module
+from galop._ref import Ref
 from galop._request import Group, Request, group
-from galop._session import Ref, Session
+from galop._session import Session
 from galop._tensor import Array, DType, Tensor, empty, from_dlpack, open_ticket
 from galop._trace import trace
+from galop._values import AsIs
 from galop._weights import WeightInfo, Weights, split
-from galop._worker import Worker, current_worker
+from galop._worker import Worker, current_worker, progress
 
 __all__ = [
     "Array",
+    "AsIs",
     "Bootstrap",
     "Choice",
     "Code",
@@ -47,6 +50,7 @@ __all__ = [
     "from_dlpack",
     "group",
     "open_ticket",
+    "progress",
     "register",
     "set_default_resource",
     "split",

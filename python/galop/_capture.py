@@ -100,12 +100,12 @@ def _capturing() -> Iterator[None]:
 
 def _ready(value: Any) -> object:
     """Takes over arrays while the captured stream is still their library's current one."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         return (list if isinstance(value, list) else tuple)(map(_ready, value))
     return from_dlpack(value) if hasattr(value, "__dlpack__") else value
 
 
-def call_in_capture(function: Any, arguments: tuple[object, ...]) -> object:
+def call_in_capture(function: Any, arguments: tuple[object, ...], keywords: Any) -> object:
     """The extension calls this in place of `function`."""
     with _capturing():
-        return _ready(function(*arguments))
+        return _ready(function(*arguments, **keywords or {}))

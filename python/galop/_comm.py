@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, final
@@ -498,5 +499,7 @@ class Communicator(_core.Object):
 
     def _abort_for(self, error: BaseException) -> None:
         """Frees peers that would wait for this rank. An earlier cause stands."""
+        if isinstance(error, Error) and re.match(r"(\w+: )?aborted\b", str(error)):
+            return  # they are free, and aborting would spoil a session's finished results
         with contextlib.suppress(Error):
             self.abort(f"{type(error).__name__}: {error}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable
 from typing import Any, final
 
 from galop import _core
-from galop._error import Error
+
+registered: set[str] = set()  # the names of those that are in Python
 
 
 @final
@@ -17,21 +17,17 @@ class Function(_core.Object):
     __slots__ = ()
 
     def __new__(cls, body: Callable[..., object], name: str | None = None) -> Function:
-        def call(*args: object) -> object:
-            try:
-                return body(*args)
-            except Error:
-                raise
-            except Exception as error:  # only a message can reach the controller
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                where = f"{frame.filename}, line {frame.lineno}"
-                raise Error(f"{type(error).__name__}: {error} ({where})") from error
-
-        return _core.function_create(name or str(getattr(body, "__name__", "function")), call)
+        function = _core.function_create(name or name_of(body), body)
+        function._is_python = True
+        return function
 
     def __call__(self, *args: object) -> Any:
         """Runs it on this thread, without the GIL."""
         return _core.function_call(self, args)
+
+
+def name_of(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def register(name: str, function: Callable[..., object] | None) -> None:
@@ -39,3 +35,7 @@ def register(name: str, function: Callable[..., object] | None) -> None:
     if function is not None and not isinstance(function, Function):
         function = Function(function, name)
     _core.function_register(name, function)
+    if function and function._is_python:
+        registered.add(name)
+    else:
+        registered.discard(name)

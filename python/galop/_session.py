@@ -5,39 +5,36 @@ from __future__ import annotations
 import atexit
 import contextlib
 import inspect
+import math
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, cast, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, cast, final
 
-from galop import _core
+from galop import _core, _function, _sending
 from galop._comm import mpi_address
 from galop._device import Device
 from galop._error import Code, Error, choose
-from galop._tensor import Array, DType, Shape, announce_write, as_shape, capsule_of
+from galop._ref import Ref, one_or_all
+from galop._tensor import DType, Shape, as_shape
 
 Mode = Literal["thread", "process"]
 _MODES = {"thread": 0, "process": 1}
 _MPI = 2
-_ALL_WORKERS = -1
-
-
-def _one_or_all(worker: int | None) -> int:
-    if worker is not None and worker < 0:
-        raise Error(f"there is no worker {worker}", Code.ARGUMENT)
-    return _ALL_WORKERS if worker is None else worker
 
 
 @final
 class Session(_core.Object):
-    """Every worker runs every call, in order. One thread at a time may use a session.
+    """Every worker runs every call, in order. One thread at a time may use a session, while any
+    others collect results.
 
-    A call returns at once, so its failure is raised by the next method that waits, and by all later
-    ones until `recover`. An exception in a signal handler, such as Ctrl-C's, cancels a wait.
+    A call returns at once, so its failure is raised by whatever next waits for it or for a later
+    call, until `recover`. An exception in a signal handler, such as Ctrl-C's, cancels a wait.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_interpreters")
+    _interpreters: _sending.Interpreters
 
     def __new__(
         cls,
@@ -50,16 +47,20 @@ class Session(_core.Object):
         backend: str = "auto",
         timeout: float | None = None,
         worker_path: str | os.PathLike[str] | None = None,
+        local_worker0: bool = False,
     ) -> Session:
         """On "cuda" the workers take the GPUs in turn, or `device_ids`; on "cuda:N" they share one.
-        `timeout` is the longest that a wait may see no progress, in seconds."""
+        `timeout` is the longest that a wait may see no progress, in seconds. With `local_worker0`,
+        worker 0 of process workers is a thread of this process."""
         if workers < 1:  # to the library, 0 means the default
             raise Error(f"cannot have {workers} workers", Code.ARGUMENT)
         if str(mode) == "mpi":
             raise Error("use Session.mpi, since only rank 0 gets the session", Code.ARGUMENT)
         number = choose("mode", mode, _MODES)
         path = None if worker_path is None else os.fsencode(worker_path)
-        session = _create(workers, groups, number, device, device_ids, backend, timeout, path)
+        session = _create(
+            workers, groups, number, device, device_ids, backend, timeout, path, None, local_worker0
+        )
         return cast(Session, session)
 
     @staticmethod
@@ -106,13 +107,23 @@ class Session(_core.Object):
     def workers(self) -> int:
         return _core.session_workers(self)
 
+    @property
+    def replacements(self) -> list[int]:
+        """How often `recover` has replaced each worker."""
+        return [_core.session_replacements(self, worker) for worker in range(self.workers)]
+
     def load(self, path: str | os.PathLike[str]) -> Ref:
         """Loads a module on every worker."""
         return _core.session_load(self, os.fsencode(path))
 
     def function(self, name: str) -> Ref:
         """A registered or built-in function."""
-        return _core.session_function(self, None, name)
+        if name not in _function.registered or self._interpreters.mode == "process":
+            return _core.session_function(self, None, name)
+        _sending.start(self)
+        function = _core.session_function(self, None, name)
+        function._is_python = True
+        return function
 
     def empty(self, shape: Shape, dtype: object) -> Ref:
         """An uninitialised tensor on every worker's device."""
@@ -121,8 +132,7 @@ class Session(_core.Object):
     def put(self, value: object) -> Ref:
         """A new reference whose value on every worker is `value`, as by Ref.set."""
         ref = self.function("identity")()
-        ref.set(value)
-        return ref
+        return ref if ref._set_as_it_is(value, None) else _sending.put(self, value)
 
     def program(self, body: Callable[..., Ref | None], *, graph: bool = False) -> Ref:
         """Records the calls that `body` makes, and gives a function that replays them. `body` gets
@@ -146,14 +156,25 @@ class Session(_core.Object):
 
     def sync(self, worker: int | None = None) -> None:
         """Waits until one worker or all, and their streams, have finished every call."""
-        _core.session_sync(self, _one_or_all(worker))
+        _core.session_sync(self, one_or_all(worker))
+
+    def wait(
+        self, refs: Iterable[Ref], timeout: float | None = None, *, worker: int | None = None
+    ) -> Ref | None:
+        """Gives one of `refs` once it is done on one worker or all, or None after `timeout`.
+        Raises if the session has failed in that call or before. Any thread may call it."""
+        refs, seconds = tuple(refs), math.inf if timeout is None else timeout
+        first = _core.session_wait(self, refs, one_or_all(worker), seconds)
+        return refs[first] if first < len(refs) else None
 
     def cancel(self) -> None:
         """Fails the present and later waits, and skips calls not begun. Any thread may call it."""
         _core.session_cancel(self)
 
     def recover(self) -> None:
-        """Waits for the workers to drain, and forgets the failure. Values stay as they are."""
+        """Waits for the workers to drain, and forgets the failure. Values stay as they are.
+        A dead process is replaced: code and weights come back there, and other values are lost."""
+        _sending.prepare_to_recover(self)
         _core.session_recover(self)
 
 
@@ -169,16 +190,27 @@ def _create(
     backend: str,
     timeout: float | None,
     worker_path: bytes | None,
-    comm: object = None,
+    comm: object,
+    local_worker0: bool = False,
 ) -> Session | None:
     if groups < 1:
         raise Error(f"cannot have {groups} groups", Code.ARGUMENT)
     kind = Device(device)
     ids = kind._dlpack[1] if device_ids is None and ":" in str(device) else device_ids
     session = _core.session_create(
-        workers, groups, mode, kind, ids, backend, timeout or 0, worker_path, mpi_address(comm)
+        workers,
+        groups,
+        mode,
+        kind,
+        ids,
+        backend,
+        timeout or 0,
+        worker_path,
+        mpi_address(comm),
+        local_worker0,
     )
     if session:
+        session._interpreters = _sending.Interpreters([*_MODES, "mpi"][mode], local_worker0)
         _sessions.add(session)
     return session
 
@@ -188,42 +220,3 @@ def _close_sessions() -> None:
     """While thread workers can still run Python functions and drop arrays."""
     for session in list(_sessions):
         session.__del__()
-
-
-@final
-class Ref(_core.Object):
-    """Names one value on each worker of a session. The values go when the reference does."""
-
-    __slots__ = ()
-
-    @property
-    def session(self) -> Session:
-        session: Session = self._owner
-        return session
-
-    def __call__(self, *args: object) -> Ref:
-        """Queues a call. Arguments are references, None, numbers, str, bytes, DType, Device and
-        tuples of ints, which are shapes."""
-        return _core.ref_call(self, args)
-
-    def function(self, name: str) -> Ref:
-        """A function of the module that this refers to."""
-        return _core.session_function(self.session, self, name)
-
-    def get(self, worker: int = 0) -> Any:
-        """Waits for one worker's value. A thread shares its tensor; a process sends a CPU copy."""
-        return _core.ref_get(self, _one_or_all(worker))
-
-    def set(self, value: object, worker: int | None = None) -> None:
-        """Replaces the value of one worker or all, and waits. A process gets a copy on its device.
-        A thread shares an array's memory, or gets a copy if another worker would share it too."""
-        _core.ref_set(self, _one_or_all(worker), value)
-
-    def read(self, into: Array, worker: int = 0) -> None:
-        """Waits, and copies one worker's tensor into a CPU array of the same dtype and size."""
-        announce_write(into)
-        _core.ref_read(self, _one_or_all(worker), capsule_of(into))
-
-    def write(self, array: Array, worker: int | None = None) -> None:
-        """Copies a CPU array into the tensor of one worker or all, and waits."""
-        _core.ref_write(self, _one_or_all(worker), capsule_of(array))

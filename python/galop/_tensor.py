@@ -208,16 +208,20 @@ def current_stream(array: Array) -> Stream | None:
     return default_stream(device)
 
 
-def capsule_of(array: Any, stream: Stream | None = None) -> object:
-    """The array as the extension takes it, with `stream`, of its GPU, made to wait for it."""
-    if array is None or (stream is None and isinstance(array, Tensor)):
-        return array
-    _require_array(array)
+def refuse_lazy_sign(array: Any) -> None:
     if _is_pytorchs(array) and (array.is_neg() or array.is_conj()):
         raise BufferError(
             "the tensor's memory lacks a sign that PyTorch applies lazily: "
             "pass tensor.resolve_conj().resolve_neg()"
         )
+
+
+def capsule_of(array: Any, stream: Stream | None = None) -> object:
+    """The array as the extension takes it, with `stream`, of its GPU, made to wait for it."""
+    if array is None or (stream is None and isinstance(array, Tensor)):
+        return array
+    _require_array(array)
+    refuse_lazy_sign(array)
     handle = stream.handle if stream else None
     with _on_its_gpu(array):
         try:

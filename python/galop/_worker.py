@@ -22,6 +22,11 @@ class Worker(NamedTuple):
     group: Communicator
 
 
+def progress() -> None:
+    """Restarts the deadline of the call that is running. Off a worker it does nothing."""
+    _core.worker_progress()
+
+
 def current_worker() -> Worker | None:
     """None on a thread that is no worker."""
     fields = _core.worker_current()

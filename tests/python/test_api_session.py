@@ -40,15 +40,8 @@ def test_values_come_back_as_they_went(session):
     assert repr(identity(*others).get()) == repr([3, 0.5, True, "int16", (4,), str(ROOT)])
 
 
-def test_what_cannot_be_a_value_is_refused_and_the_session_goes_on(session):
+def test_what_a_function_in_c_cannot_take_is_refused_and_the_session_goes_on(session):
     identity = session.function("identity")
-    endless = []
-    endless.append(endless)
-    for value, error in [({}, TypeError), (2**63, OverflowError), (endless, RecursionError)]:
-        with pytest.raises(error):
-            identity("first", value)
-    with fails("ARGUMENT", "argument 0 is of type tensor"):
-        identity(np.zeros(3))
     with fails("ARGUMENT", "NUL"):
         identity("cut\0short")
     with galop.Session() as other, fails("ARGUMENT", "not of this session"):
