@@ -20,6 +20,7 @@ GGUF_VERSION = "0.19.0"
 RMM_VERSION = "26.10.0"
 TORCH_MEMORY_SAVER_VERSION = "0.0.10"
 TVM_VERSION, TVM_FFI_VERSION = "0.27.0.post1", "0.1.16"
+VLLM_VERSION = "0.36.0"
 
 
 def pip_install(*arguments: str | Path) -> None:
@@ -80,6 +81,14 @@ def install_gguf() -> Path:
     if not (DEPS / "gguf").exists():
         pip_install("--target", DEPS / "gguf", f"gguf=={GGUF_VERSION}")
     return DEPS / "gguf"
+
+
+def install_vllm() -> Path:
+    """Gives the folder to import it from. Its queue needs few of its many requirements."""
+    if not (DEPS / "vllm").exists():
+        packages = [f"vllm=={VLLM_VERSION}", "psutil", "pyzmq", "urllib3"]
+        pip_install("--target", DEPS / "vllm", "--only-binary=:all:", "--no-compile", *packages)
+    return DEPS / "vllm"
 
 
 def build_llama_bench(device: str) -> Path:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import alloc_training
+import dispatch_python
 import gloo
 import launch
 import peers
@@ -178,6 +179,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
 
     if wanted("dispatch"):
         yield from dispatch(build)
+    if wanted("dispatch_python"):
+        yield from dispatch_python.benchmark(build)
     if wanted("round_trip"):
         yield from round_trips(build)
     # Before the peers in Python, which leave a CUDA context in this process.
