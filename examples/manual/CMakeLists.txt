@@ -2,8 +2,8 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/manual)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/manual)
 
-foreach(name communicator kernel library memory mpi_job own_worker session streams symmetric tensors
-             values weights)
+foreach(name communicator kernel library memory mpi_job own_worker posting session streams
+             symmetric tensors values weights)
   add_executable(manual-${name} ${name}.c)
   set_target_properties(manual-${name} PROPERTIES OUTPUT_NAME ${name})
   target_link_libraries(manual-${name} PRIVATE galop Threads::Threads)

@@ -133,7 +133,7 @@ static galop_status_t carry(galop_comm_t *comm, const engine_t *engine, galop_re
     }
   }
   if (direct < count)
-    queue_start(comm->queue, !direct, true);
+    queue_start(comm->queue, false, direct);
   if (direct)
     GALOP_TRY(engine->backend->post(comm, engine->state, calls, direct));
   /* A thread's next driver call may wait for its kernel, and hold up its peers' launches. */

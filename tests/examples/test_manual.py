@@ -22,6 +22,7 @@ needs_package = pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanit
 OUTPUTS = {
     "communicator": "3\n3\n3\n",
     "own_worker": "4 workers\n",
+    "posting": "11 10\n",
     "symmetric": "101\n102\n100\n",
     "tensors": "4 5 6\n",
     "values": "hello, worker 7\n",
@@ -47,6 +48,7 @@ TESTS = {
     ),
     "python/layer.py": "examples/test_manual.py::test_a_layer_in_python",
     "python/mpi_job.py": "examples/test_manual.py::test_a_job_in_python",
+    "python/posting.py": "examples/test_manual.py::test_posting_in_python",
     "python/torch_allocator.py": (
         "python/test_api_gpu.py::test_a_model_trains_to_the_same_losses_on_the_pool"
     ),
@@ -111,6 +113,12 @@ def test_output(name):
 @pytest.mark.parametrize("name", OUTPUTS_ON_EACH_DEVICE)
 def test_output_on_each_device(name, device):
     assert succeed(BUILT / name, device).stdout == OUTPUTS_ON_EACH_DEVICE[name]
+
+
+@needs_package
+def test_posting_in_python():
+    script = ROOT / "examples/python/posting.py"
+    assert succeed(sys.executable, script, env=WITH_PACKAGE).stdout == "0 [2. 2. 2.]\n"
 
 
 def test_a_library():

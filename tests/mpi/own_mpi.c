@@ -47,7 +47,7 @@ static void adopt(void) {
   for (int i = 0; i < COUNT; i++)
     x[i] = i * (rank + 1);
   CHECK(!galop_comm_allreduce(comm, INTS(x, COUNT), INTS(ours, COUNT), GALOP_SUM, NULL));
-  MPI_Allreduce(x, theirs, COUNT, MPI_INT32_T, MPI_SUM, half); /* Galop is not pumped meanwhile */
+  MPI_Allreduce(x, theirs, COUNT, MPI_INT32_T, MPI_SUM, half); /* Galop is not polled meanwhile */
   CHECK(memcmp(ours, theirs, sizeof ours) == 0);
   MPI_Send(&rank, 1, MPI_INT, 1 - rank / 2, 0, half);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -94,6 +94,28 @@ static void failures(void) {
   CHECK(FAILS(galop_comm_barrier(comm), GALOP_ERR_TIMEOUT,
               "rank 3 has not arrived after 1 s; it does not answer"));
   MPI_Barrier(MPI_COMM_WORLD);
+  galop_release(comm);
+}
+
+/* The odd ranks' communicator fails, and all but rank 0 go on after the whole one has. */
+static void fates(void) {
+  galop_comm_t *comm = join(NULL, 0), *half = NULL, *rest = NULL;
+  galop_request_t *request;
+  int32_t x = rank;
+  CHECK(galop_comm_split(comm, rank % 2, 0, &half) == GALOP_OK);
+  CHECK(galop_comm_barrier(comm) == GALOP_OK);
+  CHECK(rank != 1 || galop_comm_send(half, NULL, 1, NULL) == GALOP_ERR_ARGUMENT);
+  CHECK(rank % 2 ? FAILS(galop_comm_barrier(half), GALOP_ERR_ARGUMENT, "aborted by rank 0: send")
+                 : galop_comm_barrier(half) == GALOP_OK);
+  CHECK(galop_comm_barrier(comm) == GALOP_OK);
+  MPI_Barrier(MPI_COMM_WORLD);
+  CHECK(FAILS(galop_comm_post(&(galop_op_t){sizeof(galop_op_t), .comm = comm}, 1, 0, &request),
+              GALOP_ERR_STATE, "MPI_THREAD_SERIALIZED"));
+  CHECK(rank == 0 || galop_comm_subset(comm, (int[]){3, 1, 2}, 3, &rest) == GALOP_OK);
+  CHECK(rank == 0 ||
+        (!galop_comm_allreduce(rest, INTS(&x, 1), INTS(&x, 1), GALOP_SUM, NULL) && x == 6));
+  galop_release(rest);
+  galop_release(half);
   galop_release(comm);
 }
 
@@ -169,9 +191,10 @@ int main(int argc, char **argv) {
     void (*run)(void);
     int level;
   } cases[] = {
-      {"adopt", adopt, MPI_THREAD_SINGLE},       {"places", places, MPI_THREAD_SINGLE},
-      {"failures", failures, MPI_THREAD_SINGLE}, {"progress", progress, MPI_THREAD_SINGLE},
-      {"bounded", bounded, MPI_THREAD_SINGLE},   {"sessions", sessions, MPI_THREAD_SERIALIZED}};
+      {"adopt", adopt, MPI_THREAD_SINGLE},          {"places", places, MPI_THREAD_SINGLE},
+      {"failures", failures, MPI_THREAD_SINGLE},    {"progress", progress, MPI_THREAD_SINGLE},
+      {"fates", fates, MPI_THREAD_SINGLE},          {"bounded", bounded, MPI_THREAD_SINGLE},
+      {"sessions", sessions, MPI_THREAD_SERIALIZED}};
   for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
     if (strcmp(argv[1], cases[i].name) != 0)
       continue;

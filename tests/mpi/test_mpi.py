@@ -16,7 +16,9 @@ def galop_run(mpi, ranks, *arguments, **options):
 
 
 @pytest.mark.parametrize("mpi", MPIS)
-@pytest.mark.parametrize("case", ["adopt", "places", "failures", "progress", "bounded", "sessions"])
+@pytest.mark.parametrize(
+    "case", ["adopt", "places", "failures", "fates", "progress", "bounded", "sessions"]
+)
 def test_a_program_with_its_own_mpi(mpi, case):
     result = launch(f"mpiexec-{mpi}", 4, BUILD / "tests" / f"own-mpi-{mpi}", case)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
