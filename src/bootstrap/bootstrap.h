@@ -39,6 +39,7 @@ struct galop_bootstrap {
 
   /* In a root. */
   bool crowded;              /* its ranks outnumber the cores */
+  int cores_each;            /* this rank's share of them, rounded down; 0 until they are counted */
   _Atomic uint64_t position; /* where this rank is, as the page's failures count it; at least 1 */
   pthread_mutex_t registry_lock; /* over the next two fields of all that it lists */
 

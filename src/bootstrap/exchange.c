@@ -5,6 +5,7 @@
 #include "bootstrap/memfd_handle.h"
 #include "bootstrap/net_exchange.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,7 +107,7 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
   if (sched_getaffinity(0, sizeof ours.cores, &ours.cores) != 0)
     memset(&ours.cores, 0xff, sizeof ours.cores);
   GALOP_TRY(bootstrap_all_gather(bootstrap, &ours, sizeof ours, NULL));
-  int near = 0, under_our_quota = 0;
+  int near = 0, under_our_quota = 0, own = CPU_COUNT(&ours.cores);
   for (int peer = 0; peer < bootstrap->size; peer++) {
     if (!bootstrap_is_near(bootstrap, peer))
       continue;
@@ -117,6 +118,8 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
   }
   bootstrap->crowded =
       near > CPU_COUNT(&ours.cores) || under_our_quota > quota_limit(under_our_quota);
+  bootstrap->cores_each = MIN(MIN(own, CPU_COUNT(&ours.cores) / MAX(near, 1)),
+                              quota_limit(INT_MAX) / MAX(under_our_quota, 1));
   return GALOP_OK;
 }
 

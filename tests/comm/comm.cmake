@@ -10,6 +10,8 @@ list(FILTER layers INCLUDE REGEX "galop-loops-")
 target_sources(test_loops PRIVATE ${layers} ../src/base/host.c ../src/base/quota.c)
 target_link_libraries(test_loops PRIVATE galop-internals)
 target_link_libraries(test_fp_mode PRIVATE galop-internals)
+target_sources(test_helpers PRIVATE ../src/base/quota.c)
+target_link_libraries(test_helpers PRIVATE galop-internals)
 
 if(GALOP_WITH_CUDA)
   galop_nvcc(comm/device_comm.cu ${CMAKE_CURRENT_BINARY_DIR}/device_comm.ptx -ptx -arch=compute_75)

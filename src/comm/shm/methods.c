@@ -3,32 +3,11 @@
 #include "comm/shm/pull.h"
 #include "comm/shm/step.h"
 
-#include <string.h>
-
-/* With one peer, the sum overwrites the slot that it came from and must be copied out before that
- * is posted. Where no loop does both, small blocks keep it in the nearest cache in between. */
-static void reduce_slice_in_slot(shm_t *shm, const collective_t *c, span_t slice) {
-  const size_t block = 16384;
-  char *sum = slot_to(shm, 1 - shm->rank)->large;
-  sum_in_slot_t *sum_in_slot = shm->loops->sum_in_slot[number_of(c->signature.dtype)];
-  if (sum_in_slot && c->signature.reduction == GALOP_SUM && !writes_past_cache(shm, c)) {
-    sum_in_slot(sum, c->recv + slice.offset, c->send + slice.offset, slice.bytes);
-    return;
-  }
-  for (size_t done = 0; done < slice.bytes; done += block) {
-    size_t bytes = piece_of(slice, done, block);
-    shm->inputs[shm->rank] = c->send + slice.offset + done;
-    shm->inputs[1 - shm->rank] = sum + done;
-    reduce_inputs(shm, c, sum + done, bytes);
-    copy_out(shm, c, slice.offset + done, sum + done, bytes);
-  }
-}
-
-static void fetch_slice(const shm_t *shm, const collective_t *c, span_t slice, const char *from) {
+static void fetch_slice(shm_t *shm, const collective_t *c, span_t slice, const char *from) {
   if (!slice.bytes || !c->recv)
     return;
   if (shm->size == 2 && !writes_past_cache(shm, c))
-    shm->loops->copy_from_slot(c->recv + slice.offset, from, slice.bytes);
+    copy_by(shm, shm->loops->copy_from_slot, c->recv + slice.offset, from, slice.bytes);
   else
     copy_out(shm, c, slice.offset, from, slice.bytes);
 }
@@ -41,7 +20,7 @@ static galop_status_t reduce_by_slices(shm_t *shm, const collective_t *c, span_t
   FOR_EACH_PEER(shm, peer) {
     span_t slice = slice_of(round, peer, shm->size);
     if (slice.bytes)
-      memcpy(slot_to(shm, peer)->large, c->send + slice.offset, slice.bytes);
+      copy_in(shm, slot_to(shm, peer)->large, c->send + slice.offset, slice.bytes);
     post(shm, peer, &c->signature);
   }
   FOR_EACH_PEER(shm, peer) {
@@ -50,7 +29,7 @@ static galop_status_t reduce_by_slices(shm_t *shm, const collective_t *c, span_t
   }
   shm->step++;
   if (!by_outbox) {
-    reduce_slice_in_slot(shm, c, own);
+    reduce_in_slot(shm, c, own, slot_to(shm, 1 - shm->rank)->large);
   } else if (own.bytes) {
     shm->inputs[shm->rank] = c->send + own.offset;
     reduce_inputs(shm, c, outbox_of(shm, shm->rank), own.bytes);

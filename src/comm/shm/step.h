@@ -2,7 +2,7 @@
 #ifndef GALOP_COMM_SHM_STEP_H
 #define GALOP_COMM_SHM_STEP_H
 
-#include "comm/shm/transport.h"
+#include "comm/shm/work.h"
 
 /* Starts from the next rank, so that the ranks do not all turn to the same peer at once. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `peer` is declared here */
@@ -45,19 +45,6 @@ static inline galop_status_t await(shm_t *shm, int peer, const signature_t *sign
     return fail_disagreement(bootstrap_name(shm->bootstrap, shm->rank), signature,
                              bootstrap_name(shm->bootstrap, peer), &slot->signature);
   return GALOP_OK;
-}
-
-static inline void reduce_inputs(const shm_t *shm, const collective_t *c, char *out, size_t bytes) {
-  shm->loops->reduce[number_of(c->signature.dtype)](out, shm->inputs, shm->size, bytes,
-                                                    c->signature.reduction);
-}
-
-static inline void copy_own_part(const shm_t *shm, const collective_t *c, size_t done,
-                                 size_t limit) {
-  span_t to = c->to[shm->rank], from = c->from[shm->rank];
-  size_t bytes = piece_of(from, done, limit);
-  if (bytes && c->send + to.offset != c->recv + from.offset)
-    copy_out(shm, c, from.offset + done, c->send + to.offset + done, bytes);
 }
 
 #endif

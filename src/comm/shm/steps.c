@@ -43,15 +43,16 @@ static inline const char *payload_from(const shm_t *shm, int peer, bool multicas
                                                : slot_payload(slot_from(shm, peer), bytes);
 }
 
-static inline void post_spans(const shm_t *shm, const collective_t *c, size_t done, size_t limit) {
+static inline void post_spans(shm_t *shm, const collective_t *c, size_t done, size_t limit) {
   size_t own = piece_of(c->to[shm->rank], done, limit);
   bool by_outbox = goes_by_outbox(shm, c->multicast, own);
   if (by_outbox)
-    memcpy(outbox_of(shm, shm->rank), c->send + c->to[shm->rank].offset + done, own);
+    copy_in(shm, outbox_of(shm, shm->rank), c->send + c->to[shm->rank].offset + done, own);
   FOR_EACH_PEER(shm, peer) {
     size_t bytes = piece_of(c->to[peer], done, limit);
     if (bytes && !by_outbox)
-      memcpy(slot_payload(slot_to(shm, peer), bytes), c->send + c->to[peer].offset + done, bytes);
+      copy_in(shm, slot_payload(slot_to(shm, peer), bytes), c->send + c->to[peer].offset + done,
+              bytes);
     post(shm, peer, &c->signature);
   }
 }

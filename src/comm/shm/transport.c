@@ -3,6 +3,7 @@
 
 #include "base/object.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define KIB ((size_t)1024)
@@ -20,10 +21,11 @@ typedef struct plan {
   size_t outboxes, slots, fifos, total; /* offsets */
 } plan_t;
 
-static plan_t plan_memory(shm_t *shm) {
+/* Each of a rank's `threads` gets as much of a slot as one thread alone would. */
+static plan_t plan_memory(shm_t *shm, size_t threads) {
   size_t size = (size_t)shm->size, pairs = size * (size - 1);
-  shm->outbox_bytes = 64 * KIB;
-  shm->slot_bytes = fit_to_budget(size == 2 ? 128 * KIB : 64 * KIB, pairs);
+  shm->outbox_bytes = threads * 64 * KIB;
+  shm->slot_bytes = fit_to_budget(threads * (size == 2 ? 128 : 64) * KIB, pairs);
   shm->fragment_bytes = fit_to_budget(16 * KIB, pairs * FIFO_SLOTS);
   plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(fifo_t)),
                  .fifo = sizeof(fifo_t) + FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes),
@@ -39,7 +41,11 @@ static size_t pair_index(const shm_t *shm, int from, int to) {
 }
 
 static galop_status_t connect_links(shm_t *shm) {
-  plan_t plan = plan_memory(shm);
+  int threads[GALOP_MAX_HOST_RANKS], fewest = shm->threads;
+  GALOP_TRY(bootstrap_all_gather(shm->bootstrap, &shm->threads, sizeof shm->threads, threads));
+  for (int rank = 0; rank < shm->size; rank++)
+    fewest = MIN(fewest, threads[rank]);
+  plan_t plan = plan_memory(shm, (size_t)fewest);
   GALOP_TRY(bootstrap_share_region(shm->bootstrap, plan.total, &shm->region));
   char *base = shm->region->base;
   shm->stalls = shm->region->base;
@@ -59,7 +65,16 @@ static galop_status_t connect_links(shm_t *shm) {
   return GALOP_OK;
 }
 
+/* Launchers such as torchrun say in OpenMP's variable how many threads each rank should run. */
+static int count_threads(const galop_bootstrap_t *bootstrap) {
+  const char *text = getenv("OMP_NUM_THREADS");
+  long allowed = text ? strtol(text, NULL, 10) : 0;
+  int threads = MAX(MIN(bootstrap->root->cores_each, MOST_THREADS), 1);
+  return allowed > 0 && allowed < threads ? (int)allowed : threads;
+}
+
 static void destroy_shm(void *self) {
+  helpers_stop(((shm_t *)self)->helpers);
   galop_release(((shm_t *)self)->region);
 }
 
@@ -72,6 +87,8 @@ galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
   shm->bootstrap = bootstrap;
   shm->loops = cpu_loops_choose();
   shm->streams_stores = host_streams_stores_well();
+  shm->threads = count_threads(bootstrap);
+  shm->helped_bytes = shm->threads > 1 ? 128 * KIB : SIZE_MAX;
   shm->rank = bootstrap->rank;
   shm->size = bootstrap->size;
   shm->inputs = (const char **)(shm->links + size);

@@ -3,6 +3,7 @@
 #define GALOP_COMM_SHM_TRANSPORT_H
 
 #include "comm/reduce.h"
+#include "comm/shm/helpers.h"
 #include "comm/shm/shm.h"
 
 #include <string.h>
@@ -61,6 +62,9 @@ struct shm {
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
   size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
+  size_t helped_bytes; /* from this size on, helpers share a copy or a sum */
+  int threads;         /* of this rank, with its helpers */
+  helpers_t *helpers;
   struct stall *stalls;
   tuning_t tunings[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
   const char **inputs; /* scratch: one for each rank */
@@ -85,19 +89,6 @@ static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t
 
 static inline bool outgrows_cache(size_t bytes) {
   return bytes >= 16u << 20;
-}
-
-static inline bool writes_past_cache(const shm_t *shm, const collective_t *c) {
-  return outgrows_cache(c->recv_bytes) && shm->streams_stores;
-}
-
-/* Copies into `recv` at `offset`. */
-static inline void copy_out(const shm_t *shm, const collective_t *c, size_t offset,
-                            const char *from, size_t bytes) {
-  if (writes_past_cache(shm, c))
-    shm->loops->copy_past_cache(c->recv + offset, from, bytes);
-  else
-    memcpy(c->recv + offset, from, bytes);
 }
 
 /* Collective. Sets up the shared memory, and nothing more. */

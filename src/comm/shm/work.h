@@ -1,0 +1,73 @@
+/* The copies and sums of a step. Helpers share the large ones. */
+#ifndef GALOP_COMM_SHM_WORK_H
+#define GALOP_COMM_SHM_WORK_H
+
+#include "comm/shm/transport.h"
+
+#include <string.h>
+
+typedef void copy_t(char *to, const char *from, size_t bytes);
+
+static inline bool is_helped(const shm_t *shm, size_t bytes) {
+  return __builtin_expect(bytes >= shm->helped_bytes, 0);
+}
+
+void copy_with_helpers(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes);
+void reduce_with_helpers(shm_t *shm, const collective_t *c, char *out, size_t bytes);
+
+static inline void copy_plainly(char *to, const char *from, size_t bytes) {
+  memcpy(to, from, bytes);
+}
+
+ALWAYS_INLINE void copy_by(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes) {
+  if (is_helped(shm, bytes))
+    copy_with_helpers(shm, copy, to, from, bytes);
+  else
+    copy(to, from, bytes);
+}
+
+/* Copies into the shared memory. */
+static inline void copy_in(shm_t *shm, char *to, const char *from, size_t bytes) {
+  copy_by(shm, copy_plainly, to, from, bytes);
+}
+
+static inline bool writes_past_cache(const shm_t *shm, const collective_t *c) {
+  return outgrows_cache(c->recv_bytes) && shm->streams_stores;
+}
+
+/* Copies into `recv` at `offset`. */
+static inline void copy_out(shm_t *shm, const collective_t *c, size_t offset, const char *from,
+                            size_t bytes) {
+  if (writes_past_cache(shm, c))
+    copy_by(shm, shm->loops->copy_past_cache, c->recv + offset, from, bytes);
+  else
+    copy_by(shm, copy_plainly, c->recv + offset, from, bytes);
+}
+
+static inline void copy_own_part(shm_t *shm, const collective_t *c, size_t done, size_t limit) {
+  span_t to = c->to[shm->rank], from = c->from[shm->rank];
+  size_t bytes = piece_of(from, done, limit);
+  if (bytes && c->send + to.offset != c->recv + from.offset)
+    copy_out(shm, c, from.offset + done, c->send + to.offset + done, bytes);
+}
+
+/* Combines one input from each rank. */
+static inline void reduce_list(const shm_t *shm, const collective_t *c, char *out,
+                               const char *const *inputs, size_t bytes) {
+  shm->loops->reduce[number_of(c->signature.dtype)](out, inputs, shm->size, bytes,
+                                                    c->signature.reduction);
+}
+
+/* Combines `shm->inputs`. */
+static inline void reduce_inputs(shm_t *shm, const collective_t *c, char *out, size_t bytes) {
+  if (is_helped(shm, bytes))
+    reduce_with_helpers(shm, c, out, bytes);
+  else
+    reduce_list(shm, c, out, shm->inputs, bytes);
+}
+
+/* For two ranks: reduces this rank's `slice` with the peer's, which is in `slot`. The result goes
+ * to both that and `recv`. */
+void reduce_in_slot(shm_t *shm, const collective_t *c, span_t slice, char *slot);
+
+#endif
