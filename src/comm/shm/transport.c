@@ -21,11 +21,12 @@ typedef struct plan {
   size_t outboxes, slots, fifos, total; /* offsets */
 } plan_t;
 
-/* Each of a rank's `threads` gets as much of a slot as one thread alone would. */
+/* Among few ranks, each of a rank's `threads` gets as much of a slot as one thread alone would. */
 static plan_t plan_memory(shm_t *shm, size_t threads) {
   size_t size = (size_t)shm->size, pairs = size * (size - 1);
-  shm->outbox_bytes = threads * 64 * KIB;
-  shm->slot_bytes = fit_to_budget(threads * (size == 2 ? 128 : 64) * KIB, pairs);
+  size_t shares = MAX(MIN(threads, 16 / size), 1);
+  shm->outbox_bytes = (size == 2 ? 1 : shares) * 64 * KIB;
+  shm->slot_bytes = fit_to_budget(shares * (size == 2 ? 128 : 64) * KIB, pairs);
   shm->fragment_bytes = fit_to_budget(16 * KIB, pairs * FIFO_SLOTS);
   plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(fifo_t)),
                  .fifo = sizeof(fifo_t) + FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes),
