@@ -5,6 +5,9 @@ set(peers ${PROJECT_SOURCE_DIR}/.deps)
 add_executable(weights weights.c)
 target_link_libraries(weights PRIVATE galop)
 
+add_executable(replacement replacement.c)
+target_link_libraries(replacement PRIVATE galop)
+
 add_executable(round_trip round_trip.c)
 target_link_libraries(round_trip PRIVATE galop Threads::Threads)
 

@@ -8,12 +8,29 @@ bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
          !status_page_failed_by(session->page, 0);
 }
 
+/* A peer may trip over a dying process before that can be reaped. A worker that leaves the failed
+ * call is not dying, and one that stays in it for long is only busy. */
+static void await_hidden_death(galop_session_t *session, const failure_t *cause) {
+  galop_status_t status = cause->status;
+  if (session->control->settings.mode != GALOP_MODE_PROCESS ||
+      (status != GALOP_ERR_PEER_LOST && status != GALOP_ERR_NOT_FOUND &&
+       status != GALOP_ERR_SYSTEM))
+    return;
+  waiter_t waiter = {0};
+  for (int worker = 0; worker < galop_session_workers(session); worker++)
+    while (position_of(session, worker) == cause->position && waiter_elapsed(&waiter) < SECOND &&
+           !status_page_failed_by(session->page, 0))
+      waiter_pause(&waiter);
+}
+
 /* A slower worker may yet fail in an earlier call. So the first cause is known only once all have
  * reached the failed one, and from then on it is kept. */
 static const failure_t *settle_cause(galop_session_t *session) {
   const failure_t *cause = status_page_cause(session->page);
-  if (!session->cause && workers_go_on(session, cause))
+  if (!session->cause && workers_go_on(session, cause)) {
     session_await(session, GALOP_ALL_WORKERS, cause->position, UNTIL_STOPPED);
+    await_hidden_death(session, cause);
+  }
   if (!session->cause || status_page_has_death(session->page))
     session->cause = status_page_cause(session->page);
   return session->cause;
@@ -56,6 +73,11 @@ static void heed_interrupt(galop_session_t *session) {
     galop_session_cancel(session);
 }
 
+wait_state_t session_wait_state(const galop_session_t *session, until_t until) {
+  return (wait_state_t){until, atomic_load(&session->cancels),
+                        .deadline.is_recovering = until == UNTIL_HOPELESS};
+}
+
 waiter_t session_waiter(galop_session_t *session) {
   control_t *control = session->control;
   waiter_t waiter = waiter_start_polling(relay_poller(session->launcher->relay),
@@ -89,7 +111,7 @@ static bool failure_ends_wait(const galop_session_t *session, int worker, until_
   case UNTIL_ANY_FAILURE: return true;
   case UNTIL_STOPPED: return status_page_failed_by(page, 0);
   case UNTIL_UNSERVED: return !control_serves(session->control, worker);
-  default: return status_page_has_death(page);
+  default: return status_page_has_death(page) && session->launcher->relay;
   }
 }
 
@@ -102,14 +124,20 @@ galop_status_t session_look_for_trouble(galop_session_t *session, int worker, wa
   return deadline_check(session, &state->deadline, worker);
 }
 
+static bool is_behind(const galop_session_t *session, goal_t goal, until_t until) {
+  const worker_slot_t *slot = &session->control->slots[goal.worker];
+  return position_of(session, goal.worker) < goal.position &&
+         !(until == UNTIL_HOPELESS &&
+           (atomic_load(&slot->is_dead) || atomic_load(&slot->is_broken)));
+}
+
 galop_status_t session_await(galop_session_t *session, int worker, uint64_t position,
                              until_t until) {
-  wait_state_t state = {.until = until,
-                        .cancels = atomic_load(&session->cancels),
-                        .deadline.is_recovering = until == UNTIL_HOPELESS};
+  wait_state_t state = session_wait_state(session, until);
   bool all = worker == GALOP_ALL_WORKERS;
   for (int id = all ? 0 : worker; id < (all ? galop_session_workers(session) : worker + 1); id++)
-    for (waiter_t waiter = session_waiter(session); position_of(session, id) < position;) {
+    for (waiter_t waiter = session_waiter(session);
+         is_behind(session, (goal_t){id, position}, until);) {
       session_ask_to_wake(session, &waiter, (goal_t){id, position});
       if (waiter_pause(&waiter))
         GALOP_TRY(session_look_for_trouble(session, id, &state));

@@ -1,4 +1,5 @@
 /* The communicator's operations as built-in functions. Arguments are in Disco's order. */
+#include "comm/recovery.h"
 #include "session/builtins.h"
 
 #include "base/fp_mode.h"
@@ -67,8 +68,12 @@ BUILTIN(split) {
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "colour %" PRId64 " and key %" PRId64 " must each fit in 32 bits", color,
                       key);
-  galop_comm_t *comm;
-  GALOP_TRY(galop_comm_split(c.scope.comm, (int)color, (int)key, &comm));
+  worker_t *worker;
+  GALOP_TRY(worker_current(&worker));
+  galop_comm_t *comm = worker->remade;
+  GALOP_TRY(comm ? comm_resplit(comm, c.scope.comm, (int)color, (int)key)
+                 : galop_comm_split(c.scope.comm, (int)color, (int)key, &comm));
+  galop_retain(worker->remade);
   *result = comm ? galop_object(comm) : NO_COMMUNICATOR;
   return GALOP_OK;
 }

@@ -11,8 +11,9 @@ static void make_local(galop_session_t *session, galop_ref_t *ref) {
   ref->operand = OPERAND_LOCAL | session->next_local;
 }
 
-static galop_status_t call(galop_session_t *session, const order_t *order, galop_ref_t **out) {
-  GALOP_TRY(session_issue(session, order, out));
+static galop_status_t call(galop_session_t *session, const order_t *order, galop_ref_t *function,
+                           repeat_t repeat, galop_ref_t **out) {
+  GALOP_TRY(journal_issue(session, order, function, repeat, out));
   if (order->kind != COMMAND_RECORD)
     return GALOP_OK;
   if (out)
@@ -24,12 +25,13 @@ static galop_status_t call(galop_session_t *session, const order_t *order, galop
 static galop_status_t call_fixed(galop_session_t *session, operand_t function,
                                  const galop_value_t *args, int32_t count, bool recorded,
                                  galop_ref_t **out) {
-  order_t order = {
-      recorded ? COMMAND_RECORD : COMMAND_CALL, function, GALOP_ALL_WORKERS, args, count, 0, 0};
-  return call(session, &order, out);
+  command_kind_t kind = recorded ? COMMAND_RECORD : COMMAND_CALL;
+  return call(session, ORDER_FOR_ALL(kind, .subject = function, .args = args, .count = count), NULL,
+              function == REGISTER_EMPTY ? REPEAT_NEVER : REPEAT_ON_NEW_WORKERS, out);
 }
 
-static galop_status_t apply_options(const galop_call_options_t *given, order_t *order) {
+static galop_status_t apply_options(const galop_call_options_t *given, order_t *order,
+                                    repeat_t *repeat) {
   galop_call_options_t options;
   GALOP_TRY(sized_struct_read(&options, sizeof options, given));
   if (options.flags & ~(unsigned)(GALOP_CALL_REPLY | GALOP_CALL_RESTORE | GALOP_CALL_UNRECORDED))
@@ -38,6 +40,8 @@ static galop_status_t apply_options(const galop_call_options_t *given, order_t *
     order->kind = COMMAND_CALL;
   if ((options.flags & GALOP_CALL_REPLY) && order->kind == COMMAND_CALL)
     order->flags |= COMMAND_REPLIES;
+  if ((options.flags & GALOP_CALL_RESTORE) && *repeat == REPEAT_NEVER)
+    *repeat = REPEAT_ON_NEW_WORKERS;
   if (options.timeout == 0)
     return GALOP_OK;
   if (order->kind == COMMAND_RECORD)
@@ -66,22 +70,18 @@ galop_status_t galop_session_submit(galop_session_t *session, galop_ref_t *funct
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a call takes 0 to %d arguments, not %d",
                       GALOP_MAX_ARGUMENTS, count);
   GALOP_TRY(ref_check(session, function));
-  order_t order = {session->recording ? COMMAND_RECORD : COMMAND_CALL,
-                   function->operand,
-                   GALOP_ALL_WORKERS,
-                   args,
-                   count,
-                   0,
-                   0};
+  order_t order = *ORDER_FOR_ALL(session->recording ? COMMAND_RECORD : COMMAND_CALL,
+                                 .subject = function->operand, .args = args, .count = count);
+  repeat_t repeat = function->repeat;
   if (options)
-    GALOP_TRY(apply_options(options, &order));
+    GALOP_TRY(apply_options(options, &order, &repeat));
   if (session->recording && order.kind == COMMAND_CALL)
     GALOP_TRY(refuse_locals(function, &order));
   galop_value_t *resolved = NULL;
   if (function->takes_path || session->control->settings.mode == GALOP_MODE_PROCESS)
     GALOP_TRY(folder_prepare_call(session, function, args, count, &resolved));
   order.args = resolved ? resolved : args;
-  galop_status_t status = call(session, &order, out);
+  galop_status_t status = call(session, &order, function, repeat, out);
   if (status == GALOP_OK)
     ref_note_use(function);
   if (resolved)
@@ -112,6 +112,7 @@ galop_status_t galop_session_function(galop_session_t *session, galop_ref_t *mod
   GALOP_TRY(
       call_fixed(session, REGISTER_LOOKUP, args, LENGTH(args), module && module->recording, out));
   (*out)->takes_path = !module && function_takes_path(name);
+  (*out)->repeat = module ? REPEAT_NEVER : journal_repeats(name);
   return GALOP_OK;
 }
 
@@ -142,8 +143,8 @@ galop_status_t galop_program_begin(galop_session_t *session, int32_t count,
   while (made < count && (status = ref_create(session, &parameters[made])) == GALOP_OK)
     made++;
   if (status == GALOP_OK)
-    status =
-        session_issue(session, ORDER_FOR_ALL(COMMAND_BEGIN, .subject = (operand_t)count), NULL);
+    status = call(session, ORDER_FOR_ALL(COMMAND_BEGIN, .subject = (operand_t)count), NULL,
+                  REPEAT_NEVER, NULL);
   if (status != GALOP_OK) {
     while (made--)
       ref_take_back(parameters[made]);
@@ -164,14 +165,13 @@ galop_status_t galop_program_end(galop_session_t *session, galop_ref_t *result, 
     return GALOP_FAIL(GALOP_ERR_STATE, "no program is being recorded");
   if (result)
     GALOP_TRY(ref_check(session, result));
+  galop_value_t argument = galop_int(flags);
+  order_t order = *ORDER_FOR_ALL(COMMAND_END, .subject = result ? result->operand : NO_OPERAND,
+                                 .args = &argument, .count = 1);
+  galop_status_t status = call(session, &order, result, REPEAT_NEVER, out);
   session->recording = 0;
   session->recorder = 0;
-  galop_value_t argument = galop_int(flags);
-  GALOP_TRY(
-      session_issue(session,
-                    ORDER_FOR_ALL(COMMAND_END, .subject = result ? result->operand : NO_OPERAND,
-                                  .args = &argument, .count = 1),
-                    out));
+  GALOP_TRY(status);
   (*out)->has_string = session->recorded_string;
   return GALOP_OK;
 }

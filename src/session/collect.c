@@ -137,5 +137,5 @@ galop_status_t galop_session_wait(galop_session_t *session, galop_ref_t *const *
   gate_leave(session);
   if (first)
     *first = done ? earliest : count;
-  return status;
+  return done ? session_end_wait(session, status) : status;
 }

@@ -21,14 +21,19 @@ typedef enum command_kind {
   /* From here on they run in a sleeping session too, as a sync does. */
   COMMAND_TRACE,  /* takes the step `subject` of tracing; result = the copy */
   COMMAND_DRAIN,  /* recovery: waits for the stream, whatever has failed */
-  COMMAND_RESET,  /* recovery: resets the communicators */
+  COMMAND_RESET,  /* recovery: resets the communicators; args, if any: the workers that are new */
   COMMAND_RESUME, /* recovery: joins again what had to be given up */
+  COMMAND_REJOIN, /* recovery: makes `world` and `group` with new workers; args: the epoch */
 } command_kind_t;
 
 enum {
   COMMAND_REPLIES = 1,    /* GALOP_CALL_REPLY */
   COMMAND_IS_TIMED = 2,   /* the last argument is not the function's, but its timeout in ns */
   COMMAND_HAS_COPIES = 4, /* some argument is ARG_ENCODED or ARG_UPLOADED */
+  /* The rest are for the journal, and so never cross a network. */
+  COMMAND_OUTLASTS_DEATH = 8, /* survivors run it, since the dead worker's replacement will */
+  COMMAND_RESTORES = 16,      /* it is repeated; a communicator in `result` is made anew in place */
+  COMMAND_IS_QUIET = 32,      /* its failure is not the session's */
 };
 
 enum { TRACE_START, TRACE_COPY, TRACE_STOP };

@@ -36,6 +36,10 @@ typedef struct worker_slot {
   _Atomic bool is_dead;                /* its process has been reaped */
   _Atomic int64_t timeout_ns;          /* of the call that it is in, if that has its own; else 0 */
   _Atomic uint64_t declined[2];        /* positions of the latest calls that it declined, in turn */
+  _Atomic bool is_broken;              /* only a new process can go on, as after a GPU's fault */
+  /* For a worker that replaces another; otherwise 0. */
+  uint64_t start_position;
+  operand_t lost_registers; /* how many the controller has made */
 } worker_slot_t;
 
 /* The workers' status page follows it, and for processes then their replies. */

@@ -3,6 +3,7 @@
 #define GALOP_SESSION_CONTROLLER_H
 
 #include "session/folder.h"
+#include "session/journal.h"
 #include "session/launcher.h"
 #include "session/sharing.h"
 
@@ -18,8 +19,10 @@ struct galop_ref {
   uint64_t recording; /* which program's, or 0 */
   /* The positions after the command that gave it its value, and after the last that named it. */
   _Atomic uint64_t made_at, used_at;
-  bool takes_path; /* it is a function whose first argument names a file */
-  bool has_string; /* it was set to one, or is a program that passes one */
+  recipe_t *recipe; /* owned, or NULL */
+  repeat_t repeat;  /* of the calls of this function */
+  bool takes_path;  /* it is a function whose first argument names a file */
+  bool has_string;  /* it was set to one, or is a program that passes one */
 };
 
 /* How long the workers have made no progress. It starts zeroed. */
@@ -28,6 +31,13 @@ typedef struct deadline {
   stopwatch_t since_progress;
   bool is_recovering; /* a call then has at least the session's timeout in which to move on */
 } deadline_t;
+
+/* Of the workers that have had one id. */
+typedef struct history {
+  _Atomic int replacements;
+  int replacements_in_a_row; /* with no successful wait in between */
+  bool is_bare;              /* the latest has yet to get its communicators and values */
+} history_t;
 
 /* One thread at a time submits: it issues commands. Others may meanwhile collect results. */
 struct galop_session {
@@ -38,6 +48,7 @@ struct galop_session {
   launcher_t *launcher; /* NULL once closed */
 
   /* These are the submitter's. */
+  uint64_t last_position; /* of the latest command */
   uint64_t read_position; /* that all workers are known to have reached */
   galop_ref_t *spare;     /* their registers are empty */
   galop_ref_t *unsent;    /* released, but the workers do not know yet */
@@ -46,8 +57,10 @@ struct galop_session {
   operand_t next_local;
   bool recorded_string; /* a step of the present recording passes one */
   bool is_traced;
-  bool sleep_drops;         /* the contents, in the latest sleep */
-  folder_t folder;          /* that process workers will be in, once they have run the queue */
+  bool sleep_drops; /* the contents, in the latest sleep */
+  folder_t folder;  /* that process workers will be in, once they have run the queue */
+  journal_t journal;
+  int max_replacements;
   int64_t uploads;          /* ever made */
   size_t upload_bytes;      /* that workers may still hold */
   uint64_t uploads_used_at; /* the position of the last call that takes one */
@@ -58,13 +71,16 @@ struct galop_session {
   _Atomic(galop_ref_t *) released;  /* by any thread, since the last command */
   _Atomic unsigned cancels;
   _Atomic bool is_asleep;
+  _Atomic bool has_served; /* a wait has succeeded since the last recovery */
 
   pthread_rwlock_t gate;        /* collectors share it; recovering and closing hold it alone */
   pthread_mutex_t request_lock; /* held from a request until the end of its answer */
-  pthread_mutex_t lock;         /* over all below */
+  pthread_mutex_t lock;         /* over the next three */
   loans_t loans;
   deadline_t polled_deadline; /* which waits that return early hand on to each other */
   struct notifier *notifier;
+
+  history_t histories[];
 };
 
 #define FAIL_CLOSED() GALOP_FAIL(GALOP_ERR_STATE, "the session is closed")
@@ -78,6 +94,14 @@ static inline uint64_t position_of(const galop_session_t *session, int worker) {
   return atomic_load_explicit(&session->page->ranks[worker].position, memory_order_acquire);
 }
 
+/* Ends one of the user's waits. */
+static inline galop_status_t session_end_wait(galop_session_t *session, galop_status_t status) {
+  if (status == GALOP_OK && !atomic_load_explicit(&session->has_served, memory_order_relaxed) &&
+      !status_page_has_death(session->page))
+    atomic_store(&session->has_served, true);
+  return status;
+}
+
 /* issue.c */
 
 /* A command before it is encoded. */
@@ -89,6 +113,7 @@ typedef struct order {
   int32_t count;
   uint8_t flags;
   int64_t timeout_ns; /* 0 for the session's */
+  operand_t result;   /* only with COMMAND_RESTORES, whose arguments hold operands for references */
 } order_t;
 
 #define ORDER_FOR_ALL(...) (&(order_t){.worker = GALOP_ALL_WORKERS, .kind = __VA_ARGS__})
@@ -121,6 +146,12 @@ static inline void ref_note_value(galop_ref_t *ref) {
 /* A reference with an empty register. */
 galop_status_t ref_create(galop_session_t *session, galop_ref_t **out);
 
+/* Has the workers clear its register, once nothing names it. Any thread may call it. */
+void ref_recycle(galop_ref_t *ref);
+
+/* Moves those that have been recycled to `unsent`. */
+void refs_take_released(galop_session_t *session);
+
 /* Undoes ref_create, for a reference that no command has named. */
 void ref_take_back(galop_ref_t *ref);
 
@@ -135,7 +166,8 @@ typedef enum until {
   UNTIL_ANY_FAILURE,
   UNTIL_STOPPED,  /* outlasts a function's failure, after which workers go on */
   UNTIL_UNSERVED, /* for requests: outlasts that, and the deaths of other workers */
-  UNTIL_HOPELESS, /* outlasts all but a death or a new cancel */
+  UNTIL_HOPELESS, /* for recovery: outlasts all but a new cancel or an MPI rank's death, and leaves
+                     out workers that must be replaced */
 } until_t;
 
 typedef struct wait_state {
@@ -150,6 +182,7 @@ typedef struct goal {
   uint64_t position;
 } goal_t;
 
+wait_state_t session_wait_state(const galop_session_t *session, until_t until);
 waiter_t session_waiter(galop_session_t *session);
 
 /* Before each pause: has one worker wake the waiter at its goal, should that sleep. */

@@ -6,6 +6,12 @@ static bool waits_for_peers(const galop_session_t *session, int worker) {
   return rank_is_waiting(&session->page->ranks[worker]);
 }
 
+/* Whether it has calls left, and is alive to run them. */
+static bool is_busy(const galop_session_t *session, int worker) {
+  return position_of(session, worker) < session_position(session) &&
+         !atomic_load(&session->control->slots[worker].is_dead);
+}
+
 static void describe_late_worker(const galop_session_t *session, int worker, char *text) {
   label_t call = status_page_activity(session->page, worker);
   const char *diagnosis = status_page_diagnose(session->page, worker);
@@ -38,8 +44,7 @@ static galop_status_t time_out(galop_session_t *session, int awaited, int64_t ti
   int blamed = -1;
   for (int waiting = 0; waiting < 2; waiting++)
     for (int worker = 0; worker < settings->workers; worker++) {
-      if (position_of(session, worker) >= session_position(session) ||
-          waits_for_peers(session, worker) != waiting)
+      if (!is_busy(session, worker) || waits_for_peers(session, worker) != waiting)
         continue;
       text_append(text, sizeof text, blamed < 0 ? ": " : "; ");
       describe_late_worker(session, worker, text);
@@ -73,7 +78,8 @@ static int64_t own_timeout_ns(const galop_session_t *session) {
     int found = -1;
     for (int worker = 0; worker < galop_session_workers(session); worker++) {
       uint64_t position = position_of(session, worker);
-      if (position < earliest && waits_for_peers(session, worker) == waiting) {
+      if (position < earliest && is_busy(session, worker) &&
+          waits_for_peers(session, worker) == waiting) {
         earliest = position;
         found = worker;
       }

@@ -163,7 +163,7 @@ galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int
   REQUIRE(out);
   GALOP_TRY(enter_for(session, ref, worker));
   galop_value_t value = galop_none();
-  galop_status_t status = get(session, ref, worker, &value);
+  galop_status_t status = session_end_wait(session, get(session, ref, worker, &value));
   gate_leave(session);
   if (status == GALOP_OK)
     *out = value;
@@ -182,7 +182,7 @@ galop_status_t galop_session_read(galop_session_t *session, galop_ref_t *ref, in
       .tensor = to};
   galop_status_t status = await_value(session, worker, ref->made_at);
   if (status == GALOP_OK)
-    status = fetch(session, ref, &exchange);
+    status = session_end_wait(session, fetch(session, ref, &exchange));
   gate_leave(session);
   return status;
 }

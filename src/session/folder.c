@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-folder_t folder_current(void) {
+static folder_t folder_current(void) {
   struct stat folder;
   return stat(".", &folder) == 0 ? (folder_t){folder.st_dev, folder.st_ino} : (folder_t){0};
 }
@@ -23,7 +23,8 @@ galop_status_t folder_share(galop_session_t *session) {
     return GALOP_OK;
   char path[PATH_MAX];
   galop_value_t name = galop_string(getcwd(path, sizeof path) ? path : "");
-  GALOP_TRY(session_issue(session, ORDER_FOR_ALL(COMMAND_CHDIR, .args = &name, .count = 1), NULL));
+  GALOP_TRY(journal_issue(session, ORDER_FOR_ALL(COMMAND_CHDIR, .args = &name, .count = 1), NULL,
+                          REPEAT_ON_NEW_WORKERS, NULL));
   session->folder = now;
   return GALOP_OK;
 }

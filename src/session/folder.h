@@ -15,8 +15,6 @@ typedef struct folder {
   ino_t inode;
 } folder_t;
 
-folder_t folder_current(void);
-
 /* On the controller: queues a move of process workers, if the folder has changed. */
 galop_status_t folder_share(galop_session_t *session);
 

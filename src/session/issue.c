@@ -71,7 +71,7 @@ static galop_status_t measure_args(const galop_session_t *session, const order_t
   for (int32_t i = 0; i < order->count; i++) {
     const galop_value_t *arg = &order->args[i];
     arg_form_t form;
-    if (arg->type == GALOP_TYPE_REF)
+    if (arg->type == GALOP_TYPE_REF && !(order->flags & COMMAND_RESTORES))
       GALOP_TRY(ref_check(session, arg->as.pointer));
     if (!has_form(arg))
       continue;
@@ -108,7 +108,7 @@ static void encode_args(command_t *command, const order_t *order, size_t data_of
     command->args[order->count] = galop_int(order->timeout_ns);
   for (int32_t i = 0; i < order->count; i++) {
     const galop_value_t *arg = &order->args[i];
-    if (value_is_plain(arg)) {
+    if (value_is_plain(arg) || (arg->type == GALOP_TYPE_REF && (order->flags & COMMAND_RESTORES))) {
       command->args[i] = *arg;
       continue;
     }
@@ -138,8 +138,8 @@ static void encode_args(command_t *command, const order_t *order, size_t data_of
 }
 
 static uint16_t count_releases(galop_session_t *session) {
-  if (!session->unsent && atomic_load_explicit(&session->released, memory_order_relaxed))
-    session->unsent = atomic_exchange(&session->released, NULL);
+  while (atomic_load_explicit(&session->released, memory_order_relaxed))
+    refs_take_released(session);
   uint16_t count = 0;
   for (const galop_ref_t *ref = session->unsent; ref && count < MOST_RELEASES; ref = ref->next)
     count++;
@@ -210,7 +210,9 @@ galop_status_t session_issue(galop_session_t *session, const order_t *order, gal
   command->flags = order->flags | (order->timeout_ns ? COMMAND_IS_TIMED : 0);
   command->release_count = releases;
   command->subject = order->subject;
-  command->result = ref ? ref->operand : NO_OPERAND;
+  command->result = ref                               ? ref->operand
+                    : order->flags & COMMAND_RESTORES ? order->result
+                                                      : NO_OPERAND;
   command->arg_count = count_args(order);
   command->worker = order->worker;
   encode_releases(session, command);
@@ -218,6 +220,7 @@ galop_status_t session_issue(galop_session_t *session, const order_t *order, gal
               (size_t)((char *)command_releases(command) - (char *)command) + release_bytes,
               position + bytes, earlier_uploads);
   publish(session);
+  session->last_position = position;
   if (result) {
     ref_note_value(ref);
     *result = ref;

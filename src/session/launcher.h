@@ -18,6 +18,13 @@ struct launcher {
 galop_status_t launch_processes(region_t *region, const char *program, launcher_t **out);
 galop_status_t launch_ranks(relay_t *relay, launcher_t **out);
 
+/* For a launcher of processes. Between these two it notes no death. It then starts a process for
+ * each worker that has none and is no longer marked dead. */
+void processes_pause(launcher_t *launcher);
+void processes_resume(launcher_t *launcher);
+
+void processes_kill(launcher_t *launcher, int worker);
+
 /* Starts all thread workers, the worker of this MPI rank, or a local worker 0. */
 galop_status_t launch_threads(region_t *region, relay_t *relay, launcher_t **out);
 

@@ -36,6 +36,7 @@ struct program {
   galop_value_t *scratch; /* as long as the longest step */
   bool as_graph, running;
   capture_t captures[KEPT_GRAPHS];
+  int epoch;                   /* the worker's, when they were made */
   size_t capture_count;        /* ever made; the oldest gives way */
   galop_status_t status;       /* of the recording */
   char message[MESSAGE_BYTES]; /* if that failed */
@@ -156,6 +157,9 @@ static galop_status_t make_capture(program_t *program, worker_t *worker, const g
 
 static galop_status_t run_as_graph(program_t *program, worker_t *worker, const galop_value_t *args,
                                    galop_value_t *result) {
+  for (size_t i = 0; program->epoch != worker->public.epoch && i < KEPT_GRAPHS; i++)
+    drop_capture(&program->captures[i]);
+  program->epoch = worker->public.epoch;
   capture_t *capture = find_capture(program, args);
   if (!capture) {
     capture = &program->captures[program->capture_count++ % KEPT_GRAPHS];

@@ -4,14 +4,29 @@
 
 #include <stdlib.h>
 
+void ref_recycle(galop_ref_t *ref) {
+  galop_session_t *session = ref->session;
+  ref->next = atomic_load_explicit(&session->released, memory_order_relaxed);
+  while (!atomic_compare_exchange_weak(&session->released, &ref->next, ref))
+    continue;
+}
+
+void refs_take_released(galop_session_t *session) {
+  for (galop_ref_t *ref = atomic_exchange(&session->released, NULL), *next; ref; ref = next) {
+    next = ref->next;
+    if (ref->recipe && journal_keeps_register(ref))
+      continue;
+    ref->next = session->unsent;
+    session->unsent = ref;
+  }
+}
+
 static void delete_ref(void *self, int flags) {
   galop_ref_t *ref = self;
   galop_session_t *session = ref->session;
   if (!(flags & DELETE_MEMORY))
     return;
-  ref->next = atomic_load_explicit(&session->released, memory_order_relaxed);
-  while (!atomic_compare_exchange_weak(&session->released, &ref->next, ref))
-    continue;
+  ref_recycle(ref);
   galop_release(session);
 }
 
@@ -33,6 +48,8 @@ galop_status_t ref_create(galop_session_t *session, galop_ref_t **out) {
   ref->session = galop_retain(session);
   ref->operand = ref->own_register;
   ref->recording = 0;
+  ref->recipe = NULL;
+  ref->repeat = REPEAT_NEVER;
   ref->takes_path = ref->has_string = false;
   *out = ref;
   return GALOP_OK;
@@ -67,7 +84,9 @@ galop_status_t ref_check_has_value(const galop_session_t *session, const galop_r
 }
 
 void ref_free_all(galop_session_t *session) {
-  galop_ref_t *lists[] = {session->spare, session->unsent, atomic_load(&session->released)};
+  while (atomic_load(&session->released))
+    refs_take_released(session);
+  galop_ref_t *lists[] = {session->spare, session->unsent};
   for (size_t i = 0; i < LENGTH(lists); i++)
     for (galop_ref_t *ref = lists[i], *next; ref; ref = next) {
       next = ref->next;

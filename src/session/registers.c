@@ -16,7 +16,7 @@ static void destroy_failure(void *self) {
 }
 
 /* Of this thread's failure; None if there is no memory for it. */
-static galop_value_t describe_failure(const failure_notes_t *notes) {
+static galop_value_t describe_failure(const failure_notes_t *notes, bool is_plain) {
   static const galop_class_t failure_class = {"failure", destroy_failure};
   static const char prefix[] = "depends on a call that failed: ";
   const char *cause = galop_error_message();
@@ -24,7 +24,7 @@ static galop_value_t describe_failure(const failure_notes_t *notes) {
   call_failure_t *failure = object_new(&failure_class, sizeof *failure + bytes);
   if (!failure)
     return galop_none();
-  bool is_plain = notes->declines || strncmp(cause, prefix, strlen(prefix)) == 0;
+  is_plain |= notes->declines || strncmp(cause, prefix, strlen(prefix)) == 0;
   text_append(failure->message, bytes, "%s%s", is_plain ? "" : prefix, cause);
   failure->notes.declines = notes->declines;
   galop_value_copy(&notes->details, &failure->notes.details);
@@ -100,7 +100,7 @@ galop_status_t register_write(worker_t *worker, operand_t index, galop_status_t 
   GALOP_TRY(make_room_for(worker, index, &value));
   register_clear(worker, index);
   worker->registers[index] =
-      (cell_t){status == GALOP_OK ? value : describe_failure(worker_notes(worker)), status};
+      (cell_t){status == GALOP_OK ? value : describe_failure(worker_notes(worker), false), status};
   return status;
 }
 
@@ -111,6 +111,20 @@ galop_status_t register_replace(worker_t *worker, operand_t index, galop_value_t
   worker->registers[index] = (cell_t){value, GALOP_OK};
   pthread_mutex_unlock(&worker->lock);
   galop_value_clear(&before);
+  return GALOP_OK;
+}
+
+galop_status_t registers_mark_lost(worker_t *worker, operand_t count) {
+  if (count > worker->register_count)
+    GALOP_TRY(grow(worker, count / 2));
+  galop_error_set("a value was lost when this worker was replaced: only modules, functions and "
+                  "weights from unchanged files come back, and programs that hold nothing else");
+  galop_value_t failure = describe_failure(&(failure_notes_t){0}, true);
+  if (!failure.as.object)
+    return FAIL_MEMORY();
+  for (operand_t i = FIXED_REGISTERS; i < count; i++)
+    worker->registers[i] = (cell_t){galop_object(galop_retain(failure.as.object)), GALOP_ERR_STATE};
+  galop_value_clear(&failure);
   return GALOP_OK;
 }
 

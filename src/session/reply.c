@@ -55,3 +55,8 @@ bool reply_read(control_t *control, int worker, operand_t result, uint64_t made_
   return atomic_load_explicit(&reply->made_at, memory_order_relaxed) == made_at &&
          pipe_decode(data, bytes, out) == GALOP_OK;
 }
+
+void replies_forget(control_t *control, int worker) {
+  for (operand_t i = 0; i < REPLIES; i++)
+    atomic_store(&reply_of(control, worker, i)->made_at, 0);
+}

@@ -19,4 +19,7 @@ void reply_write(control_t *control, int worker, operand_t result, uint64_t made
 bool reply_read(control_t *control, int worker, operand_t result, uint64_t made_at, bool was_given,
                 galop_value_t *out);
 
+/* For a worker that has died. */
+void replies_forget(control_t *control, int worker);
+
 #endif

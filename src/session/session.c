@@ -49,6 +49,7 @@ static void destroy_session(void *self) {
   char message[MESSAGE_BYTES]; /* the caller may be cleaning up after a failure */
   snprintf(message, sizeof message, "%s", galop_error_message());
   galop_session_close(session);
+  journal_free(session);
   ref_free_all(session);
   loans_free(&session->loans);
   pthread_rwlock_destroy(&session->gate);
@@ -73,10 +74,12 @@ static void init_locks(galop_session_t *session) {
   session->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-static galop_status_t start(region_t *region, const char *worker_path, relay_t *relay,
-                            galop_session_t **out) {
+static galop_status_t start(region_t *region, const galop_session_options_t *options,
+                            relay_t *relay, galop_session_t **out) {
   static const galop_class_t session_class = {"session", destroy_session};
-  galop_session_t *session = object_new(&session_class, sizeof *session);
+  size_t workers = (size_t)((const control_t *)region->base)->settings.workers;
+  galop_session_t *session =
+      object_new(&session_class, sizeof *session + workers * sizeof(history_t));
   if (!session)
     return FAIL_MEMORY();
   init_locks(session);
@@ -85,11 +88,12 @@ static galop_status_t start(region_t *region, const char *worker_path, relay_t *
   session->page = control_status_page(session->control);
   session->position = RING_START;
   session->next_register = FIXED_REGISTERS;
-  session->folder = folder_current();
-  galop_status_t status = launch(session, worker_path, relay);
+  session->max_replacements = options->max_replacements ? options->max_replacements : 5;
+  TAILQ_INIT(&session->journal.recipes);
+  galop_status_t status = launch(session, options->worker_path, relay);
   if (status == GALOP_OK)
     status = session_await(session, GALOP_ALL_WORKERS, RING_START, UNTIL_ANY_FAILURE);
-  if (status == GALOP_OK) /* every worker has been spawned */
+  if (options->mode != GALOP_MODE_PROCESS) /* else a replacement will need it */
     region_close_descriptor(region);
   RETURN_OBJECT(status != GALOP_OK && session->launcher ? stop_workers(session, status) : status,
                 session, out);
@@ -104,7 +108,7 @@ static galop_status_t start_here(const galop_session_options_t *options, galop_s
   control_t *control = region->base;
   control->settings = settings;
   status_page_init(control_status_page(control), settings.workers, true);
-  galop_status_t status = start(region, options->worker_path, NULL, out);
+  galop_status_t status = start(region, options, NULL, out);
   galop_release(region);
   return status;
 }
@@ -118,7 +122,7 @@ static galop_status_t start_or_serve(const galop_session_options_t *options,
   GALOP_TRY(relay_open(options->mpi_comm, timeout_ns, &relay));
   galop_status_t status = settings_agree(options, relay);
   if (status == GALOP_OK)
-    status = relay->rank ? serve_as_rank(relay) : start(relay->region, NULL, relay, &session);
+    status = relay->rank ? serve_as_rank(relay) : start(relay->region, options, relay, &session);
   object_discard(relay);
   RETURN_OBJECT(status, session, out);
 }
@@ -142,12 +146,16 @@ static bool sync_needs_command(const galop_session_t *session) {
          session->unsent || atomic_load_explicit(&session->released, memory_order_relaxed);
 }
 
-galop_status_t galop_session_sync(galop_session_t *session, int worker) {
-  GALOP_TRY(session_check_can_wait(session, worker));
+static galop_status_t sync_workers(galop_session_t *session, int worker) {
   if (sync_needs_command(session))
     return session_run(session, &(order_t){.kind = COMMAND_SYNC, .worker = worker});
   GALOP_TRY(session_status(session));
   return session_await(session, worker, session_position(session), UNTIL_ANY_FAILURE);
+}
+
+galop_status_t galop_session_sync(galop_session_t *session, int worker) {
+  GALOP_TRY(session_check_can_wait(session, worker));
+  return session_end_wait(session, sync_workers(session, worker));
 }
 
 int galop_session_failed_worker(galop_session_t *session) {

@@ -28,6 +28,8 @@ static galop_status_t choose_common(const galop_session_options_t *options, int 
                            .device_type = options->device_type ? options->device_type : kDLCPU};
   if (options->local_worker0 && options->mode != GALOP_MODE_PROCESS)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "local_worker0 is only for GALOP_MODE_PROCESS");
+  if (options->max_replacements < 0)
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "max_replacements is negative");
   settings->local_worker0 = options->local_worker0;
   if (settings->groups < 1 || workers % settings->groups)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "cannot divide %d workers into %d groups", workers,

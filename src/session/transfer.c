@@ -50,6 +50,7 @@ static galop_status_t check_transfer(galop_session_t *session, const galop_ref_t
 static galop_status_t issue(galop_session_t *session, const order_t *order, galop_ref_t *ref) {
   GALOP_TRY(session_issue(session, order, NULL));
   ref_note_value(ref);
+  journal_forget(ref, order->kind == COMMAND_WRITE);
   return GALOP_OK;
 }
 
@@ -86,7 +87,7 @@ galop_status_t galop_session_write(galop_session_t *session, galop_ref_t *ref, i
   GALOP_TRY(check_transfer(session, ref, worker));
   GALOP_TRY(transfer_check_tensor(from));
   galop_value_t args[] = {galop_dtype(from->dtype), galop_int(galop_tensor_count(from))};
-  order_t order = {COMMAND_WRITE, ref->operand, worker, args, LENGTH(args), 0, 0};
+  order_t order = {COMMAND_WRITE, ref->operand, worker, args, .count = LENGTH(args)};
   return send_to_each(session, order, 0, ref, from);
 }
 
@@ -120,7 +121,7 @@ galop_status_t galop_session_set(galop_session_t *session, galop_ref_t *ref, int
   const settings_t *settings = &session->control->settings;
   order_t order = {.kind = COMMAND_SET, .subject = ref->operand, .worker = worker};
   if (value.type == GALOP_TYPE_REF) {
-    order = (order_t){COMMAND_ASSIGN, ref->operand, worker, &value, 1, 0, 0};
+    order = (order_t){COMMAND_ASSIGN, ref->operand, worker, &value, .count = 1};
     GALOP_TRY(issue(session, &order, ref));
     ref->has_string |= ((const galop_ref_t *)value.as.pointer)->has_string;
     return finish(session, &order);

@@ -138,7 +138,7 @@ static galop_status_t call_traced(const worker_t *worker, galop_function_t *func
 
 galop_status_t worker_call(worker_t *worker, const galop_value_t *function,
                            const galop_value_t *args, int32_t count, galop_value_t *result) {
-  if (status_page_failed_by(worker->page, 0))
+  if (worker_is_stopped(worker))
     return bootstrap_fail_aborted(worker->bootstrap);
   if (function->type != GALOP_TYPE_FUNCTION)
     return fail_outside_calls(worker,

@@ -60,6 +60,8 @@ typedef struct worker {
   size_t kept_count, kept_capacity;
   uint64_t calls, declines; /* so far; the latter since the last recovery */
   uint64_t position;        /* of the present command */
+  bool outlasts_death;      /* the present command does */
+  galop_comm_t *remade;     /* what the present command, a split, is to make anew in place */
   failure_notes_t notes;
   uint64_t noted_at; /* the position that `notes` are about */
   server_t server;
@@ -80,7 +82,13 @@ typedef struct worker {
 /* Serves the session whose control block is in `region`, until it closes. */
 void worker_run(region_t *region, relay_t *relay, int id);
 
-/* worker_loop.c: runs commands until then. */
+/* Collective. Makes `world` and `group`, in place if the worker has them. */
+galop_status_t worker_join_peers(worker_t *worker);
+
+/* Asks the next recovery for a new process, if the worker has one of its own. */
+void worker_break(worker_t *worker);
+
+/* worker_loop.c: runs commands until the session closes. */
 void worker_serve(worker_t *worker);
 
 /* Raises this thread's failure for the whole session. */
@@ -106,6 +114,12 @@ static inline galop_status_t fail_outside_calls(const worker_t *worker, galop_st
   if (status != GALOP_OK)
     announce(worker, &nothing);
   return status;
+}
+
+/* Whether the present command must give up, after a cancel, a timeout or a death. */
+static inline bool worker_is_stopped(const worker_t *worker) {
+  return status_page_failed_by(worker->page, 0) &&
+         (!worker->outlasts_death || atomic_load(&worker->page->outside.written));
 }
 
 /* Adds the pool's figures to the trace, if one is being recorded. */
@@ -172,6 +186,9 @@ galop_status_t register_write(worker_t *worker, operand_t index, galop_status_t 
                               galop_value_t value);
 
 void register_clear(worker_t *worker, operand_t index);
+
+/* On a new worker: fails the registers that its predecessor had, up to `count`. */
+galop_status_t registers_mark_lost(worker_t *worker, operand_t count);
 
 void free_registers(worker_t *worker);
 

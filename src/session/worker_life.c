@@ -18,21 +18,33 @@ static galop_status_t open_device(galop_worker_t *self) {
   return status;
 }
 
-static galop_status_t join_peers(worker_t *worker, region_t *region) {
-  const settings_t *settings = &worker->control->settings;
-  galop_worker_t *self = &worker->public;
-  galop_comm_options_t options = {sizeof options, self->device, settings->backend};
+static galop_status_t attach(worker_t *worker, region_t *region) {
   if (worker->relay)
     worker->bootstrap = galop_retain(worker->relay->bootstrap);
   else
-    GALOP_TRY(bootstrap_attach(region, sizeof(control_t), self->id, settings->timeout_ns,
-                               &worker->bootstrap));
+    GALOP_TRY(bootstrap_attach(region, sizeof(control_t), worker->public.id,
+                               worker->control->settings.timeout_ns, &worker->bootstrap));
   bootstrap_set_worker_root(worker->bootstrap);
-  GALOP_TRY(galop_comm_create(worker->bootstrap, &options, &self->world));
-  if (self->groups > 1)
-    return galop_comm_split(self->world, self->group_id, 0, &self->group);
-  self->group = galop_retain(self->world);
   return GALOP_OK;
+}
+
+galop_status_t worker_join_peers(worker_t *worker) {
+  galop_worker_t *self = &worker->public;
+  galop_comm_options_t options = {sizeof options, self->device, worker->control->settings.backend};
+  GALOP_TRY(self->world ? comm_recreate(self->world, worker->bootstrap)
+                        : galop_comm_create(worker->bootstrap, &options, &self->world));
+  if (self->groups > 1)
+    return self->group ? comm_resplit(self->group, self->world, self->group_id, 0)
+                       : galop_comm_split(self->world, self->group_id, 0, &self->group);
+  if (!self->group)
+    self->group = galop_retain(self->world);
+  return GALOP_OK;
+}
+
+void worker_break(worker_t *worker) {
+  const settings_t *settings = &worker->control->settings;
+  if (settings->mode == GALOP_MODE_PROCESS && !shares_objects(settings, worker->public.id))
+    atomic_store(&worker->slot->is_broken, true);
 }
 
 static galop_status_t fill_fixed_registers(worker_t *worker) {
@@ -56,14 +68,17 @@ static galop_status_t start(worker_t *worker, region_t *region) {
   GALOP_TRY(open_device(&worker->public));
   kernel_functions_use_stream(worker->public.stream);
   GALOP_TRY(fill_fixed_registers(worker));
-  GALOP_TRY(join_peers(worker, region));
+  GALOP_TRY(attach(worker, region));
+  /* A replacement joins its peers when the recovery says so. */
+  GALOP_TRY(worker->slot->start_position ? registers_mark_lost(worker, worker->slot->lost_registers)
+                                         : worker_join_peers(worker));
   return server_start(worker);
 }
 
 /* A cancel, a timeout or a death ends every wait of a worker. */
 static galop_status_t check_not_stopped(void *context) {
   worker_t *worker = context;
-  if (!worker->bootstrap || !status_page_failed_by(worker->page, 0))
+  if (!worker->bootstrap || !worker_is_stopped(worker))
     return GALOP_OK;
   comms_stop_stuck_work(worker->bootstrap);
   return bootstrap_fail_aborted(worker->bootstrap);
@@ -105,6 +120,7 @@ void worker_run(region_t *region, relay_t *relay, int id) {
     worker_settle(&worker);
   } else {
     worker_report_failure(&worker, 1, status);
+    worker_break(&worker);
     await_closing(&worker); /* leaving now would be taken for a death */
   }
   server_stop(&worker);

@@ -38,13 +38,25 @@ static galop_status_t call_timed(worker_t *worker, const galop_value_t *function
 static bool is_declined(worker_t *worker, const command_t *command, uint64_t calls_before) {
   failure_notes_t *notes = worker_notes(worker);
   notes->declines = notes->declines && worker->calls <= calls_before + 1 &&
-                    command->result != NO_OPERAND && all_workers_decline(worker);
+                    command->result != NO_OPERAND && !(command->flags & COMMAND_RESTORES) &&
+                    all_workers_decline(worker);
   return notes->declines;
+}
+
+/* The communicator that a register holds, or NULL. */
+static galop_comm_t *comm_in(worker_t *worker, operand_t index) {
+  galop_value_t value;
+  galop_comm_t *comm = NULL;
+  if (register_read(worker, index, &value) == GALOP_OK)
+    galop_object_cast(&value, &comm_class, (void **)&comm);
+  return comm;
 }
 
 static galop_status_t run_call(worker_t *worker, const command_t *command) {
   galop_value_t function, result = galop_none();
   uint64_t calls_before = worker->calls;
+  worker->outlasts_death = command->flags & COMMAND_OUTLASTS_DEATH;
+  worker->remade = command->flags & COMMAND_RESTORES ? comm_in(worker, command->result) : NULL;
   galop_status_t status = register_read(worker, command->subject, &function);
   if (status == GALOP_OK)
     status = decode_args(worker, command);
@@ -52,6 +64,9 @@ static galop_status_t run_call(worker_t *worker, const command_t *command) {
     status = command->flags & COMMAND_IS_TIMED
                  ? call_timed(worker, &function, command->arg_count, &result)
                  : worker_call(worker, &function, worker->args, command->arg_count, &result);
+  worker->outlasts_death = false;
+  if (status != GALOP_OK && worker->remade) /* programs hold it, so it stays for the next attempt */
+    return status;
   bool declined = status != GALOP_OK && is_declined(worker, command, calls_before);
   status = store_result(worker, command, status, result);
   return declined ? GALOP_OK : status;
@@ -83,10 +98,17 @@ static galop_status_t drain(worker_t *worker) {
   bool cancellable = wait_set_cancellable(false); /* the failure has not been cleared yet */
   galop_status_t status = galop_stream_sync(worker->public.stream, 0);
   wait_set_cancellable(cancellable);
+  if (status == GALOP_ERR_DEVICE)
+    worker_break(worker);
   return status;
 }
 
-static galop_status_t reset(worker_t *worker) {
+static galop_status_t reset(worker_t *worker, const command_t *command) {
+  if (command->arg_count) {
+    const int64_t *replaced = (const int64_t *)((const char *)command + command->args->as.integer);
+    for (size_t i = 0; i < command->args->small_size / sizeof *replaced; i++)
+      bootstrap_mark_lost(worker->bootstrap, (int)replaced[i]);
+  }
   pthread_mutex_lock(&worker->lock);
   worker->has_failed = false;
   galop_value_clear(&worker->first_details);
@@ -114,8 +136,11 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_END: return finish_program(worker, command);
   case COMMAND_TRACE: return trace_step(worker, command);
   case COMMAND_DRAIN: return drain(worker);
-  case COMMAND_RESET: return reset(worker);
+  case COMMAND_RESET: return reset(worker, command);
   case COMMAND_RESUME: return resume(worker);
+  case COMMAND_REJOIN:
+    worker->public.epoch = (int)command->args->as.integer;
+    return worker_join_peers(worker);
   case COMMAND_CHDIR: return change_folder(worker, command);
   case COMMAND_SYNC: return worker_settle(worker);
   default: return worker_transfer(worker, command);
@@ -135,7 +160,7 @@ static galop_status_t run_command(worker_t *worker, const command_t *command) {
     drop_copied_args(worker, command);
   if ((command->flags & COMMAND_REPLIES) && status == GALOP_OK)
     server_offer_result(worker, command);
-  return status;
+  return command->flags & COMMAND_IS_QUIET ? GALOP_OK : status;
 }
 
 /* NULL when the session closes. There is no deadline, since idling is no fault. */
@@ -182,7 +207,7 @@ static void show_position(const worker_t *worker) {
 }
 
 void worker_serve(worker_t *worker) {
-  worker->position = RING_START;
+  worker->position = MAX(worker->slot->start_position, RING_START);
   show_position(worker);
   for (const command_t *command; (command = next_command(worker));) {
     relay_ship(worker->relay, worker->position);

@@ -103,3 +103,13 @@ void status_page_clear(status_page_t *page) {
   if (status_page_has_death(page) || atomic_load(&page->outside.written))
     lower_failed_at(page, 0); /* raised meanwhile */
 }
+
+void status_page_forget_rank(status_page_t *page, int rank) {
+  rank_status_t *status = &page->ranks[rank];
+  atomic_store(&status->position, 0);
+  atomic_store(&status->awaited, 0);
+  atomic_store(&status->waited_at_ns, 0);
+  atomic_store(&status->pid, 0);
+  status_page_set_activity(page, rank, &(label_t){""});
+  forget(&page->death);
+}

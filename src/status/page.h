@@ -80,7 +80,7 @@ void status_page_raise_because(status_page_t *page, int rank, uint64_t position,
 void status_page_raise_outside(status_page_t *page, int rank, galop_status_t status,
                                const char *message);
 
-/* Stops everything for good, and outranks every other cause. */
+/* Stops everything until the rank is replaced, and outranks every other cause. */
 void status_page_raise_death(status_page_t *page, int rank, const char *message);
 
 /* The first cause, or NULL. */
@@ -88,5 +88,8 @@ const failure_t *status_page_cause(const status_page_t *page);
 
 /* Forgets all but a death. No rank may be using the status page. */
 void status_page_clear(status_page_t *page);
+
+/* Makes way for a new process in a dead rank's place, and forgets the death. */
+void status_page_forget_rank(status_page_t *page, int rank);
 
 #endif

@@ -13,7 +13,7 @@ target_link_libraries(faulty-worker PRIVATE galop inject)
 add_library(sweep OBJECT faults/sweep.c)
 target_link_libraries(sweep PRIVATE test-support)
 
-foreach(name faults_files faults_memory faults_ranks faults_sessions kills load growth pitfalls)
+foreach(name faults_files faults_memory faults_ranks faults_sessions kills replacing_kills load growth pitfalls)
   target_link_libraries(test_${name} PRIVATE inject sweep)
   add_dependencies(test_${name} faulty-worker)
 endforeach()

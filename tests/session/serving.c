@@ -1,6 +1,7 @@
 /* Worker functions for the tests of results, deadlines and replacement. */
 #include "functions.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -109,6 +110,44 @@ FUNCTION(bump_box) {
   return GALOP_OK;
 }
 
-GALOP_MODULE({"block", block}, {"block_stream", block_stream}, {"plod", plod},
+/* Sums a tensor in place over a communicator that the module looked up at its first call. */
+FUNCTION(sum_as_before) {
+  static _Thread_local galop_comm_t *group;
+  const DLTensor *x;
+  START("t", &x);
+  group = group ? group : w->group;
+  return galop_comm_allreduce(group, x, x, GALOP_SUM, w->stream);
+}
+
+/* Launches the kernel "scale" of a CUDA module on no memory. */
+FUNCTION(fault_on) {
+  int64_t worker;
+  const char *path;
+  START("is", &worker, &path);
+  if (w->id != worker)
+    return GALOP_OK;
+  galop_module_t *module = NULL;
+  galop_kernel_t *kernel = NULL;
+  galop_status_t status =
+      galop_module_load(path, &module) || galop_module_kernel(module, "scale", &kernel) ||
+      galop_kernel_launch(kernel, &(galop_launch_t){.struct_size = sizeof(galop_launch_t)},
+                          (void *[]){&(void *){NULL}, &(float){2}, &(int){1}}, w->stream);
+  *result = galop_object(kernel);
+  galop_release(module);
+  return status;
+}
+
+/* How many mappings of Galop's shared memory this process has. */
+FUNCTION(regions) {
+  char line[512];
+  FILE *maps = fopen("/proc/self/maps", "re");
+  *result = galop_int(0);
+  while (maps && fgets(line, sizeof line, maps))
+    result->as.integer += strstr(line, "memfd:galop") != NULL;
+  return maps ? fclose(maps) : GALOP_FAIL(GALOP_ERR_SYSTEM, "cannot list the mappings");
+}
+
+GALOP_MODULE({"regions", regions}, {"sum_as_before", sum_as_before}, {"fault_on", fault_on},
+             {"block", block}, {"block_stream", block_stream}, {"plod", plod},
              {"sum_bytes", sum_bytes}, {"refuse", refuse}, {"make_box", make_box},
              {"bump_box", bump_box})

@@ -5,6 +5,7 @@
 #include "check.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #define REF galop_object
 #define ALL GALOP_ALL_WORKERS
@@ -31,6 +32,28 @@ static inline galop_ref_t *submit(galop_session_t *s, const char *path, const ch
   assert_ok(
       galop_session_submit(s, function_of(s, path, name), args, (int32_t)count, options, &result));
   return until_the_end(result);
+}
+
+/* Saves first, first + 1, ... as a .npy file of float32. */
+static inline void save_ramp(const char *path, int count, float first) {
+  FILE *file = fopen(path, "we");
+  char header[118];
+  snprintf(header, sizeof header, "{'descr': '<f4', 'fortran_order': False, 'shape': (%d,)}",
+           count);
+  fprintf(file, "\x93NUMPY\x01%c\x76%c%-117s\n", 0, 0, header);
+  for (int i = 0; i < count; i++)
+    fwrite(&(float){first + (float)i}, sizeof(float), 1, file);
+  assert_int_equal(fclose(file), 0);
+}
+
+/* Each worker's part of it. The file's own reference is released. */
+static inline galop_ref_t *read_slices(galop_session_t *s, const char *path) {
+  size_t mark = handles_held();
+  galop_ref_t *file = builtin(s, "open_weights", ARGS(galop_string(path)));
+  galop_ref_t *slice =
+      galop_retain(builtin(s, "read_weight", ARGS(REF(file), galop_none(), galop_int(0))));
+  release_held_since(mark);
+  return until_the_end(slice);
 }
 
 #endif

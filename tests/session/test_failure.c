@@ -94,7 +94,6 @@ TEST_ON(a_killed_worker_is_named_and_nothing_remains,
                GALOP_ERR_PEER_LOST, "was killed by signal 9");
   assert_true(seconds_now() - start < 1 || options.device_type == kDLCUDA);
   assert_int_equal(galop_session_failed_worker(s), 1);
-  assert_fails(galop_session_recover(s), GALOP_ERR_PEER_LOST, "worker 1 (process");
   assert_fails(galop_session_close(s), GALOP_ERR_PEER_LOST, "worker 1 (process");
   assert_no_child_remains();
   release_held_since(mark);
