@@ -3,6 +3,7 @@
 #include "locate.h"
 
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,10 +11,6 @@
 
 /* The kind of an error from Galop is this and its status's name, so the status survives TVM. */
 #define OUR_KIND "galop."
-
-/* The wheels that work. They share a C++ interface that changes between releases. */
-#define TVM_SERIES "0.27."
-enum { OLDEST_FFI_PATCH = 14, NEWEST_FFI_PATCH = 16 };
 
 runtime_t tvm;
 
@@ -71,36 +68,42 @@ static void open_cuda(const installation_t *found) {
     snprintf(tvm.no_cuda, sizeof tvm.no_cuda, "%s", dlerror());
 }
 
-/* A wheel's version is in the name of a folder beside it. Empty if there is no wheel. */
-static void read_wheel_version(const installation_t *found, char *version, size_t size) {
+typedef struct release {
+  char text[64];
+} release_t;
+
+/* A wheel's release is in the name of a folder beside it. Empty if there is no such wheel. */
+static release_t release_of(const installation_t *found, const char *pattern) {
   glob_t paths = {0};
-  *version = 0;
-  if (*found->runtime && locate_matches(found->root, "apache_tvm-*.dist-info", &paths)) {
+  release_t release = {""};
+  if (*found->runtime && locate_matches(found->root, pattern, &paths)) {
     const char *folder = strrchr(paths.gl_pathv[0], '/'), *start = strchr(folder, '-') + 1;
-    snprintf(version, size, "%.*s", (int)(strrchr(start, '.') - start), start);
+    snprintf(release.text, sizeof release.text, "%.*s", (int)(strrchr(start, '.') - start), start);
   }
   globfree(&paths);
+  return release;
 }
 
-/* A build of TVM has the tvm-ffi that it was built with, so only wheels can be at odds. */
-static galop_status_t check_wheels(const char *folder, const char *wheel, tvm_version_t ffi) {
-  if (!*wheel || (strstr(wheel, TVM_SERIES) == wheel && ffi.patch >= OLDEST_FFI_PATCH &&
-                  ffi.patch <= NEWEST_FFI_PATCH))
+/* The two wheels share a C++ interface that changes between releases. They are told by name, since
+ * one of tvm-ffi's may report the next release. A build of TVM has its own tvm-ffi. */
+static galop_status_t check_wheels(const installation_t *found, const char *wheel) {
+  release_t ffi = release_of(found, "apache_tvm_ffi-*.dist-info");
+  if (!*wheel || (fnmatch("0.27.*", wheel, 0) == 0 &&
+                  (!*ffi.text || fnmatch("0.1.1[4-6]?(.*)", ffi.text, FNM_EXTMATCH) == 0)))
     return GALOP_OK;
   return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
-                    "%s has apache-tvm %s with apache-tvm-ffi 0.1.%u, and Galop needs " TVM_SERIES
-                    "x with 0.1.%d to 0.1.%d: " HOW_TO_INSTALL,
-                    folder, wheel, ffi.patch, OLDEST_FFI_PATCH, NEWEST_FFI_PATCH);
+                    "%s has apache-tvm %s with apache-tvm-ffi %s, and Galop needs 0.27 with "
+                    "0.1.14 to 0.1.16: " HOW_TO_INSTALL,
+                    found->root, wheel, ffi.text);
 }
 
 galop_status_t runtime_open(void) {
   installation_t found;
   tvm_version_t version;
-  char wheel[64];
   GALOP_TRY(locate_tvm(&found));
+  release_t wheel = release_of(&found, "apache_tvm-*.dist-info");
+  GALOP_TRY(check_wheels(&found, wheel.text));
   GALOP_TRY(open_ffi(found.ffi, &version));
-  read_wheel_version(&found, wheel, sizeof wheel);
-  GALOP_TRY(check_wheels(found.root, wheel, version));
   if (*found.runtime) {
     if (!(tvm.library = open_in(found.runtime, RUNTIME_LIBRARY)))
       return fail_to_open();
@@ -109,9 +112,9 @@ galop_status_t runtime_open(void) {
     open_in(found.runtime, "libtvm_runtime_extra.so");
     open_cuda(&found);
   }
-  const char *kind = *wheel ? "TVM " : *found.runtime ? "a build of TVM" : "no TVM runtime";
-  snprintf(tvm.version, sizeof tvm.version, "%s%s, tvm-ffi %u.%u.%u", kind, wheel, version.major,
-           version.minor, version.patch);
+  const char *kind = *wheel.text ? "TVM " : *found.runtime ? "a build of TVM" : "no TVM runtime";
+  snprintf(tvm.version, sizeof tvm.version, "%s%s, tvm-ffi %u.%u.%u", kind, wheel.text,
+           version.major, version.minor, version.patch);
   return GALOP_OK;
 }
 
