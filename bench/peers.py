@@ -19,7 +19,7 @@ LLAMA_CPP_PYTHON_VERSION = "0.3.38"  # its source package holds all of llama.cpp
 GGUF_VERSION = "0.19.0"
 RMM_VERSION = "26.10.0"
 TORCH_MEMORY_SAVER_VERSION = "0.0.10"
-TVM_VERSION, TVM_FFI_VERSION = "0.27.0.post1", "0.1.16"
+TVM_VERSION, TVM_FFI_VERSION = "0.27.0.post1", "0.1.14.post1"
 VLLM_VERSION = "0.36.0"
 
 
@@ -58,9 +58,9 @@ def install_tvm() -> None:
         (DEPS / "tvm" / "lib").mkdir(parents=True, exist_ok=True)
         for library in libraries:
             shutil.copy(next(wheels.rglob(library)), DEPS / "tvm" / "lib")
-        shutil.copytree(
-            wheels / "tvm_ffi" / "include", DEPS / "tvm" / "include", dirs_exist_ok=True
-        )
+        for package in ["tvm", "tvm_ffi"]:
+            headers = wheels / package / "include"
+            shutil.copytree(headers, DEPS / "tvm" / "include", dirs_exist_ok=True)
 
 
 def install_rmm() -> None:

@@ -19,3 +19,6 @@ if(TVM_FFI_INCLUDE_DIR)
   target_link_libraries(tvm-layout PRIVATE galop)
   add_dependencies(galop-tvm tvm-layout)
 endif()
+
+# For programs that compile galop/disco.hpp against TVM's wheel.
+install(DIRECTORY wheel/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/galop-tvm-wheel)

@@ -235,6 +235,7 @@ static galop_status_t load_next(loader_t *loader) {
     return GALOP_FAIL(status, "cannot load '%s': %s", name, galop_error_message());
   }
   loader->tensors[loader->loaded++] = galop_object(tensor);
+  galop_worker_progress();
   return GALOP_OK;
 }
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib.util
+import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -43,6 +45,15 @@ def stand_in(gpus, **settings):
     path = ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
     chosen = {f"STAND_IN_{k.upper()}": str(v) for k, v in (settings | {"gpus": gpus}).items()}
     return environment | chosen | {"LD_LIBRARY_PATH": path, "GALOP_NCCL": f"{folder}/nccl.so"}
+
+
+def without_torch(scratch, *folders):
+    """An environment for Python, with `folders` on its path, in which PyTorch cannot be imported.
+    tvm-ffi would spend seconds on that, in every process."""
+    (scratch / "hidden").mkdir(exist_ok=True)
+    (scratch / "hidden/torch.py").write_text("raise ImportError")
+    path = [scratch / "hidden", *folders, *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
 
 
 def start(*command, **options):
@@ -109,6 +120,11 @@ def launch(launcher, ranks, *command, **options):
 
 def galop(*arguments, **options):
     return succeed(BUILD / "galop", *arguments, **options)
+
+
+def gpu_arch():
+    gpus = json.loads(galop("info", "--json").stdout)["gpus"]
+    return re.search(r"sm_\d+", gpus[0]["features"])[0] if gpus else "sm_90"
 
 
 def assert_refused(result, *fragments, status=1):

@@ -12,6 +12,7 @@ import pytest
 
 from harness import (
     BUILD,
+    DEVICES,
     MODES,
     ROOT,
     SANITIZED,
@@ -19,8 +20,10 @@ from harness import (
     assert_refused,
     find_package,
     galop,
+    gpu_arch,
     run,
     succeed,
+    without_torch,
 )
 
 TVM = find_package("tvm")
@@ -51,11 +54,6 @@ def _environment(monkeypatch, request):
 def compile_models(folder, *arch):
     need_compiler()
     succeed(sys.executable, Path(__file__).with_name("models.py"), folder, *arch)
-
-
-def gpu_arch():
-    gpus = json.loads(galop("info", "--json").stdout)["gpus"]
-    return re.search(r"sm_\d+", gpus[0]["features"])[0] if gpus else "sm_90"
 
 
 @pytest.fixture(scope="module")
@@ -255,13 +253,16 @@ def test_tvm_is_found_in_the_active_environment(tmp_path, monkeypatch, variable)
     assert result.stdout.startswith("TVM 0.27.9, tvm-ffi 0.1.")
 
 
-@pytest.mark.parametrize("version", ["0.26.0", "0.28.0"])
-def test_another_release_of_tvm_is_refused_by_name(tmp_path, monkeypatch, version):
+@pytest.mark.parametrize(
+    ("version", "ffi"), [("0.26.0", "0.1.14"), ("0.27.0", "0.1.13.post3"), ("0.27.0", "0.1.140")]
+)
+def test_other_releases_are_refused_by_name(tmp_path, monkeypatch, version, ffi):
     site = link_packages(tmp_path / "site", "tvm", "tvm_ffi")
     (site / f"apache_tvm-{version}.dist-info").mkdir()
+    (site / f"apache_tvm_ffi-{ffi}.dist-info").mkdir()
     monkeypatch.setenv("GALOP_TVM", str(site))
     result = run(BUILD / "galop", "run", FFI_LIBRARY, "rank")
-    assert_refused(result, f"has apache-tvm {version} with", "needs 0.27.x", "pip install")
+    assert_refused(result, f"apache-tvm {version} with apache-tvm-ffi {ffi},", "pip install")
 
 
 COEXISTENCE = """
@@ -306,6 +307,36 @@ def test_the_example(tmp_path, device):
     options = ["--workers=3", "--device", device, "--output=z.npy"]
     galop("run", "mlp.so", "main", *inputs, *options, cwd=tmp_path)
     assert np.load(tmp_path / "z.npy").tobytes() == y.tobytes()
+
+
+@pytest.fixture(params=DEVICES)
+def disco_device(request, monkeypatch):
+    """Disco's workers take a GPU if they see one. The models for it are in the working folder."""
+    if SANITIZED:
+        pytest.skip("neither Python nor TVM is sanitized")
+    if request.param == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(request.getfixturevalue("models" if request.param == "cpu" else "gpu_models"))
+    return request.param
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("mode", MODES)
+def test_a_cpp_engine_gets_a_disco_session(disco_device, mode):
+    if not (engine := BUILD / "tests" / "disco_engine").exists():
+        pytest.skip("this build found no C++ compiler, or no headers of TVM's")
+    assert succeed(engine, mode).stdout == f"{disco_device}\n"
+
+
+@pytest.mark.heavy
+def test_disco_programs_in_python(disco_device, tmp_path):
+    need_compiler()
+    programs = Path(__file__).with_name("disco_programs.py")
+    environment = without_torch(tmp_path, BUILD / "python") | {"EXPECTED_DEVICE": disco_device}
+    options = ["-q", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
+    environment.pop("PYTEST_ADDOPTS", None)
+    result = run(sys.executable, "-m", "pytest", *options, programs, env=environment)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_every_worker_function_of_disco_is_served_and_documented():

@@ -11,3 +11,21 @@ if(TVM_FFI_INCLUDE_DIR)
     target_include_directories(${name} SYSTEM PRIVATE ${TVM_FFI_INCLUDE_DIR})
   endforeach()
 endif()
+
+# Linked to TVM, as an engine is. Sanitizers would take long over its headers.
+find_path(TVM_INCLUDE_DIR tvm/runtime/disco/session.h NO_DEFAULT_PATH
+          PATHS ${TVM_FFI_INCLUDE_DIR} ${TVM_FFI_INCLUDE_DIR}/../../tvm/include)
+include(CheckLanguage)
+check_language(CXX)
+if(TVM_INCLUDE_DIR AND CMAKE_CXX_COMPILER AND NOT GALOP_SANITIZE)
+  enable_language(CXX)
+  add_executable(disco_engine tvm/engine.cpp)
+  set_target_properties(disco_engine PROPERTIES CXX_STANDARD 17)
+  target_compile_options(disco_engine PRIVATE -O0 -g0)
+  target_include_directories(disco_engine SYSTEM BEFORE PRIVATE ${TVM_FFI_INCLUDE_DIR}
+                             ${TVM_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/plugins/tvm/wheel)
+  target_link_libraries(disco_engine PRIVATE galop ${TVM_FFI_INCLUDE_DIR}/../lib/libtvm_ffi.so
+                        ${TVM_INCLUDE_DIR}/../lib/libtvm_runtime.so
+                        ${TVM_INCLUDE_DIR}/../lib/libtvm_runtime_extra.so)
+  add_dependencies(disco_engine galop-tvm)
+endif()
