@@ -20,6 +20,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from files import RefusalError, read_settings
 
 INDEX = "model.safetensors.index.json"
+MLC_CONFIG = "mlc-chat-config.json"
+MLC_INDEXES = ["tensor-cache.json", "ndarray-cache.json"]
 SMALL_FILES = [
     "config.json",
     "generation_config.json",
@@ -28,6 +30,8 @@ SMALL_FILES = [
     "special_tokens_map.json",
     "chat_template.jinja",
     INDEX,
+    MLC_CONFIG,
+    *MLC_INDEXES,
 ]
 
 
@@ -83,8 +87,21 @@ def fetch_settings(model: str) -> Path:
     return download(model, SMALL_FILES)
 
 
+def fetch_converted_weights(model: str, folder: Path) -> None:
+    """Those of MLC-LLM."""
+    index = next(filter(None, (read_settings(folder / name) for name in MLC_INDEXES)), {})
+    try:
+        names = {str(record["dataPath"]) for record in index["records"]}
+    except (KeyError, TypeError) as error:
+        raise RefusalError(f"{model} has no {MLC_INDEXES[0]} that lists its files") from error
+    download(model, names, folder.name)
+
+
 def fetch_weights(model: str, folder: Path) -> None:
     """Fetches the files that transformers would read, at the folder's revision, and no others."""
+    if (folder / MLC_CONFIG).exists():
+        fetch_converted_weights(model, folder)
+        return
     chosen = read_settings(folder / "config.json").get("transformers_weights")
     whole = chosen or "model.safetensors"
     download(model, [whole], folder.name)

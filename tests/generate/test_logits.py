@@ -1,15 +1,30 @@
 """`galop generate` against transformers: on a real checkpoint, and on generated ones."""
 
+import json
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
 from random_models import NEW_TOKENS, write_model
-from reference import Reference, generate, write_reference
+from reference import TOLERANCE, Reference, generate, write_reference
 from safetensors.numpy import load_file, save_file
 
-from harness import DEVICES, MODES, MPIS, assert_refused, launch, run
+from harness import (
+    DEVICES,
+    MODES,
+    MPIS,
+    PROBE,
+    ROOT,
+    assert_refused,
+    find_package,
+    gpu_arch,
+    launch,
+    run,
+    succeed,
+    without_torch,
+)
 
 TOKENS = 32
 PROMPT = [504, 1296, 4201, 282, 5208, 359]  # "The three laws of motion are"
@@ -70,6 +85,53 @@ def test_the_real_checkpoint_across_two_hosts(real, tmp_path, mpi, ranks, groups
 def test_a_checkpoint_of_that_shape_on_a_gpu(of_the_real_shape, tmp_path, mode, workers, groups):
     options = ["--workers", workers, "--groups", groups, "--mode", mode, "--device", "cuda"]
     assert_agrees_and_holds_one_copy(of_the_real_shape, tmp_path, *options)
+
+
+def compile_library(made_once, checkpoint, *arch):
+    """For 3 shards in 2 stages. It reads the prompt in two chunks."""
+    if not find_package("tvm"):
+        pytest.skip("needs TVM: run `scripts/setup.sh tvm`")
+
+    def make(folder):
+        command = [sys.executable, ROOT / "examples/tvm/llama.py", checkpoint, folder / "llama.so"]
+        succeed(*command, "--shards=3", "--stages=2", "--chunk=4", *arch, env=without_torch(folder))
+
+    return made_once(f"generate-library{len(arch)}", make) / "llama.so"
+
+
+@pytest.mark.heavy
+def test_the_real_checkpoint_in_a_compiled_library(made_once, real, tmp_path):
+    library = ["--library", compile_library(made_once, real.folder)]
+    real.assert_agrees(tmp_path, *library, "--mode=process")
+    expected = np.load(real.path)["logits"]
+    np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), expected, rtol=0, atol=TOLERANCE)
+
+    # With MLC-LLM's settings. The second prompt shares its start with what the cache then holds.
+    tokens = expected.argmax(-1).tolist()
+    settings = {"vocab_size": expected.shape[1], "conv_template": {"stop_token_ids": [tokens[2]]}}
+    (tmp_path / "mlc-chat-config.json").write_text(json.dumps(settings))
+    (tmp_path / "model.safetensors").symlink_to(real.folder / "model.safetensors")
+    turns = [*PROMPT, tokens[0], "\n", *PROMPT]
+    lines = generate(tmp_path, turns, *library, "--turns", "--tokens=9").stdout.splitlines()
+    assert [int(line) for line in lines if line.isdigit()] == tokens[1:3] + tokens[:3]
+    assert json.loads(lines[-1])["prompt_tokens"] == 1
+
+    refused = generate(tmp_path, PROMPT, *library, "--workers=2", check=run)
+    assert_refused(refused, "compiled for --workers 6 --groups 2")
+    refused = generate(tmp_path, PROMPT, *library, "--tokens=9000", check=run)
+    assert_refused(refused, "8192 positions", "context_window_size")
+    assert_refused(generate(tmp_path, PROMPT, "--library", PROBE, check=run), "TVM did not build")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+def test_a_compiled_library_on_a_gpu(made_once, of_the_real_shape, tmp_path, monkeypatch, mode):
+    library = ROOT / ".deps/tvm/models/llama.so"  # by `make offline-deps`, for a host without TVM
+    if library.exists() and not find_package("tvm"):
+        monkeypatch.setenv("GALOP_TVM", str(library.parents[1]))
+    else:
+        library = compile_library(made_once, of_the_real_shape.folder, "--arch", gpu_arch())
+    of_the_real_shape.assert_agrees(tmp_path, "--library", library, "--device=cuda", "--mode", mode)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -206,6 +206,17 @@ def test_only_the_weights_that_count_are_downloaded(tmp_path, monkeypatch, files
     assert [path.name for path in tmp_path.glob("*.safetensors")] == [files[fetched]]
 
 
+def test_mlcs_weights_are_downloaded_by_their_index(tmp_path, monkeypatch):
+    import hub
+
+    asked = []
+    monkeypatch.setattr(hub, "download", lambda *request: asked.append(request))
+    (tmp_path / hub.MLC_CONFIG).write_text("{}")
+    (tmp_path / "ndarray-cache.json").write_text(json.dumps({"records": [{"dataPath": "a.bin"}]}))
+    hub.fetch_weights("some/model", tmp_path)
+    assert asked == [("some/model", {"a.bin"}, tmp_path.name)]
+
+
 def byte_level():
     vocabulary = {x: i for i, x in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
     tokenizer = Tokenizer(models.BPE(vocabulary, []))
