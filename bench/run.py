@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import against_tvm
 import alloc_training
 import dispatch_python
 import gloo
@@ -197,6 +198,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
         yield from against_deepspeed(build, rank_counts)
     if wanted("cpu_allreduce_gloo"):
         yield from gloo.benchmark(build, rank_counts)
+    for name in filter(wanted, against_tvm.NAMES):
+        yield from against_tvm.benchmark(build, name)
     if wanted("alloc"):
         yield from allocation(build)
     if wanted("weights"):
