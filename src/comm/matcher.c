@@ -128,12 +128,9 @@ static galop_status_t match(matcher_t *m, int peer, const fragment_t *first) {
   return GALOP_OK;
 }
 
-/* A fragment from this rank itself is a whole send, and is in no FIFO. */
-static galop_status_t deliver(matcher_t *m, int peer, const fragment_t *fragment) {
-  peer_t *from = &m->peers[peer];
-  if (!from->incoming)
-    GALOP_TRY(match(m, peer, fragment));
-  host_transfer_t *to = from->incoming;
+/* A fragment from this rank itself is in no FIFO. */
+ALWAYS_INLINE galop_status_t take(matcher_t *m, int peer, const fragment_t *fragment,
+                                  host_transfer_t *to) {
   if (fragment->bytes > to->bytes - to->moved)
     return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", m->rank,
                       peer);
@@ -141,8 +138,18 @@ static galop_status_t deliver(matcher_t *m, int peer, const fragment_t *fragment
     m->ops.pop(m->state, peer, fragment->bytes ? to->data + to->moved : NULL, to->bytes);
   else if (fragment->bytes)
     memcpy(to->data, fragment->data, fragment->bytes);
-  from->traffic++;
+  m->peers[peer].traffic++;
   to->moved += fragment->bytes;
+  return GALOP_OK;
+}
+
+/* A fragment from this rank itself is a whole send. */
+static galop_status_t deliver(matcher_t *m, int peer, const fragment_t *fragment) {
+  peer_t *from = &m->peers[peer];
+  if (!from->incoming)
+    GALOP_TRY(match(m, peer, fragment));
+  host_transfer_t *to = from->incoming;
+  GALOP_TRY(take(m, peer, fragment, to));
   if (to->moved < to->bytes)
     return GALOP_OK;
   from->incoming = NULL;
@@ -217,8 +224,39 @@ static galop_status_t run_to_end(matcher_t *m, host_transfer_t *transfer) {
   return GALOP_OK;
 }
 
+/* The usual blocking calls go past the lists, which would double the time of a small one. */
+
+static galop_status_t send_directly(matcher_t *m, host_transfer_t *send) {
+  for (bool done;;) {
+    GALOP_TRY(m->ops.push(m->state, send, &done));
+    if (done)
+      return GALOP_OK;
+    GALOP_TRY(m->ops.await(m->state, send));
+  }
+}
+
+static galop_status_t receive_directly(matcher_t *m, host_transfer_t *receive) {
+  for (int peer = receive->peer;;) {
+    fragment_t fragment = {0};
+    GALOP_TRY(m->ops.await(m->state, receive));
+    GALOP_TRY(m->ops.peek(m->state, peer, &fragment));
+    if (!fragment.signature)
+      continue;
+    if (!receive->moved && fragment.tag != receive->tag)
+      return run_to_end(m, receive);
+    if (!receive->moved)
+      GALOP_TRY(check_sent(m->rank, &receive->signature, peer, fragment.signature));
+    GALOP_TRY(take(m, peer, &fragment, receive));
+    if (receive->moved == receive->bytes)
+      return GALOP_OK;
+  }
+}
+
 galop_status_t matcher_run_alone(matcher_t *m, host_transfer_t *transfer) {
-  galop_status_t status = run_to_end(m, transfer);
+  bool is_direct = transfer->peer != m->rank && (transfer->sends || TAILQ_EMPTY(&m->unexpected));
+  galop_status_t status = !is_direct        ? run_to_end(m, transfer)
+                          : transfer->sends ? send_directly(m, transfer)
+                                            : receive_directly(m, transfer);
   if (status != GALOP_OK)
     matcher_clear(m);
   return status;

@@ -15,8 +15,10 @@ ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const galop_op_t *o
                                          collective_t *c) {
   if (!is_pairwise((operation_t)op->kind))
     return comm_run_collective(comm, c);
-  if (!goes_alone(comm, c))
-    return post_and_wait(comm, op);
+  if (!goes_alone(comm, c)) {
+    galop_op_t copy = *op; /* if its address escaped, the compiler could fold none of its fields */
+    return post_and_wait(comm, &copy);
+  }
   if (!device_is_host(c->device))
     return comm_queue_transfers(comm, c, 1);
   host_transfer_t transfer = host_transfer_of(c);
