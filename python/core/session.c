@@ -69,6 +69,19 @@ FUNCTION(session_cancel) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(session_sleep) {
+  handle_t session = {.kind = KIND_SESSION};
+  int keep;
+  PARSE("O&p", to_handle, &session, &keep);
+  return none_if(WAIT(session.object, galop_session_sleep(session.it, keep)));
+}
+
+FUNCTION(session_wake) {
+  handle_t session = {.kind = KIND_SESSION};
+  PARSE("O&", to_handle, &session);
+  return none_if(WAIT(session.object, galop_session_wake(session.it)));
+}
+
 FUNCTION(session_recover) {
   handle_t session = {.kind = KIND_SESSION};
   PARSE("O&", to_handle, &session);
@@ -186,10 +199,13 @@ FUNCTION(worker_progress) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef session_functions[] = {
-    ENTRY(session_create), ENTRY(session_close),        ENTRY(session_workers),
-    ENTRY(session_sync),   ENTRY(session_cancel),       ENTRY(session_recover),
-    ENTRY(session_load),   ENTRY(session_function),     ENTRY(session_empty),
-    ENTRY(session_bind),   ENTRY(session_replacements), ENTRY(worker_progress),
-    ENTRY(program_begin),  ENTRY(program_end),          ENTRY(trace_begin),
-    ENTRY(trace_end),      ENTRY(worker_current),       {0}};
+PyMethodDef session_functions[] = {ENTRY(session_create),       ENTRY(session_close),
+                                   ENTRY(session_workers),      ENTRY(session_sync),
+                                   ENTRY(session_cancel),       ENTRY(session_recover),
+                                   ENTRY(session_sleep),        ENTRY(session_wake),
+                                   ENTRY(session_load),         ENTRY(session_function),
+                                   ENTRY(session_empty),        ENTRY(session_bind),
+                                   ENTRY(session_replacements), ENTRY(worker_progress),
+                                   ENTRY(program_begin),        ENTRY(program_end),
+                                   ENTRY(trace_begin),          ENTRY(trace_end),
+                                   ENTRY(worker_current),       {0}};

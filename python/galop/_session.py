@@ -177,6 +177,15 @@ class Session(_core.Object):
         _sending.prepare_to_recover(self)
         _core.session_recover(self)
 
+    def sleep(self, keep: bool = True) -> None:
+        """Waits for the workers, and gives back their physical memory. Values and programs are good
+        again after `wake`. Without `keep`, the contents of tensors are lost."""
+        _core.session_sleep(self, keep)
+
+    def wake(self) -> None:
+        """If a worker has too little memory, raises an Error and stays asleep, losing nothing."""
+        _core.session_wake(self)
+
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "comm/reduce.h"
 #include "comm/shapes.h"
-#include "device/device.h"
+#include "device/asleep.h"
 #include "tensor/tensor.h"
 
 #include <inttypes.h>
@@ -178,6 +178,8 @@ ALWAYS_INLINE galop_status_t collective_plan(const galop_op_t *op, int rank, int
 
   c->send = sends ? galop_tensor_data(op->send) : NULL;
   c->recv = recvs ? galop_tensor_data(op->recv) : NULL;
+  GALOP_TRY(check_awake_on(op->stream, c->send));
+  GALOP_TRY(check_awake_on(op->stream, c->recv));
   c->multicast = !pattern->send.parted && !pattern->recv.root_only;
   c->reduces = pattern->reduces;
   c->device = model->device;

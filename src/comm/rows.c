@@ -48,6 +48,8 @@ galop_status_t norm_plan(const DLTensor *send, const DLTensor *residual, const D
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the residual or the weight overlaps another tensor");
   if (!(epsilon >= 0))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "epsilon is %g, and may not be negative", epsilon);
+  GALOP_TRY(check_awake(residual->data));
+  GALOP_TRY(check_awake(weight->data));
   *norm = (norm_t){.sum = galop_tensor_data(out),
                    .weight = galop_tensor_data(weight),
                    .residual = galop_tensor_data(residual),

@@ -54,8 +54,10 @@ galop_status_t symmetric_reserve(galop_bootstrap_t *bootstrap, int gpu, size_t b
   static const galop_class_t symmetric_class = {"symmetric memory", destroy_symmetric};
   size_t size = (size_t)bootstrap->size;
   symmetric_t *memory = object_new(&symmetric_class, sizeof *memory + size * sizeof *memory->peers);
-  if (!memory)
-    return bootstrap_abort_on(bootstrap, FAIL_MEMORY());
+  if (!memory) {
+    bootstrap_abort_on(bootstrap, FAIL_MEMORY());
+    return GALOP_ERR_MEMORY;
+  }
   pthread_mutex_init(&memory->lock, NULL);
   memory->rank = bootstrap->rank;
   memory->size = bootstrap->size;

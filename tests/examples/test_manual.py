@@ -49,6 +49,7 @@ TESTS = {
     "python/layer.py": "examples/test_manual.py::test_a_layer_in_python",
     "python/mpi_job.py": "examples/test_manual.py::test_a_job_in_python",
     "python/posting.py": "examples/test_manual.py::test_posting_in_python",
+    "python/new_weights.py": "python/test_api_memory.py::test_new_weights_are_split_differently",
     "python/torch_allocator.py": (
         "python/test_api_gpu.py::test_a_model_trains_to_the_same_losses_on_the_pool"
     ),
