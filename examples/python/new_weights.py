@@ -1,4 +1,4 @@
-"""Two trainers hold a matrix by rows. Three workers of a sleeping engine wake, and take its columns.
+"""Two trainers hold a matrix by rows. The three workers of an engine wake, and take its columns.
 
 Only tickets pass through the controller. With the argument `cuda`, it runs on GPUs with CuPy.
 """
