@@ -77,12 +77,15 @@ static int64_t recv_offset(const trial_t *t, int from, int to) {
 }
 
 /* Inputs repeat after this many scalars, so that long tensors take no longer to work out. It is
- * twice a prime, and so unlike any distance by which a slice or a chunk could be misplaced. */
-enum { PERIOD = 2 * 2039 };
+ * twice a prime, and so unlike any distance by which a slice or a chunk could be misplaced. The
+ * work grows with the square of the ranks. */
+static int64_t period_of(const trial_t *t) {
+  return t->size <= 3 ? 2 * 2039 : 2 * 251;
+}
 
 /* `index` counts scalars. */
 static uint64_t input(const trial_t *t, int rank, int64_t index) {
-  uint64_t seed = t->seed + (uint64_t)(index % PERIOD) * MOST_RANKS + (uint64_t)rank;
+  uint64_t seed = t->seed + (uint64_t)(index % period_of(t)) * MOST_RANKS + (uint64_t)rank;
   return t->exact ? exact_element(t->scalar, seed) : sample_element(t->scalar, seed);
 }
 
@@ -186,10 +189,10 @@ static inline void put(char *to, uint64_t bits, size_t element) {
 /* `count` scalars from `first` on: a rank's input, or with no rank the reduction of all. */
 static void write_scalars(const trial_t *t, char *to, int rank, int64_t first, int64_t count) {
   size_t scalar = galop_dtype_size(t->scalar), bytes = (size_t)count * scalar;
-  for (int64_t i = 0; i < count && i < PERIOD; i++)
+  for (int64_t i = 0; i < count && i < period_of(t); i++)
     put(to + (size_t)i * scalar, rank < 0 ? reduced(t, first + i) : input(t, rank, first + i),
         scalar);
-  for (size_t done = PERIOD * scalar; done < bytes; done *= 2)
+  for (size_t done = (size_t)period_of(t) * scalar; done < bytes; done *= 2)
     memcpy(to + done, to, done < bytes - done ? done : bytes - done);
 }
 
