@@ -181,6 +181,15 @@ GALOP_API galop_status_t galop_comm_send(galop_comm_t *comm, const DLTensor *ten
 GALOP_API galop_status_t galop_comm_recv(galop_comm_t *comm, const DLTensor *tensor, int from,
                                          galop_stream_t *stream);
 
+#define GALOP_ROW_BYTES 16
+
+/* Reduces the rows of a matrix into `to`, with the bits that ranks holding one each would get. It
+ * is for those who move the data themselves. Each row begins at a multiple of GALOP_ROW_BYTES, and
+ * its memory lasts to the next. A GPU's first call, even with empty rows, waits for running
+ * kernels. */
+GALOP_API galop_status_t galop_reduce_rows(const DLTensor *to, const DLTensor *rows,
+                                           galop_reduction_t reduction, galop_stream_t *stream);
+
 typedef enum galop_op_kind {
   GALOP_OP_BARRIER = 0,
   GALOP_OP_ALLREDUCE = 1,

@@ -12,6 +12,11 @@ galop_status_t kernels_load(DLDevice device) {
   return fail_without_cuda();
 }
 
+galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const void *argument,
+                              galop_stream_t *stream) {
+  return fail_without_cuda();
+}
+
 galop_status_t comm_use_stream(galop_comm_t *comm, galop_stream_t *stream) {
   return fail_without_cuda();
 }
