@@ -61,8 +61,8 @@ int command_bench(int argc, char **argv) {
                                           {"replay", required_argument, NULL, OPTION_REPLAY},
                                           {0}};
   bench_t bench = {.arguments.session.workers = 2};
-  int status = parse_arguments(argc, argv, &(grammar_t){help, options, take_option, &bench},
-                               &bench.arguments);
+  int status = parse_arguments(
+      argc, argv, &(grammar_t){help, options, take_option, .context = &bench}, &bench.arguments);
   if (status != KEEP_GOING)
     return status;
   if (bench.arguments.operand_count != 1)

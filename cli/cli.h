@@ -14,6 +14,7 @@ int command_inspect(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_generate(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_nccl(int argc, char **argv);
 
 /* Prints the message and where to find help. Returns EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -82,6 +83,7 @@ typedef struct grammar {
   /* Takes one of the command's own options. Returns NULL, or what its value should have been. */
   const char *(*take)(void *context, int option, char *value);
   void *context;
+  bool takes_command; /* so its options end at the first operand */
 } grammar_t;
 
 /* Returns KEEP_GOING, or the exit status if the command is over. `argv[0]` is its name. */

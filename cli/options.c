@@ -60,8 +60,9 @@ int parse_arguments(int argc, char **argv, const grammar_t *grammar, arguments_t
   int default_workers = out->session.workers;
   out->session.workers = 0;
   opterr = 0;
+  const char *letters = grammar->takes_command ? "+:h" : ":h";
   for (int option, index = 0;
-       (option = getopt_long(argc, argv, ":h", grammar->options, &index)) >= 0;) {
+       (option = getopt_long(argc, argv, letters, grammar->options, &index)) >= 0;) {
     const char *wanted = NULL;
     if (option == 'h') {
       fputs(grammar->help, stdout);

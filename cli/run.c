@@ -183,8 +183,8 @@ static int parse_and_run(int argc, char **argv, job_t *job) {
                                           {"weights", required_argument, NULL, OPTION_WEIGHTS},
                                           {"trace", required_argument, NULL, OPTION_TRACE},
                                           {0}};
-  int status =
-      parse_arguments(argc, argv, &(grammar_t){help, options, take_option, job}, &job->arguments);
+  int status = parse_arguments(argc, argv, &(grammar_t){help, options, take_option, .context = job},
+                               &job->arguments);
   if (status != KEEP_GOING)
     return status;
   if (job->arguments.operand_count != 2)

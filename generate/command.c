@@ -124,7 +124,8 @@ static int default_workers(const galop_session_options_t *session) {
 int command_generate(int argc, char **argv) {
   request_t r = {.sampling = {.top_p = 1, .seed = (uint32_t)(time(NULL) << 22 ^ getpid())}};
   arguments_t arguments = {0};
-  int status = parse_arguments(argc, argv, &(grammar_t){help, options, take, &r}, &arguments);
+  int status =
+      parse_arguments(argc, argv, &(grammar_t){help, options, take, .context = &r}, &arguments);
   if (status != KEEP_GOING)
     return status;
   if (arguments.operand_count != 1)

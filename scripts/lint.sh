@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 python=$1 build=$2
 PATH=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
 
-mapfile -t sources < <(find include src plugins cli generate python examples tests bench -name '*.[ch]' -o -name '*.cu*' -o -name '*.[ch]pp')
+mapfile -t sources < <(find include src plugins cli generate nccl python examples tests bench -name '*.[ch]' -o -name '*.cu*' -o -name '*.[ch]pp')
 clang-format --dry-run --Werror "${sources[@]}"
 ruff format --check .
 ruff check .

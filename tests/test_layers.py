@@ -35,7 +35,7 @@ def test_a_layer_includes_no_later_one(layer):
 
 @pytest.mark.parametrize(
     "folder",
-    ["include", "cli", "generate", "examples", "python", "plugins/tvm", "plugins/nvshmem"],
+    ["include", "cli", "generate", "nccl", "examples", "python", "plugins/tvm", "plugins/nvshmem"],
 )
 def test_no_internal_header_is_used_in(folder):
     assert list(internal_includes(ROOT / folder)) == []

@@ -107,6 +107,12 @@ def test_the_installed_files(prefix):
         assert output_of(prefix / "bin/galop", "inspect", path)
 
 
+def test_the_installed_nccl_is_found_only_by_its_command(prefix):
+    library = library_folder(prefix) / "galop/nccl/libnccl.so.2"
+    assert list(prefix.rglob("libnccl*")) == [library]
+    assert str(library) in output_of(prefix / "bin/galop", "nccl", "cat", "/proc/self/maps")
+
+
 def test_the_installed_command_generates_text(prefix, toy):
     command = [prefix / "bin/galop", "generate", toy, "--prompt", "abc", "--tokens", 4]
     assert re.fullmatch("abc.{4}\n", output_of(*command, cwd="/", GALOP_PYTHON=sys.executable))

@@ -265,8 +265,32 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
   if (comm->shared == MAP_FAILED || size > MOST_RANKS || cuCtxGetDevice(&comm->gpu))
     return ncclSystemError;
   comm->shared->joined++;
-  return ncclInProgress;
+  return config && !config->blocking ? ncclInProgress : ncclSuccess;
 }
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *size) {
+  *size = comm->size;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
+  *rank = comm->rank;
+  return ncclSuccess;
+}
+
+/* Galop's libnccl looks these up too. */
+#define NOT_MODELLED(name)                                                                         \
+  ncclResult_t absent_##name(void) __asm__(#name);                                                 \
+  ncclResult_t absent_##name(void) {                                                               \
+    abort();                                                                                       \
+  }
+NOT_MODELLED(ncclAlltoAll)
+NOT_MODELLED(ncclCommShrink)
+NOT_MODELLED(ncclCommSplit)
+NOT_MODELLED(ncclGather)
+NOT_MODELLED(ncclRedOpCreatePreMulSum)
+NOT_MODELLED(ncclRedOpDestroy)
+NOT_MODELLED(ncclScatter)
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
   if (comm->has_ended)
