@@ -15,6 +15,7 @@ import dispatch_python
 import gloo
 import launch
 import peers
+import torch_backend
 from rows import Row, cores, make_row, table
 
 COLLECTIVES = [
@@ -200,6 +201,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
         yield from gloo.benchmark(build, rank_counts)
     for name in filter(wanted, against_tvm.NAMES):
         yield from against_tvm.benchmark(build, name)
+    if names := [name for name in torch_backend.NAMES if wanted(name)]:
+        yield from torch_backend.benchmark(build, names, rank_counts)
     if wanted("alloc"):
         yield from allocation(build)
     if wanted("weights"):

@@ -21,6 +21,10 @@ Counts = Sequence[int] | None
 _REDUCTIONS = {"sum": 0, "prod": 1, "min": 2, "max": 3, "avg": 4, "and": 5, "or": 6, "xor": 7}
 _ANY_SOURCE = -1
 _RAW = (type(datetime.datetime_CAPI), type(None))  # a capsule, and no array
+_NOT_TRACEABLE = (
+    "a galop.Communicator cannot be part of a graph; "
+    'use torch.distributed, after init_process_group("galop")'
+)
 
 
 class _Kind:
@@ -453,6 +457,11 @@ class Communicator(_core.Object):
         writes: bool = True,
         scale: Any = None,
     ) -> Request | None:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break(msg=_NOT_TRACEABLE)
+            given = (kind, send, recv, wait, timeout, stream, op, root, tag, counts, recv_counts)
+            run: Callable[..., Request | None] = torch.compiler.disable(Communicator._run)
+            return run(self, *given, norm, writes, scale)
         try:
             group = this_thread.group
             if group and (not wait or timeout):

@@ -6,9 +6,12 @@ import torch
 import torch.distributed
 
 from galop import Bootstrap, Code, Communicator, Error
+from galop.torch import _entry_point
 from galop.torch._allocator import use_allocator
 
 __all__ = ["communicator", "use_allocator"]
+
+_entry_point.register()
 
 
 def communicator(
