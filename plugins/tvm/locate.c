@@ -54,15 +54,28 @@ bool locate_matches(const char *folder, const char *pattern, glob_t *out) {
   return join(whole, escaped, pattern) && glob(whole, GLOB_BRACE, NULL, out) == 0;
 }
 
-/* A process can hold only one TVM, so one that Python has imported settles the matter. */
-static bool search_this_process(installation_t *best) {
-  void *handle = dlopen(FFI_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-  char folder[PATH_MAX], site[PATH_MAX];
-  if (handle && dlinfo(handle, RTLD_DI_ORIGIN, folder) == 0 && join(site, folder, "../..") &&
-      (!holds(site, "tvm_ffi") || !search_folder(best, site)))
-    search_folder(best, folder);
+static bool find_loaded(const char *name, char folder[PATH_MAX]) {
+  void *handle = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  bool found = handle && dlinfo(handle, RTLD_DI_ORIGIN, folder) == 0;
   if (handle)
     dlclose(handle);
+  return found;
+}
+
+/* A process can hold only one TVM, so one that it has loaded settles the matter. Its two libraries
+ * may be far apart, as when a build of TVM uses the wheel of tvm-ffi. */
+static bool search_this_process(installation_t *best) {
+  char ffi[PATH_MAX], runtime[PATH_MAX], site[PATH_MAX];
+  if (!find_loaded(FFI_LIBRARY, ffi))
+    return false;
+  if (find_loaded(RUNTIME_LIBRARY, runtime)) {
+    bool is_wheel = join(site, runtime, "../..") && holds(site, "tvm/lib/" RUNTIME_LIBRARY);
+    memcpy(best->ffi, ffi, sizeof ffi);
+    memcpy(best->runtime, runtime, sizeof runtime);
+    return realpath(is_wheel ? site : runtime, best->root);
+  }
+  if (join(site, ffi, "../..") && (!holds(site, "tvm_ffi") || !search_folder(best, site)))
+    search_folder(best, ffi);
   return *best->ffi;
 }
 

@@ -13,7 +13,8 @@
   "run `pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1` in the active Python "  \
   "environment, or set GALOP_TVM to the site-packages folder that has them"
 
-/* Folders. Both libraries come from one place, since only matching releases work together. */
+/* Folders. Unless the process has loaded them, both libraries come from one place, since only
+ * matching releases work together. */
 typedef struct installation {
   char root[PATH_MAX];    /* site-packages, or the folder of a build */
   char ffi[PATH_MAX];     /* holds FFI_LIBRARY */

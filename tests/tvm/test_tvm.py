@@ -265,6 +265,21 @@ def test_other_releases_are_refused_by_name(tmp_path, monkeypatch, version, ffi)
     assert_refused(result, f"apache-tvm {version} with apache-tvm-ffi {ffi},", "pip install")
 
 
+APART = """
+import ctypes, sys
+for path in sys.argv[1:]:
+    galop = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+sys.exit(galop.galop_module_load(b"misc.so", ctypes.byref(ctypes.c_void_p())))
+"""
+
+
+@pytest.mark.skipif(SANITIZED, reason="Python cannot load a sanitized library")
+def test_the_loaded_runtime_is_used_though_another_lies_beside_tvm_ffi(models, tmp_path):
+    runtime = shutil.copy(SITE / "tvm/lib/libtvm_runtime.so", tmp_path)
+    libraries = [SITE / "tvm_ffi/lib/libtvm_ffi.so", runtime, BUILD / "libgalop.so"]
+    succeed(sys.executable, "-c", APART, *libraries, cwd=models)
+
+
 COEXISTENCE = """
 import ctypes, importlib, sys
 sys.modules["torch"] = None
