@@ -96,8 +96,30 @@ static galop_status_t call_cached(galop_function_t *_Atomic *slot, const char *n
     static galop_function_t *_Atomic function;                                                     \
     return call_cached(&function, #builtin, args, count, result);                                  \
   }
-DISCO_COLLECTIVES(DEFINE_ALIAS)
+DISCO_ON_WHOLES(DEFINE_ALIAS)
 DISCO_ALIASES(DEFINE_ALIAS)
+
+/* Disco goes by the number of elements alone, where Galop also wants the parts to be rows of the
+ * whole. It asks that of no flat tensor, so the one that is sent becomes one. */
+static galop_status_t call_flattened(galop_function_t *_Atomic *slot, const char *name,
+                                     const galop_value_t *args, int32_t count,
+                                     galop_value_t *result) {
+  const DLTensor *send = NULL;
+  if (count != 3 || galop_unpack(args, 1, "?t", &send) != GALOP_OK || !send ||
+      !galop_tensor_is_dense(send))
+    return call_cached(slot, name, args, count, result);
+  int64_t length = galop_tensor_count(send);
+  DLTensor flat = {send->data, send->device, 1, send->dtype, &length, NULL, send->byte_offset};
+  galop_value_t borrowed = {GALOP_TYPE_BORROWED_TENSOR, 0, {.pointer = &flat}};
+  return call_cached(slot, name, ARGS(borrowed, args[1], args[2]), result);
+}
+
+#define DEFINE_FLATTENING(name, builtin)                                                           \
+  FUNCTION(disco_##builtin) {                                                                      \
+    static galop_function_t *_Atomic function;                                                     \
+    return call_flattened(&function, #builtin, args, count, result);                               \
+  }
+DISCO_ON_PARTS(DEFINE_FLATTENING)
 
 /* A shape of one, so that compiled code can bind it to a symbolic variable. */
 FUNCTION(disco_worker_id) {

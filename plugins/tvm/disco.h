@@ -6,13 +6,17 @@
 
 #define DISCO "runtime.disco."
 
-/* X(name after DISCO, callback after disco_). Disco has these under "nccl." too. */
-#define DISCO_COLLECTIVES(X)                                                                       \
-  X("allreduce", allreduce)                                                                        \
+/* X(name after DISCO, callback after disco_). Disco has the collectives under "nccl." too. */
+#define DISCO_COLLECTIVES(X) DISCO_ON_PARTS(X) DISCO_ON_WHOLES(X)
+
+#define DISCO_ON_PARTS(X)                                                                          \
   X("allgather", allgather)                                                                        \
-  X("broadcast_from_worker0", broadcast)                                                           \
   X("scatter_from_worker0", scatter)                                                               \
-  X("gather_to_worker0", gather)                                                                   \
+  X("gather_to_worker0", gather)
+
+#define DISCO_ON_WHOLES(X)                                                                         \
+  X("allreduce", allreduce)                                                                        \
+  X("broadcast_from_worker0", broadcast)                                                           \
   X("send_to_next_group", send_to_next_group)                                                      \
   X("recv_from_prev_group", recv_from_prev_group)                                                  \
   X("send_to_worker", send_to_worker)                                                              \

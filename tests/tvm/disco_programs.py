@@ -11,7 +11,6 @@ import weakref
 import numpy as np
 import pytest
 import tvm
-from tvm import relax
 from tvm.contrib import tvmjs
 from tvm_ffi import Shape, register_global_func
 
@@ -98,6 +97,10 @@ def test_collectives(session):
     whole = session.empty(X.shape, X.dtype)
     session.allgather(parts, whole)
     assert on_each(whole) == [X.tolist()] * 2
+    other_shape = session.empty((2, 6), X.dtype)  # only the number of elements counts
+    session.allgather(parts, other_shape)
+    session.scatter_from_worker0(other_shape, part)
+    assert on_each(part) == X.tolist()
     first = session.empty(X.shape, "float32", worker0_only=True)
     session.gather_to_worker0(parts, first)
     assert on_each(first) == [X.tolist(), None]
@@ -190,8 +193,6 @@ def describe(name, stages, sharder=None):
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     """Loads weights for a library that has nothing but _metadata, and gives each worker's."""
-    if os.environ["EXPECTED_DEVICE"] == "cuda" and tvm.base._RUNTIME_ONLY:
-        pytest.skip("needs TVM's compiler")
     parameters = [
         describe("a", [0], "blocks"),
         describe("b", [1], "blocks"),
@@ -200,7 +201,7 @@ def load(tmp_path_factory):
         describe("e", [0]),
     ]
     metadata = {"tensor_parallel_shards": 2, "pipeline_parallel_stages": 2, "params": parameters}
-    builder, library = relax.BlockBuilder(), tmp_path_factory.mktemp("library") / "metadata.so"
+    builder, library = tvm.relax.BlockBuilder(), tmp_path_factory.mktemp("library") / "empty.so"
     with builder.function("_metadata", []):
         builder.emit_func_output(tvm.ir.StringImm(json.dumps(metadata)))
     tvm.compile(builder.get(), "llvm").export_library(str(library))
