@@ -31,9 +31,8 @@ static inline bool failure_record(failure_t *failure, int rank, uint64_t positio
   failure->status = status;
   failure->rank = rank;
   failure->activity = activity;
-  size_t length = strnlen(message, sizeof failure->message - 1);
-  memcpy(failure->message, message, length);
-  failure->message[length] = 0;
+  memccpy(failure->message, message, 0, sizeof failure->message - 1);
+  failure->message[sizeof failure->message - 1] = 0;
   atomic_store(&failure->written, 1);
   return true;
 }

@@ -114,7 +114,7 @@ static _Atomic int launches[8];
 
 /* The last rank is slow to launch anything. */
 static int delay_last_rank(const char *call, int gpu) {
-  if (is_watching && strncmp(call, "cuLaunch", strlen("cuLaunch")) == 0) {
+  if (is_watching && gpu >= 0 && strncmp(call, "cuLaunch", strlen("cuLaunch")) == 0) {
     sleep_seconds(gpu == stand_in_gpus() - 1 ? 0.03 : 0);
     launches[gpu]++;
   }
