@@ -42,7 +42,7 @@ TEST_ON(ranks,
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false, default_backend());
 }
 
-TEST_ON(posted_operations, "thread-1 thread-2 thread-5 process-3 openmpi-3 mpich-apart-3 "
+TEST_ON(posted_operations, "thread-1 thread-2 thread-heavy-5 process-3 openmpi-3 mpich-apart-3 "
                            "gpu-thread-1 gpu-thread-3 gpu-process-2 gpu-nccl-2 gpu-openmpi-2 "
                            "standin2-nccl-2 standin4-nccl-thread-3") {
   galop_session_t *session = open_session(variant_ranks(), 1, 30);

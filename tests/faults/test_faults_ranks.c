@@ -87,3 +87,40 @@ TEST_ON(bootstraps_communicators_and_symmetric_memory, "threads callback") {
   assert_int_equal(pthread_barrier_init(&barrier, NULL, RANKS), 0);
   sweep(run_ranks);
 }
+
+static galop_status_t post_a_group(galop_comm_t **comms, galop_request_t **request) {
+  static int32_t x[2][3];
+  galop_op_t ops[2][4];
+  DLTensor tensors[2][3];
+  for (int rank = 0; rank < 2; rank++) {
+    DLTensor *own = tensors[rank];
+    for (int i = 0; i < 3; i++) {
+      x[rank][i] = rank + 1;
+      own[i] = (DLTensor){&x[rank][i], CPU, .dtype = GALOP_INT32};
+    }
+    size_t size = sizeof **ops;
+    ops[rank][0] =
+        (galop_op_t){size, comms[rank], GALOP_OP_SEND, .send = own, .root = !rank, .tag = 1};
+    ops[rank][1] = (galop_op_t){size, comms[rank], GALOP_OP_SEND, .send = own, .root = !rank};
+    ops[rank][2] = (galop_op_t){size, comms[rank], GALOP_OP_RECV, .recv = own + 1, .root = !rank};
+    ops[rank][3] =
+        (galop_op_t){size, comms[rank], GALOP_OP_ALLREDUCE, .send = own + 2, .recv = own + 2};
+  }
+  GALOP_TRY(galop_comm_post(*ops, 8, TIMEOUT, request));
+  GALOP_TRY(galop_request_wait(*request));
+  EXPECT(x[0][1] == 2 && x[1][1] == 1 && x[0][2] == 3 && x[1][2] == 3);
+  return GALOP_OK;
+}
+
+static galop_status_t post_on_two_ranks(void) {
+  galop_comm_t *comms[2];
+  galop_request_t *request = NULL;
+  GALOP_TRY(galop_comm_create_all(2, NULL, NULL, TIMEOUT, comms));
+  judge(post_a_group(comms, &request));
+  release_all(request, comms[0], comms[1]);
+  return GALOP_OK;
+}
+
+TEST(posted_operations) {
+  sweep(post_on_two_ranks);
+}
