@@ -23,10 +23,17 @@ def test_a_session_and_then_a_communicator(mpi):
         if session := galop.Session.mpi():
             with session:
                 total = session.function("allreduce_sum")(session.put(np.ones(1)))
+                class Note(dict):
+                    pass
+                reply = session.put(lambda note, *, x: Note(note, x=x))(Note(a=1), x=np.ones(999))
+                assert [(type(x), x["a"], x["x"].sum()) for x in reply.get_all()] == [
+                    (Note, 1, 999)
+                ] * 3
                 try:
                     session.function("inverse")()
                     session.sync()
                 except galop.Error as error:
+                    assert type(error.__cause__) is ZeroDivisionError
                     session.recover()
                     print(f"session {np.asarray(total.get(1))} {error.worker}\\n", end="")
         bootstrap = galop.Bootstrap.mpi()

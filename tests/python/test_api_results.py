@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import os
 import queue
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,6 +108,48 @@ def test_a_call_has_its_own_deadline_and_can_report_progress():
         with fails("TIMEOUT", "no progress for 0.05 s.*'sleep'", worker=0):
             sleep.options(timeout=0.05)(0.25).get()
         session.recover()
+
+
+def test_a_replacement_has_the_code_and_what_was_to_be_restored():
+    class Model:
+        def __init__(self, scale):
+            self.scale = scale
+
+        def total(self, x):
+            y = np.array([self.scale * x])
+            galop.current_worker().world.allreduce(y)
+            return int(y[0])
+
+    with galop.Session(2, mode="process", timeout=30) as session:
+        make, pid = session.put(Model), session.put(os.getpid)
+        total = make.options(restore=True)(scale=3).method("total")
+        state, before = session.put({"steps": 1}), pid().get_all()
+        finished = total(1)
+        finished.wait()
+        os.kill(before[1], signal.SIGKILL)
+        with fails("PEER_LOST", "signal 9", worker=1):
+            total(2).get()
+        assert finished.get() == 6
+        session.recover()
+        after = pid().get_all()
+        assert after[0] == before[0] and after[1] != before[1] and session.replacements == [0, 1]
+        assert total(2).get_all() == [12, 12]
+        assert state.get(0) == {"steps": 1}
+        with fails("STATE", "lost", worker=1):
+            state.get(1)
+        state.set(state.get(0), worker=1)
+        assert state.get(1) == {"steps": 1}
+
+
+def test_a_worker_that_keeps_dying_ends_in_an_error():
+    with pytest.raises(galop.Error), galop.Session(mode="process") as session:
+        die = session.put(os._exit)
+        with pytest.raises(galop.Error, match="keeps dying"):
+            for _ in range(20):
+                with fails("PEER_LOST", "exited with status 3", worker=0):
+                    die(3).get()
+                session.recover()
+        assert session.replacements == [5]
 
 
 def test_python_starts_after_a_cancel_that_skipped_its_start():
