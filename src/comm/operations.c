@@ -7,7 +7,7 @@
 /* Whether a transfer needs nothing that post.c has. */
 ALWAYS_INLINE bool goes_alone(const galop_comm_t *comm, const collective_t *c) {
   return !comm_has_posted(comm) && c->signature.root != ANY_RANK &&
-         (device_is_host(c->device) || (c->signature.root != comm->bootstrap->rank &&
+         (device_is_host(c->device) || (c->tag == 0 && c->signature.root != comm->bootstrap->rank &&
                                         !comm->engines[MAIN_ENGINE].backend->stages));
 }
 
