@@ -132,15 +132,13 @@ int main(int argc, char **argv) {
   double samples[SIDES][ROUNDS];
   for (int turn = 0; turn < TURNS; turn++) {
     pid_t victim = pid_of(served.session, turn % WORKERS);
-    double start = now_us();
     MUST(kill(victim, SIGKILL));
     while (galop_session_sync(served.session, GALOP_ALL_WORKERS) == GALOP_OK)
       continue;
     double noticed = now_us();
     MUST(galop_session_recover(served.session));
     samples[OURS][turn] = (serve(&served) - noticed) / 1e3;
-    fprintf(stderr, "the old process took %.1f ms to end\n", (noticed - start) / 1e3);
-    start = now_us();
+    double start = now_us();
     load(&alone, part, 1);
     samples[PEER][turn] = (serve(&alone) - start) / 1e3;
     unload(&alone);

@@ -63,6 +63,13 @@ def dispatch(build: Path) -> Iterator[Row]:
             yield make_row(name, case, "us", ours, f"Disco {peers.TVM_VERSION}", peer, workers + 1)
 
 
+def replacements(build: Path) -> Iterator[Row]:
+    program = build_program(build, "replacement")
+    for device in ["cpu"] if launch.why_no_gpu(build) else ["cpu", "cuda"]:
+        for name, case, ours, peer in measure(program, device, 64):
+            yield make_row(name, case, "ms", ours, "starting one worker", peer)
+
+
 def round_trips(build: Path) -> Iterator[Row]:
     for name, case, ours, peer in measure(build_program(build, "round_trip")):
         yield make_row(name, case, "us", ours, "POSIX semaphores", peer)
@@ -183,6 +190,8 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
         yield from dispatch(build)
     if wanted("dispatch_python"):
         yield from dispatch_python.benchmark(build)
+    if wanted("dispatch_replacement"):
+        yield from replacements(build)
     if wanted("round_trip"):
         yield from round_trips(build)
     # Before the peers in Python, which leave a CUDA context in this process.

@@ -82,7 +82,7 @@ enum {
 typedef struct galop_call_options {
   size_t struct_size;
   double timeout; /* in place of the session's while the call runs; INFINITY for none */
-  unsigned flags;
+  uint64_t flags;
 } galop_call_options_t;
 
 /* As galop_session_call. `options` may be NULL. */
@@ -136,12 +136,11 @@ GALOP_API galop_status_t galop_session_write(galop_session_t *session, galop_ref
 GALOP_API galop_status_t galop_session_read(galop_session_t *session, galop_ref_t *ref, int worker,
                                             const DLTensor *to);
 
-/* Gives one worker's value. It waits for the call that made it, and not for later calls unless they
- * could change it: those that take a tensor, and all if the worker also holds that elsewhere, or if
- * a call has taken any other kind of object. A thread worker shares its live object. From a process
- * come copies of scalars, strings, bytes, shapes, arrays and tensors (on the CPU). Any other value
- * fails only this request.
- */
+/* Gives one worker's value. It waits for the call that made it, and for later calls only if they
+ * could change it: those that take a tensor, or all if the worker also holds it elsewhere or a call
+ * has taken any other kind of object. A thread worker shares its live object. From a process come
+ * copies of scalars, strings, bytes, shapes, arrays and tensors (on the CPU). Any other value fails
+ * only this request. */
 GALOP_API galop_status_t galop_session_get(galop_session_t *session, galop_ref_t *ref, int worker,
                                            galop_value_t *out);
 

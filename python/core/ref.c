@@ -80,8 +80,9 @@ FUNCTION(session_submit) {
   handle_t session = {.kind = KIND_SESSION}, function = {.kind = KIND_REF};
   PyObject *encoded;
   galop_call_options_t options = {.struct_size = sizeof options};
-  PARSE("O&O&O!I", to_handle, &session, to_handle, &function, &PyTuple_Type, &encoded,
-        &options.flags);
+  unsigned flags;
+  PARSE("O&O&O!I", to_handle, &session, to_handle, &function, &PyTuple_Type, &encoded, &flags);
+  options.flags = flags;
   return submit(&session, function.object, encoded, &options);
 }
 

@@ -34,8 +34,8 @@ static galop_status_t apply_options(const galop_call_options_t *given, order_t *
                                     repeat_t *repeat) {
   galop_call_options_t options;
   GALOP_TRY(sized_struct_read(&options, sizeof options, given));
-  if (options.flags & ~(unsigned)(GALOP_CALL_REPLY | GALOP_CALL_RESTORE | GALOP_CALL_UNRECORDED))
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "unknown flags of a call: %#x", options.flags);
+  if (options.flags & ~(uint64_t)(GALOP_CALL_REPLY | GALOP_CALL_RESTORE | GALOP_CALL_UNRECORDED))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a call has unknown flags");
   if (options.flags & GALOP_CALL_UNRECORDED)
     order->kind = COMMAND_CALL;
   if ((options.flags & GALOP_CALL_REPLY) && order->kind == COMMAND_CALL)

@@ -237,6 +237,7 @@ static galop_status_t answer(worker_t *worker, const request_t *request, galop_v
 void server_answer(worker_t *worker) {
   pthread_mutex_lock(&worker->server.answering);
   if (atomic_exchange(&worker->slot->has_request, false) && check_served(worker) == GALOP_OK) {
+    sanitizer_acquire(&worker->page->ranks[worker->public.id].position);
     request_t request = worker->control->request;
     galop_value_t value = galop_none();
     galop_status_t status = answer(worker, &request, &value);

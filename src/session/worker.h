@@ -153,6 +153,14 @@ galop_status_t worker_check_copy(const galop_value_t *value, bool is_target, DLD
 
 /* server.c */
 
+/* The worker and its server take turns by way of the controller, which ThreadSanitizer cannot see
+ * in another process. So each shows it the counter that the other last raised. */
+static inline void sanitizer_acquire(const _Atomic uint64_t *counter) {
+#ifdef __SANITIZE_THREAD__
+  atomic_load_explicit(counter, memory_order_acquire);
+#endif
+}
+
 galop_status_t server_start(worker_t *worker);
 void server_stop(worker_t *worker);
 

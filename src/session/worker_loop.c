@@ -210,6 +210,7 @@ void worker_serve(worker_t *worker) {
   worker->position = MAX(worker->slot->start_position, RING_START);
   show_position(worker);
   for (const command_t *command; (command = next_command(worker));) {
+    sanitizer_acquire(&worker->control->from_worker.written);
     relay_ship(worker->relay, worker->position);
     atomic_store_explicit(&worker->bootstrap->position, worker->position, memory_order_relaxed);
     galop_status_t status = run_command(worker, command);

@@ -3,6 +3,7 @@
  * real worker, and the pipe's contents are also read as one value. */
 #include "fuzz.h"
 
+#include "session/reply.h"
 #include "session/validation.h"
 #include "session/worker.h"
 
@@ -51,7 +52,7 @@ static void prepare(void) {
     provide(barred[i], refuse);
   provide("stop", stop);
   galop_interrupt_set(give_up, NULL);
-  FUZZ_CHECK(region_create(sizeof *control + bootstrap_root_bytes(1), &region) == GALOP_OK);
+  FUZZ_CHECK(region_create(control_replies_offset(1) + replies_bytes(1), &region) == GALOP_OK);
   control = region->base;
 }
 
@@ -106,6 +107,7 @@ static void run_commands(const uint8_t *data, size_t size) {
                                    .backend = "auto",
                                    .timeout_ns = 1};
   atomic_store(&control->closing, false);
+  memset(control->slots, 0, sizeof *control->slots);
   status_page_init(memset(control_status_page(control), 0, bootstrap_root_bytes(1)), 1, true);
   uint64_t position = publish(RING_START, REGISTER_LOOKUP, "refuse", REGISTER_LOAD);
   position = publish(position, REGISTER_LOOKUP, "refuse", REGISTER_BIND);

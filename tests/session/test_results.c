@@ -284,8 +284,10 @@ TEST_ON(a_value_that_cannot_travel_is_packed_or_fails_only_its_request, "process
   galop_ref_t *box = submit(s, SERVING, "make_box", REPLY, NO_ARGS);
   assert_int_equal(int_on(s, box, 1), test_uses_mpi() ? 0 : 1000);
   submit(s, SERVING, "bump_box", NULL, ARGS(REF(box)));
-  block(s, ALL);
   assert_int_equal(int_on(s, box, 1), 1);
+  galop_ref_t *unsent = submit(s, SERVING, "make_box", NULL, NO_ARGS);
+  block(s, ALL);
+  assert_int_equal(int_on(s, unsent, 1), 0);
   finish(s);
   assert_fails(galop_session_get(s, function, 0, &(galop_value_t){0}), GALOP_ERR_ARGUMENT,
                "expected box");
