@@ -11,6 +11,7 @@ import io
 import pickle
 import sys
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,6 +51,11 @@ def unpack(payload: bytes | memoryview, attachments: Sequence[Any]) -> Any:
     outer = _attachments.set(attachments)
     try:
         return pickle.loads(payload)
+    except Exception as error:
+        # Only this call's reference fails, and perhaps nobody will look at it.
+        if (worker := current_worker()) and worker.id == 0:
+            warnings.warn(f"a call's arguments cannot be unpickled: {error!r}", RuntimeWarning, 1)
+        raise
     finally:
         _attachments.reset(outer)
 

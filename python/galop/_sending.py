@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from galop import _core, _packing, _serving
 from galop._error import Code, Error
-from galop._values import lower_scalar
+from galop._values import AsIs, lower_scalar
 
 if TYPE_CHECKING:
     from galop._ref import Ref
@@ -130,7 +130,7 @@ def _pack(session: Session, value: object) -> list[object]:
 def pack_arguments(session: Session, args: tuple[object, ...], keywords: object) -> tuple[Any, ...]:
     """The extension calls this for a Python function's arguments, unless they are plain data. The
     string makes process workers follow the working folder, in case one of them is a path."""
-    args = tuple(map(lower_scalar, args))
+    args = tuple(arg.value if isinstance(arg, AsIs) else lower_scalar(arg) for arg in args)
     if not keywords and _core.are_simple(args):
         return args
     return (*_pack(session, (args, keywords)), "")

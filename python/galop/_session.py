@@ -164,6 +164,8 @@ class Session(_core.Object):
         """Gives one of `refs` once it is done on one worker or all, or None after `timeout`.
         Raises if the session has failed in that call or before. Any thread may call it."""
         refs, seconds = tuple(refs), math.inf if timeout is None else timeout
+        if not refs or not seconds >= 0:
+            raise Error(f"cannot wait {seconds} s for {len(refs)} references", Code.ARGUMENT)
         first = _core.session_wait(self, refs, one_or_all(worker), seconds)
         return refs[first] if first < len(refs) else None
 

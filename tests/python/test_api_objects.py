@@ -66,6 +66,7 @@ def test_arguments_arrive_as_they_were(shared):
     assert rows[0] is rows[1] and loop[0] is loop
     converted = function(Path("a"), np.float32(0.5), (np.int8(1), 2), np.dtype("int8")).get()
     assert repr(converted["args"]) == repr(("a", 0.5, (1, 2), "int8"))
+    assert function(galop.AsIs(Path("a"))).get()["args"] == (Path("a"),)
 
 
 def test_arrays_travel_beside_the_pickle_and_arrive_writable(shared):
@@ -205,6 +206,7 @@ def test_an_exception_arrives_whole(shared):
         assert type(cause) is RefusalError
 
 
+@pytest.mark.filterwarnings("ignore:a call's arguments cannot be unpickled")
 def test_a_value_that_cannot_travel_fails_only_its_request(shared):
     class Poison:
         def __reduce__(self):
@@ -239,6 +241,15 @@ def test_workers_follow_the_import_path_and_the_folder(processes, tmp_path, monk
     monkeypatch.syspath_prepend(tmp_path)
     assert processes.put(__import__("late_module").five)().get(1) == 5
     assert processes.put(os.getpid)().get() != os.getpid()
+
+
+def test_a_call_that_is_dropped_unseen_warns():
+    class Poison:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    with pytest.warns(RuntimeWarning, match="no number"), galop.Session() as session:
+        session.put(print)(Poison())
 
 
 def test_a_scripts_functions_run_and_the_workers_end_as_python_does():
