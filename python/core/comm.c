@@ -112,7 +112,7 @@ FUNCTION(comm_create_all) {
   double timeout;
   PARSE("O!sd", &PyList_Type, &given, &backend, &timeout);
   DLDevice devices[GALOP_MAX_HOST_RANKS];
-  galop_comm_t *made[GALOP_MAX_HOST_RANKS];
+  galop_comm_t *made[GALOP_MAX_HOST_RANKS] = {0};
   int size = (int)PyList_Size(given);
   for (int rank = 0; rank < size && rank < GALOP_MAX_HOST_RANKS; rank++)
     if (!to_device(PyList_GetItem(given, rank), &devices[rank]))

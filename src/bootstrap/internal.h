@@ -70,7 +70,7 @@ galop_status_t bootstrap_check_size(int size, int most);
 /* Gives a bootstrap that has a network its channel, in place of shared state. */
 galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id);
 
-/* A bootstrap with its ranks in page order, and no status page or slots yet. */
+/* A bootstrap whose ranks are the root's, with no status page or shared state yet. */
 galop_status_t bootstrap_new(int rank, int size, int64_t timeout_ns, galop_bootstrap_t **out);
 
 #endif

@@ -144,7 +144,8 @@ galop_status_t galop_bootstrap_create_token(int rank, int size, const galop_toke
   REQUIRE(rank >= 0 && rank < size && token && out);
   if (memcmp(token->bytes, TOKEN_PREFIX, strlen(TOKEN_PREFIX)) != 0)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "that is no token of Galop " GALOP_VERSION);
-  rendezvous_t self = {.address = {AF_UNIX}, .rank = rank, .size = size, .listener = -1};
+  rendezvous_t self = {
+      .address = {.sun_family = AF_UNIX}, .rank = rank, .size = size, .listener = -1};
   GALOP_TRY(timeout_to_ns(timeout, &self.timeout_ns));
   memcpy(self.address.sun_path + 1, token->bytes, sizeof token->bytes);
   memset(self.sockets, -1, sizeof self.sockets);

@@ -64,7 +64,7 @@ static inline size_t message_content_bytes(const message_t *message) {
 typedef struct listener listener_t;
 struct listener {
   bool (*receive)(listener_t *listener, message_t *message); /* lent; false if it is malformed */
-  bool (*speak)(listener_t *listener); /* at the end of every poller; true if it sent anything */
+  bool (*speak)(listener_t *listener); /* at the end of every poll; true if it sent anything */
   void (*rank_left)(listener_t *listener, int rank);
 };
 

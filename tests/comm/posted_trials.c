@@ -202,7 +202,7 @@ static galop_status_t uneven_collective(rig_t *r) {
 
 /* Of all but rank 1, backwards; twice, since the same list must give a new one. */
 static galop_status_t subset(rig_t *r) {
-  int ranks[MOST_RANKS], count = 0;
+  int ranks[MOST_RANKS] = {0}, count = 0;
   for (int rank = r->size - 1; rank >= 0; rank--)
     if (rank != 1)
       ranks[count++] = rank;
