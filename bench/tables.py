@@ -38,6 +38,20 @@ def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
     return markdown(lines)
 
 
+def against_deepspeed(rows: list[Row]) -> str:
+    """A column for each type, rank count and thread count."""
+    columns: dict[str, dict[str, Row]] = {}
+    for row in rows:
+        ranks, size = row["case"].split(", ")
+        dtype = "bfloat16" if "bfloat16" in row["name"] else "float32"
+        threads = re.search(r"(\d+)_threads", row["name"])
+        title = f"{dtype}, {ranks.split()[0]} x {threads[1] if threads else 1}"
+        columns.setdefault(title, {})[size] = row
+    titles = sorted(columns)
+    lines = [[size, *(cell(columns[x][size]) for x in titles)] for size in columns[titles[0]]]
+    return markdown([["Size", *titles], *lines])
+
+
 def cell(row: Row) -> str:
     if not row:
         return ""
@@ -54,6 +68,8 @@ def make_table(host: str, prefix: str) -> str:
     if prefix == "cost_model":
         return cost_model.table(rows_of("cpu"), rows_of("gpu"))
     rows = [row for row in rows_of(host) if row["name"].startswith(prefix)]
+    if prefix == "cpu_allreduce_deepspeed":
+        return against_deepspeed(rows)
     if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", *GPU_GRIDS):
         return table(rows)
     others = {"cpu_": ("cpu_allreduce", "cpu_hosts"), "cpu_allreduce": ("cpu_allreduce_",)}

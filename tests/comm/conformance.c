@@ -80,7 +80,7 @@ static int64_t recv_offset(const trial_t *t, int from, int to) {
  * twice a prime, and so unlike any distance by which a slice or a chunk could be misplaced. The
  * work grows with the square of the ranks. */
 static int64_t period_of(const trial_t *t) {
-  return t->size <= 3 ? 2 * 2039 : 2 * 251;
+  return t->size <= 3 ? 2 * 2039 : t->size <= 8 ? 2 * 251 : 2 * 61;
 }
 
 /* `index` counts scalars. */
