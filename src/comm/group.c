@@ -32,7 +32,7 @@ galop_status_t op_read(const galop_op_t *ops, int index, galop_op_t *out) {
 
 static galop_status_t plan_op(group_t *g, const galop_op_t *op) {
   task_t *task;
-  GALOP_TRY(comm_check(op->comm));
+  GALOP_TRY(comm_enter(op->comm));
   GALOP_TRY(task_plan(op, &task));
   TAILQ_INSERT_TAIL(&g->tasks, task, link);
   if (g->timeout_ns) {

@@ -48,7 +48,7 @@ galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_sta
 }
 
 galop_status_t comm_barrier_as(galop_comm_t *comm, operation_t operation) {
-  galop_status_t status = comm_check(comm);
+  galop_status_t status = comm_enter(comm);
   bootstrap_count_operation(comm->bootstrap);
   signature_t signature = {.words = {operation}};
   int64_t began_ns = trace_is_on() ? trace_enter(operation_name(operation)) : 0;

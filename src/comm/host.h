@@ -10,7 +10,7 @@
  * such work. Any thread may call it. */
 galop_status_t comm_progress(galop_comm_t *comm);
 
-/* Begins every call. Fails if the communicator is aborted, or its queued GPU work has failed. */
+/* Fails if the communicator is aborted, or its queued GPU work has failed. */
 static inline galop_status_t comm_check(galop_comm_t *comm) {
   GALOP_TRY(bootstrap_check(comm->bootstrap));
   return comm->device.device_type == kDLCUDA ? comm_progress(comm) : GALOP_OK;
@@ -21,6 +21,14 @@ galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_sta
 
 static inline bool comm_has_posted(const galop_comm_t *comm) {
   return atomic_load_explicit(&comm->bootstrap->posted, memory_order_acquire);
+}
+
+/* Begins a user's call. A thread that waits for a request may be inside one of its collectives when
+ * its interrupt callback runs, as Python's signal handlers do. */
+static inline galop_status_t comm_enter(galop_comm_t *comm) {
+  if (comm_has_posted(comm) && queue_runs_job_here(comm->queue))
+    return GALOP_FAIL(GALOP_ERR_STATE, "the communicator is in use by an outer call");
+  return comm_check(comm);
 }
 
 static inline galop_status_t comm_follow_posted(galop_comm_t *comm) {

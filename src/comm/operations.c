@@ -28,7 +28,7 @@ ALWAYS_INLINE galop_status_t run_planned(galop_comm_t *comm, const galop_op_t *o
 ALWAYS_INLINE galop_status_t run_checked(galop_comm_t *comm, const norm_t *norm,
                                          const galop_op_t *op) {
   const galop_bootstrap_t *bootstrap = comm->bootstrap;
-  GALOP_TRY(comm_check(comm));
+  GALOP_TRY(comm_enter(comm));
   bootstrap_count_operation(bootstrap);
   collective_t c;
   c.to = comm->spans;

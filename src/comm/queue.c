@@ -255,8 +255,12 @@ static galop_status_t finish_jobs(queue_t *q, galop_status_t (*check)(void)) {
   return status;
 }
 
+bool queue_runs_job_here(const queue_t *q) {
+  return running_job_of == q;
+}
+
 galop_status_t queue_await_jobs(queue_t *q) {
-  if (running_job_of == q)
+  if (queue_runs_job_here(q))
     return GALOP_OK;
   GALOP_TRY(finish_jobs(q, wait_check_cancelled));
   return bootstrap_check(q->comm->bootstrap);

@@ -38,6 +38,8 @@ bool queue_poll(queue_t *queue);
 /* The same for a thread that waits for `request`, and so may run a job that it needs. */
 bool queue_help(queue_t *queue, const galop_request_t *request);
 
+bool queue_runs_job_here(const queue_t *queue); /* on this thread */
+
 /* Waits until no job is left, unless this thread is running one. */
 galop_status_t queue_await_jobs(queue_t *queue);
 

@@ -133,6 +133,19 @@ TEST(an_abort_ends_all_requests) {
     assert_fails(galop_request_wait(requests[i]), GALOP_ERR_CANCELLED, "by rank 2: enough");
 }
 
+static bool call_again(void *comm) {
+  assert_fails(galop_comm_barrier(comm), GALOP_ERR_STATE, "in use by an outer call");
+  return false;
+}
+
+TEST(an_interrupt_callback_cannot_enter_the_collective_that_it_interrupts) {
+  open_ranks(200);
+  galop_interrupt_set(call_again, comms[0]);
+  assert_fails(galop_comm_post(&OP(comms[0], BARRIER, .root = 0), 1, 100, NULL), GALOP_ERR_STATE,
+               "outer call");
+  galop_interrupt_set(NULL, NULL);
+}
+
 TEST(a_receive_from_any_source_fails_only_when_all_have_left) {
   int32_t x = 5, y = 0;
   assert_ok(galop_comm_create_all(RANKS, NULL, NULL, 200, comms));
