@@ -167,7 +167,11 @@ static galop_status_t read_tokens(const json_object *root, config_t *config) {
   if (!config->vocabulary)
     return REFUSE("it has no \"vocab_size\"");
   GALOP_TRY(read_end_tokens(root, config));
-  return read_token_list(conversation, "stop_token_ids", config);
+  int end_token_count = config->end_token_count;
+  GALOP_TRY(read_token_list(conversation, "stop_token_ids", config));
+  if (!config->end_token_count) /* a template that stops only at strings */
+    config->end_token_count = end_token_count;
+  return GALOP_OK;
 }
 
 static galop_status_t read_weights_file(const json_object *root, config_t *config) {
