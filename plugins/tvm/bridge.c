@@ -177,7 +177,7 @@ static FUNCTION(call_tvm) {
   tvm.EnvSetDLPackManagedTensorAllocator(allocator_before, false, NULL);
   if (on_gpu)
     tvm.EnvSetStream(kDLCUDA, on_gpu->device.device_id, stream_before, NULL);
-  if (status == GALOP_OK && frame.uses_legacy_stream)
+  if (status == GALOP_OK && on_gpu && frame.uses_legacy_stream)
     return builtins_finish_copies(on_gpu->device);
   return status;
 }

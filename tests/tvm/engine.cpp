@@ -47,7 +47,7 @@ Tensor sum_in_group() {
   return tensor_of(floats_of(sum));
 }
 
-bool has_mlp(ffi::Module module) {
+bool has_mlp(const ffi::Module &module) {
   return module->GetFunction("mlp").has_value();
 }
 
@@ -60,7 +60,7 @@ template <typename Action> bool fails_with(const std::string &fragment, Action a
   return false;
 }
 
-template <typename... Args> DRef call(Session session, const char *name, Args &&...args) {
+template <typename... Args> DRef call(const Session &session, const char *name, Args &&...args) {
   return session->CallPacked(session->GetGlobalFunc(name), std::forward<Args>(args)...);
 }
 
@@ -68,7 +68,7 @@ Floats floats_on(const DRef &dref, int worker) {
   return floats_of(dref->DebugGetFromRemote(worker).cast<Tensor>());
 }
 
-void check_modules(Session session) {
+void check_modules(const Session &session) {
   DRef module = call(session, "runtime.disco.load_vm_module", "sharded2.so",
                      ffi::Optional<DLDevice>(std::nullopt));
   EXPECT(has_mlp(module->DebugGetFromRemote(0).cast<ffi::Module>()));
@@ -79,7 +79,7 @@ void check_modules(Session session) {
   }
 }
 
-void check_tensors(Session session, DLDevice device) {
+void check_tensors(const Session &session, DLDevice device) {
   DRef x = call(session, "runtime.disco.empty", ffi::Shape{2}, float32, nullptr, false, true);
   session->CopyToWorker0(tensor_of({1, 2}, device), x);
   call(session, "runtime.disco.broadcast_from_worker0", x, false, x);
@@ -100,7 +100,7 @@ void check_tensors(Session session, DLDevice device) {
   EXPECT(room->DebugGetFromRemote(1).cast<ffi::String>() == "no tensor");
 }
 
-void drive(Session session) {
+void drive(const Session &session) {
   EXPECT(session->GetNumWorkers() == 4);
   EXPECT(fails_with("too few", [&] { session->InitCCL("nccl", {0}); }));
   session->InitCCL("nccl", {0, 0, 0, 0});

@@ -12,7 +12,8 @@ if(TVM_FFI_INCLUDE_DIR)
   endforeach()
 endif()
 
-# Linked to TVM, as an engine is. Sanitizers would take long over its headers.
+# Linked to TVM, as an engine is. Sanitizers and the static analyser would take a minute over its
+# headers, so it is kept from both.
 find_path(TVM_INCLUDE_DIR tvm/runtime/disco/session.h NO_DEFAULT_PATH
           PATHS ${TVM_FFI_INCLUDE_DIR} ${TVM_FFI_INCLUDE_DIR}/../../tvm/include)
 include(CheckLanguage)
@@ -20,7 +21,7 @@ check_language(CXX)
 if(TVM_INCLUDE_DIR AND CMAKE_CXX_COMPILER AND NOT GALOP_SANITIZE)
   enable_language(CXX)
   add_executable(disco_engine tvm/engine.cpp)
-  set_target_properties(disco_engine PROPERTIES CXX_STANDARD 17)
+  set_target_properties(disco_engine PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(disco_engine PRIVATE -O0 -g0)
   target_include_directories(disco_engine SYSTEM BEFORE PRIVATE ${TVM_FFI_INCLUDE_DIR}
                              ${TVM_INCLUDE_DIR} ${PROJECT_SOURCE_DIR}/plugins/tvm/wheel)
