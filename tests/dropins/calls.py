@@ -5,6 +5,7 @@ import time
 import unittest
 
 import torch
+import torch._dynamo  # which functional collectives would import on each rank
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp

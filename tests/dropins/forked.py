@@ -1,5 +1,6 @@
 """Running ranks as forks of this process, which has imported PyTorch once for all of them."""
 
+import faulthandler
 import os
 import signal
 import sys
@@ -12,10 +13,12 @@ from pathlib import Path
 SKIPPED = 77
 
 
-def _run_rank(body, rank, folder):
+def _run_rank(body, rank, folder, seconds):
     with (folder / f"{rank}.log").open("w") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(seconds, exit=True)
     status = 0
     try:
         body(rank, folder)
@@ -34,12 +37,12 @@ class Job:
     """Calls body(rank, folder) in `size` new processes. The folder is theirs to share."""
 
     def __init__(self, name, size, body, seconds):
-        self.name, self.began, self._seconds = name, time.monotonic(), seconds
+        self.name, self.began = name, time.monotonic()
         self._folder = tempfile.TemporaryDirectory()
         self._running, self._statuses = {}, {}
         sys.stdout.flush()
         for rank in range(size):
-            pid = os.fork() or _run_rank(body, rank, Path(self._folder.name))
+            pid = os.fork() or _run_rank(body, rank, Path(self._folder.name), seconds)
             self._running[pid] = rank
 
     def outcome(self):
@@ -53,12 +56,7 @@ class Job:
                 return self._end("skipped", self._log(rank).splitlines()[-1])
             if status:
                 return self._end("failed", f"rank {rank} ended with {status}:\n{self._log(rank)}")
-        if not self._running:
-            return self._end("passed", "")
-        if time.monotonic() - self.began > self._seconds:
-            late = sorted(self._running.values())
-            return self._end("failed", f"ranks {late} did not end:\n{self._log(late[0])}")
-        return None
+        return None if self._running else self._end("passed", "")
 
     def _log(self, rank):
         return (Path(self._folder.name) / f"{rank}.log").read_text(errors="replace").strip()
@@ -72,11 +70,15 @@ class Job:
 
 
 def run_jobs(bodies, size, at_once, seconds):
-    """Runs a job for each named body, prints a line for each, and gives the exit status."""
+    """Runs a job for each named body, prints a line for each, and gives the exit status.
+    A body that is a string says why it is skipped."""
     waiting, running, has_failed = list(bodies.items()), [], False
     while waiting or running:
         if waiting and len(running) < at_once:
             name, body = waiting.pop(0)
+            if isinstance(body, str):
+                print(f"skipped {name} {body}")
+                continue
             running.append(Job(name, size, body, seconds))
         time.sleep(0.01)
         for job in list(running):

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import unittest
 
 import torch
 import torch._dynamo
@@ -26,9 +25,9 @@ def _model_and_batch(device, layers=2):
     return nn.Sequential(*layers).to(device), torch.randn(WIDTH, WIDTH, device=device)
 
 
-def _mesh(device):
+def mesh_of(kind):
     os.environ["LOCAL_RANK"] = "0"  # the one GPU
-    return dist.init_device_mesh(device.type, (dist.get_world_size(),))
+    return dist.init_device_mesh(kind, (dist.get_world_size(),))
 
 
 def _train(model, batch):
@@ -53,7 +52,7 @@ def ddp(device):
 def fsdp2(device):
     rank, size = place()
     model, batch = _model_and_batch(device)
-    wanted, mesh = _train(copy.deepcopy(model), batch), _mesh(device)
+    wanted, mesh = _train(copy.deepcopy(model), batch), mesh_of(device.type)
     for module in [*model, model]:
         fully_shard(module, mesh=mesh)
     assert_close(_train(model, batch.chunk(size)[rank]), wanted)
@@ -61,7 +60,7 @@ def fsdp2(device):
 
 def dtensor(device):
     model, batch = _model_and_batch(device)
-    wanted, mesh = _train(copy.deepcopy(model), batch), _mesh(device)
+    wanted, mesh = _train(copy.deepcopy(model), batch), mesh_of(device.type)
     plan = {"0.0": parallel.ColwiseParallel(), "1.0": parallel.RowwiseParallel()}
     assert_close(_train(parallel.parallelize_module(model, mesh, plan), batch), wanted)
     by_columns = distribute_tensor(batch, mesh, [Shard(0)]).redistribute(mesh, [Shard(1)])
@@ -121,21 +120,3 @@ def a_communicator_in_compiled_code(device):
             assert 'init_process_group("galop")' in str(error)
         else:
             raise AssertionError("it was traced")
-
-
-def smollm2_under_tp_plan(device):
-    """Its 3 key-value heads need 3 ranks."""
-    if not (folder := os.environ.get("GALOP_TEST_MODEL")):
-        raise unittest.SkipTest("GALOP_TEST_MODEL does not name the model's folder")
-    from transformers import AutoModelForCausalLM
-
-    ids = torch.tensor([[504, 3575, 282, 4649, 314]], device=device)
-    load, mesh = AutoModelForCausalLM.from_pretrained, _mesh(device)
-    split = load(folder, dtype=torch.float32, tp_plan="auto", device_mesh=mesh)
-    weight = split.model.layers[0].mlp.up_proj.weight
-    assert len(weight.to_local() if isinstance(weight, DTensor) else weight) == 1536 // 3
-    with torch.no_grad():
-        got = split(ids).logits
-        if dist.get_rank() == 0:
-            wanted = load(folder, dtype=torch.float32).to(device)(ids).logits
-            assert_close(got, wanted, atol=1e-3, rtol=1e-4)

@@ -1,7 +1,7 @@
 """PyTorch's own tests of torch.distributed, from its wheel.
 
-Most of them skip a back end that they do not know by name. So the suite is loaded as for Gloo, or
-on a GPU as for NCCL, and then every group that it makes is one of the back end under test.
+Most of them skip a back end that they do not know by name. So the one under test poses as one that
+they know, and every group that they make is one of its own.
 """
 
 import datetime
@@ -12,14 +12,23 @@ import unittest
 import torch
 import torch.distributed as dist
 
-# The tests that do not apply to Galop, by why.
 LEFT_OUT = {
-    "it uses sparse tensors": [
-        "test_sparse_all_reduce_sum",
-        "test_sparse_all_reduce_sum_cuda",
-        "test_DistributedDataParallel_sparse_gradients",
-    ],
+    "test_sparse_all_reduce_sum": "sparse tensors",
+    "test_sparse_all_reduce_sum_cuda": "sparse tensors",
+    "test_DistributedDataParallel_sparse_gradients": "sparse tensors",
 }
+
+
+class _Alias(str):
+    """A back end's name that also equals the one that it poses as."""
+
+    def __eq__(self, other):
+        return other in (str(self), os.environ["BACKEND"])
+
+    def __ne__(self, other):
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 def _share_one_gpu(common):
@@ -38,17 +47,12 @@ def _redirect_groups(backend):
 
 
 def _run(suite, case, name, backend, size, rank, folder):
-    for reason, names in LEFT_OUT.items():
-        if backend == "galop" and name in names:
-            raise unittest.SkipTest(f"left out: {reason}")
     (folder / "barrier").mkdir(exist_ok=True)
     (folder / "test_dir").mkdir(exist_ok=True)
     os.environ["TEMP_DIR"] = str(folder)
     suite.INIT_METHOD = f"file://{folder}/second_store"
     test = case(name)
     test.rank, test.file_name = rank, str(folder / "store")
-    if getattr(getattr(test, name), "__unittest_skip__", False):
-        raise unittest.SkipTest(getattr(test, name).__unittest_skip_why__)
     _redirect_groups(backend)
     timeout = datetime.timedelta(seconds=suite.CUSTOM_PG_TIMEOUT.get(name, 60))
     dist.init_process_group(backend, test.init_method, timeout, size, rank)
@@ -67,19 +71,27 @@ def _run(suite, case, name, backend, size, rank, folder):
     dist.destroy_process_group()
 
 
+def _why_skip(test, backend):
+    if backend == "galop" and (reason := LEFT_OUT.get(test.__name__)):
+        return f"left out: {reason}"
+    return getattr(test, "__unittest_skip_why__", None) or getattr(test, "_skipped_reason", None)
+
+
 @functools.cache
-def load(backend, device, size):
-    """Gives each test's name, and what its ranks run."""
-    os.environ |= {"BACKEND": "nccl" if device == "cuda" else "gloo", "WORLD_SIZE": str(size)}
+def load(backend, pose, device, size):
+    """Gives each test's name, and what its ranks run or why it is skipped."""
+    os.environ |= {"BACKEND": pose, "WORLD_SIZE": str(size)}
     os.environ["INIT_METHOD"] = "file://"
     from torch.testing._internal import common_distributed
 
+    if size > 2:  # those tests ask for 8 ranks, and need 3
+        common_distributed.skip_if_small_worldsize = lambda test: test
     if device == "cuda":
         _share_one_gpu(common_distributed)
     from torch.testing._internal.distributed import distributed_test as suite
 
     assert not torch.cuda.is_initialized()
-    suite.BACKEND = os.environ["BACKEND"] = backend
+    suite.BACKEND = _Alias(backend)
     for backends in common_distributed.DistTestCases.backend_feature.values():
         backends.add(backend)
 
@@ -87,4 +99,8 @@ def load(backend, device, size):
         pass
 
     names = unittest.defaultTestLoader.getTestCaseNames(Case)
-    return {name: functools.partial(_run, suite, Case, name, backend, size) for name in names}
+    return {
+        name: _why_skip(getattr(Case, name), backend)
+        or functools.partial(_run, suite, Case, name, backend, size)
+        for name in names
+    }

@@ -15,6 +15,7 @@ import os
 import sys
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # a process that has started CUDA cannot fork
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 
 import torch
@@ -41,7 +42,8 @@ def find_bodies(pattern, arguments):
     if pattern.startswith("test_"):
         import pytorch_suite
 
-        bodies = pytorch_suite.load(arguments.backend, arguments.device, arguments.ranks)
+        pose = arguments.pose or ("nccl" if arguments.device == "cuda" else "gloo")
+        bodies = pytorch_suite.load(arguments.backend, pose, arguments.device, arguments.ranks)
     else:
         module = importlib.import_module(pattern.partition(".")[0])
         bodies = {
@@ -59,13 +61,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+")
     parser.add_argument("--backend", default="galop")
+    parser.add_argument("--pose", choices=["gloo", "mpi", "nccl"], help="whose tests of the suite")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="all on one GPU")
     parser.add_argument("--ranks", type=int, default=3)
     parser.add_argument("--hosts", action="store_true", help="NCCL takes each rank for a host")
     parser.add_argument("--jobs", type=int, default=1, help="cases to run at once")
     parser.add_argument("--seconds", type=float, default=120, help="for each case")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
     if arguments.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     bodies = {}

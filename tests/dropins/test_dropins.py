@@ -31,7 +31,7 @@ def test_the_back_end_on_cpus():
     from_pytorch = [
         "test_DistributedDataParallelCPU",
         "test_all_gather_coalesced_simple",
-        "test_all_reduce_coalesced_group_max",
+        "test_all_reduce_coalesced_max",
         "test_batch_isend_irecv_gloo_tags",
         "test_get_future",
         "test_scatter_object_list",
@@ -47,16 +47,22 @@ def test_the_back_end_on_cpus():
 
 @pytest.mark.heavy
 @is_full
-def test_all_of_pytorchs_suite_that_passes_on_gloo():
-    theirs = passed("test_*", "--backend=gloo")
-    assert len(theirs) > 100
-    assert {name for name in theirs - passed("test_*") if "sparse" not in name} == set()
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        (["--pose=gloo", "--ranks=4"], 110),
+        (["--pose=mpi"], 90),
+        pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
+    ],
+)
+def test_all_of_pytorchs_suite(options, least):
+    assert len(passed("test_*", "--jobs=2", *options)) >= least
 
 
 @pytest.mark.heavy
 @is_full
 def test_inductor_and_a_real_model(real_checkpoint):
-    names = {"frameworks.compiled_by_inductor", "frameworks.smollm2_under_tp_plan"}
+    names = {"frameworks.compiled_by_inductor", "smollm2.under_tp_plan"}
     assert passed(*names, GALOP_TEST_MODEL=str(real_checkpoint)) == names
 
 

@@ -94,7 +94,7 @@ class Group(torch.distributed.ProcessGroup):  # type: ignore[misc]
         """Runs collectives, or posts them if `options` say so."""
         timeout = self._seconds(options)
         with _profiled(operations[0].name):
-            if device.type == "cpu":
+            if device == CPU:
                 batch, channel = Batch(operations, device), self._collectives
                 if requests := channel.start(batch, timeout=timeout, wait=not options.asyncOp):
                     return self._track(HostWork(results, batch, (channel, requests)))
