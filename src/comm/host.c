@@ -10,8 +10,12 @@ static void stop_gpu_work(galop_comm_t *comm) {
 
 galop_status_t comm_progress(galop_comm_t *comm) {
   galop_status_t status = GALOP_OK;
+  /* One that a session has given up for good fails when it is used, and not the session meanwhile.
+   */
+  bool is_given_up =
+      bootstrap_is_in_session(comm->bootstrap) && failure_is_written(comm->bootstrap->failure);
   FOR_EACH_ENGINE(comm, progress) {
-    galop_status_t found = engine->backend->progress(comm, engine->state);
+    galop_status_t found = is_given_up ? GALOP_OK : engine->backend->progress(comm, engine->state);
     if (found != GALOP_OK)
       status = bootstrap_abort_on(comm->bootstrap, found);
   }

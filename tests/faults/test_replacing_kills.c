@@ -58,7 +58,7 @@ static galop_status_t check_sums(galop_ref_t *sums) {
   for (int worker = 0; worker < WORKERS; worker++) {
     GALOP_TRY(galop_session_read(session, sums, worker, HOST(got, GALOP_FLOAT32, EACH)));
     for (int i = 0; i < EACH; i += 997)
-      EXPECT(got[i] == (float)(2 * (6 * EACH + 4 * i)));
+      EXPECT(got[i] == (float)(8 * (6 * EACH + 4 * i)));
   }
   return GALOP_OK;
 }
@@ -82,7 +82,7 @@ static galop_status_t step_and_release(void) {
   return status;
 }
 
-/* Sums over the groups, then over a split across them, and then over the groups again. */
+/* Sums over the groups, then over a split across them, over the groups again, and over all. */
 static void prepare(void) {
   galop_ref_t *slices = read_slices(session, "w.npy");
   galop_ref_t *across = builtin(session, "split", ARGS(SHAPE(0, 1, 0, 1)));
@@ -90,7 +90,7 @@ static void prepare(void) {
   galop_ref_t *sum = builtin(session, "allreduce_sum", ARGS(REF(slices)));
   sum = builtin(session, "allreduce_sum", ARGS(REF(sum), REF(across)));
   sum = builtin(session, "allreduce_sum", ARGS(REF(sum)));
-  sum = builtin(session, "allreduce_max", ARGS(REF(sum), galop_bool(false)));
+  sum = builtin(session, "allreduce_sum", ARGS(REF(sum), galop_bool(false)));
   assert_ok(galop_program_end(session, sum, GALOP_PROGRAM_GRAPH, &program));
   until_the_end(program);
 }
@@ -142,7 +142,8 @@ static int64_t count_on_workers(const char *module, const char *name) {
   return sum;
 }
 
-TEST_ON(every_death_is_survived_and_leaves_nothing, "process-heavy gpu-process-heavy") {
+TEST_ON(every_death_is_survived_and_leaves_nothing,
+        "process-heavy gpu-process-heavy standin4-nccl-heavy") {
   skip_without_injection();
   if (close((int)syscall(SYS_pidfd_open, getpid(), 0)) != 0)
     skip_because("this kernel has no pidfd_open");

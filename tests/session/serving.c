@@ -1,6 +1,7 @@
 /* Worker functions for the tests of results, deadlines and replacement. */
 #include "functions.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -119,13 +120,25 @@ FUNCTION(sum_as_before) {
   return galop_comm_allreduce(group, x, x, GALOP_SUM, w->stream);
 }
 
-/* Launches the kernel "scale" of a CUDA module on no memory. */
+static int refuse_every_call(const char *call, int gpu) {
+  enum { ILLEGAL_ADDRESS = 700 };
+  return strstr(call, "GetError") ? 0 : ILLEGAL_ADDRESS;
+}
+
+/* Launches the kernel "scale" of a CUDA module on no memory. The stand-in driver runs no kernels,
+ * and is only told to act as after such a fault. */
 FUNCTION(fault_on) {
   int64_t worker;
   const char *path;
   START("is", &worker, &path);
   if (w->id != worker)
     return GALOP_OK;
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void (*intercept)(int (*)(const char *, int)) = dlsym(driver, "stand_in_intercept");
+  if (intercept) {
+    intercept(refuse_every_call);
+    return GALOP_OK;
+  }
   galop_module_t *module = NULL;
   galop_kernel_t *kernel = NULL;
   galop_status_t status =

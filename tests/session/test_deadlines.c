@@ -33,7 +33,7 @@ TEST_ON(a_calls_short_timeout_passes_under_polls_and_short_waits_too, MODES " op
                GALOP_ERR_ARGUMENT, "positive");
 }
 
-TEST_ON(a_calls_timeout_covers_its_work_in_the_stream, "gpu-thread gpu-process") {
+TEST_ON(a_calls_timeout_covers_its_work_in_the_stream, "gpu-thread gpu-process standin2-process") {
   galop_session_t *s = open_session(1, 1, 2);
   submit(s, PROBE, "hold_stream_on", TIMEOUT(INFINITY), ARGS(galop_int(0), galop_float(4)));
   assert_ok(galop_session_sync(s, ALL));

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define LOST "a value was lost when this worker was replaced"
-#define PROCESSES "process gpu-process"
 
 static char folder[] = "/tmp/galop-replacement-XXXXXX";
 
@@ -58,7 +57,7 @@ static galop_ref_t *record_sum(galop_session_t *s, const char *path) {
 }
 
 TEST_ON(survivors_keep_their_values_and_the_new_worker_gets_what_files_give,
-        PROCESSES " gpu-nccl") {
+        "process gpu-process gpu-nccl standin4-nccl") {
   enter_folder();
   save_ramp("w.npy", 8, 0);
   galop_session_t *s = open_session(4, 2, NEVER);
@@ -177,7 +176,7 @@ TEST(a_replacement_that_cannot_start_is_an_error) {
   assert_int_equal(galop_session_replacements(s, ALL), 5);
 }
 
-TEST_ON(a_worker_whose_kernel_faults_is_replaced, "gpu-process") {
+TEST_ON(a_worker_whose_kernel_faults_is_replaced, "gpu-process standin4-nccl") {
   enter_folder();
   save_ramp("w.npy", 8, 0);
   galop_session_t *s = open_session(4, 1, NEVER);
@@ -186,11 +185,24 @@ TEST_ON(a_worker_whose_kernel_faults_is_replaced, "gpu-process") {
   submit(s, SERVING, "fault_on", NULL,
          ARGS(galop_int(2), galop_string(TEST_FOLDER "/kernels.ptx")));
   run(s, program);
-  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_DEVICE, "ILLEGAL_ADDRESS");
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_DEVICE, "worker 2");
   assert_ok(galop_session_recover(s));
   assert_int_equal(galop_session_replacements(s, ALL), 1);
   assert_floats(s, run(s, program), 2, 4, 6);
   assert_floats(s, x, 3, 30, 31);
   assert_lost(s, x, 2);
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(a_worker_that_dies_asleep_is_replaced, "process gpu-process standin2-process") {
+  galop_session_t *s = open_session(2, 1, NEVER);
+  galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS), *x = ramp(s, 2);
+  builtin(s, "symmetric_empty", ARGS(REF(heap), SHAPE(2), galop_dtype(GALOP_FLOAT32)));
+  pid_t victim = (pid_t)int_on(s, probe(s, "pid", NO_ARGS), 1);
+  assert_ok(galop_session_sleep(s, true));
+  kill(victim, SIGKILL);
+  replace(s);
+  assert_floats(s, x, 0, 0, 1);
+  assert_floats(s, ramp(s, 2), 1, 10, 11);
   assert_ok(galop_session_close(s));
 }

@@ -41,7 +41,7 @@ static bool is_done(galop_session_t *s, galop_ref_t *ref, int worker) {
   return done;
 }
 
-TEST_ON(a_result_does_not_wait_for_a_later_call, MODES_AND_DEVICES MPIS) {
+TEST_ON(a_result_does_not_wait_for_a_later_call, MODES_AND_DEVICES " standin2-thread" MPIS) {
   enum { LONG = 700001 };
   static float host[LONG];
   galop_session_t *s = open_session(2, 1, NEVER);
@@ -61,7 +61,8 @@ TEST_ON(a_result_does_not_wait_for_a_later_call, MODES_AND_DEVICES MPIS) {
   assert_true(is_done(s, later, ALL));
 }
 
-TEST_ON(a_reply_does_not_wait_for_later_work_in_the_stream, "gpu-thread gpu-process") {
+TEST_ON(a_reply_does_not_wait_for_later_work_in_the_stream,
+        "gpu-thread gpu-process standin2-nccl") {
   galop_session_t *s = open_session(2, 1, NEVER);
   galop_ref_t *sum = submit(s, NULL, "allreduce_sum", REPLY, ARGS(REF(ramp(s, 2))));
   galop_ref_t *later = submit(s, SERVING, "block_stream", NULL, ARGS(new_latch()));
@@ -75,7 +76,8 @@ static void sum_in_place(galop_session_t *s, galop_ref_t *x) {
   builtin(s, "allreduce", ARGS(REF(x), galop_int(GALOP_SUM), galop_bool(false), REF(x)));
 }
 
-TEST_ON(a_tensor_waits_for_the_calls_that_could_change_it, MODES_AND_DEVICES " mpich") {
+TEST_ON(a_tensor_waits_for_the_calls_that_could_change_it,
+        MODES_AND_DEVICES " standin2-nccl mpich") {
   galop_session_t *s = open_session(2, 1, NEVER);
   galop_ref_t *x = submit(s, PROBE, "ramp", REPLY, ARGS(galop_int(2))), *program;
   sum_in_place(s, x);
