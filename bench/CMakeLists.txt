@@ -54,10 +54,23 @@ if(GALOP_WITH_CUDA AND EXISTS ${peers}/tvm/include)
   target_link_libraries(launch PRIVATE galop ${peers}/tvm/lib/libtvm_ffi.so ${CMAKE_DL_LIBS})
 endif()
 
-if(GALOP_WITH_CUDA)
-  add_executable(gpu_collectives gpu_collectives.c)
+if(GALOP_WITH_CUDA AND EXISTS ${peers}/flashinfer AND EXISTS ${peers}/nccl)
+  set(flashinfer ${CMAKE_CURRENT_BINARY_DIR}/libgpu_flashinfer.so)
+  add_custom_command(
+    OUTPUT ${flashinfer}
+    COMMAND ${NVCC} -O3 -std=c++20 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a
+            -shared -Xcompiler=-fPIC -I${peers}/flashinfer/include
+            -I${peers}/flashinfer/spdlog/include -o ${flashinfer}
+            ${CMAKE_CURRENT_SOURCE_DIR}/gpu_flashinfer.cu
+    DEPENDS gpu_flashinfer.cu gpu_kernels.h
+    VERBATIM)
+  add_executable(gpu_collectives gpu_collectives.c ${flashinfer})
   galop_embed_kernels(gpu_collectives gpu_kernels.cu gpu_bench_image)
-  target_link_libraries(gpu_collectives PRIVATE galop Threads::Threads)
+  target_include_directories(gpu_collectives SYSTEM PRIVATE ${peers}/nccl/include
+                             ${CUDA_INCLUDE_DIR})
+  target_link_libraries(gpu_collectives PRIVATE galop Threads::Threads ${flashinfer}
+                                                ${peers}/nccl/lib/libnccl.so.2)
+  target_link_options(gpu_collectives PRIVATE LINKER:--disable-new-dtags)
 endif()
 
 # run.py sets TORCH_FOLDER. The peers' interfaces are C++.

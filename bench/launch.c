@@ -1,5 +1,5 @@
 /* launch TVM_LIBRARY_FOLDER: a checked, packed launch against the driver's bare ones and TVM's, and
- * the replay of a program against launching its kernels. All use one kernel, thread and stream.
+ * the replay of a program against that of a bare graph. All use one kernel, thread and stream.
  *
  * launch --serve: times a round of our launches for each line of input, so that launch.py can take
  * turns with the peers that are in Python. */
@@ -18,12 +18,13 @@ enum { PAIRED_BATCHES = 100, SERVED_BATCHES = 25 }; /* in a round */
 
 static __typeof__(cuLaunchKernel) *launch_kernel;
 static __typeof__(cuLaunchKernelEx) *launch_kernel_ex;
+static void *driver;
 static CUfunction bare_bump;
 static TVMFFIAny tvm_module, tvm_bump;
 
 /* On the worker, where the GPU's context is current. */
 static void load_bare(void) {
-  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  driver = dlopen("libcuda.so.1", RTLD_NOW);
   __typeof__(cuModuleLoadData) *load;
   __typeof__(cuModuleGetFunction) *get_function;
   *(void **)&load = dlsym(driver, "cuModuleLoadData");
@@ -52,6 +53,37 @@ static galop_status_t launch_bare_ex(rig_t *rig, galop_tensor_t *counter, galop_
   void *parameters[] = {&counter->dl.data, &one, &one};
   for (int i = 0; i < BATCH_KERNELS; i++)
     MUST(launch_kernel_ex(&config, bare_bump, parameters, NULL));
+  return GALOP_OK;
+}
+
+#define DRIVER(name) ((__typeof__(name) *)dlsym(driver, TEXT_OF(name)))
+#define TEXT_OF(name) #name
+
+static CUgraphExec capture_bare(galop_tensor_t *counter, CUstream stream) {
+  int one = 1;
+  void *parameters[] = {&counter->dl.data, &one, &one};
+  CUgraph graph;
+  CUgraphExec executable;
+  MUST(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  for (int i = 0; i < PROGRAM_KERNELS; i++)
+    MUST(launch_kernel(bare_bump, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL));
+  MUST(DRIVER(cuStreamEndCapture)(stream, &graph));
+  MUST(DRIVER(cuGraphInstantiateWithFlags)(&executable, graph, 0));
+  return executable;
+}
+
+/* After launch_bare, which loads the kernel. */
+static galop_status_t launch_bare_graph(rig_t *rig, galop_tensor_t *counter,
+                                        galop_stream_t *stream) {
+  static __typeof__(cuGraphLaunch) *launch_graph;
+  static CUgraphExec graph;
+  CUstream handle = galop_stream_handle(stream);
+  if (!graph) {
+    launch_graph = DRIVER(cuGraphLaunch);
+    graph = capture_bare(counter, handle);
+  }
+  for (int i = 0; i < BATCH_PROGRAMS; i++)
+    MUST(launch_graph(graph, handle));
   return GALOP_OK;
 }
 
@@ -149,7 +181,7 @@ int main(int argc, char **argv) {
     compare(&rig, "cuLaunchKernel", "direct launch", launch_direct, launch_bare);
     if (launch_kernel_ex)
       compare(&rig, "cuLaunchKernelEx", "packed launch", launch_packed, launch_bare_ex);
-    compare(&rig, "cuLaunchKernel", "100 kernels, ours as a program", NULL, launch_bare);
+    compare(&rig, "cuGraphLaunch", "replay of 100 kernels", NULL, launch_bare_graph);
     if (load_in_tvm(&rig, argv[1]))
       compare(&rig, "TVM", "packed launch", launch_packed, launch_tvm);
     else

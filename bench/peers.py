@@ -16,6 +16,7 @@ DEPS = Path(__file__).parents[1] / ".deps"
 MPI_VERSIONS = {"openmpi": "5.0.11", "mpich": "5.0.2", "impi": "2021.19.0"}
 DEEPSPEED_VERSION = "0.19.8"
 LLAMA_CPP_PYTHON_VERSION = "0.3.38"  # its source package holds all of llama.cpp
+FLASHINFER_VERSION, NCCL_VERSION = "0.7.8", "2.32.3"
 GGUF_VERSION = "0.19.0"
 RMM_VERSION = "26.10.0"
 TORCH_MEMORY_SAVER_VERSION = "0.0.10"
@@ -74,6 +75,20 @@ def install_torch_memory_saver() -> Path:
     if not folder.exists():
         pip_install("--target", folder, f"torch_memory_saver=={TORCH_MEMORY_SAVER_VERSION}")
     return folder
+
+
+def install_gpu_collectives() -> None:
+    """Keeps only the headers of FlashInfer."""
+    for name, package, folder in [
+        ("flashinfer", f"flashinfer-python=={FLASHINFER_VERSION}", "flashinfer/data"),
+        ("nccl", f"nvidia-nccl-cu13=={NCCL_VERSION}", "nvidia/nccl"),
+    ]:
+        if (DEPS / name).exists():
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            pip_install("--target", scratch, package)
+            for part in ["include", "spdlog" if name == "flashinfer" else "lib"]:
+                shutil.copytree(Path(scratch, folder, part), DEPS / name / part)
 
 
 def install_gguf() -> Path:

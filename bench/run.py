@@ -31,7 +31,11 @@ COLLECTIVES = [
     "barrier",
 ]
 ACROSS_HOSTS = ["allreduce", "allgather", "broadcast", "send_recv", "barrier"]
-GPU_PEERS = {"allreduce": "two barriers", "traffic": "a copy of as much", "rms": "unfused"}
+GPU_COLLECTIVES = ["gpu_allreduce", "gpu_plain_calls", "gpu_rms_norm", "gpu_processes"]
+GPU_PEERS = {
+    "flashinfer": f"FlashInfer {peers.FLASHINFER_VERSION}",
+    "nccl": f"NCCL {peers.NCCL_VERSION}",
+}
 LLAMA = [
     *(f"llama_gpu_{shape}" for shape in ["135m", "1b", "8b"]),
     *(f"llama_cpu{count}_{shape}" for count in [2, 8] for shape in ["135m", "1b"]),
@@ -176,10 +180,12 @@ def gpu_collectives(build: Path) -> Iterator[Row]:
     if reason := launch.why_no_gpu(build):
         print(f"gpu_ is skipped: {reason}", file=sys.stderr)
         return
+    peers.install_gpu_collectives()
     program = build_program(build, "gpu_collectives")
-    for ranks in [2, 4, 8]:
-        for name, case, ours, peer in measure(program, ranks):
-            yield make_row(name, case, "us", ours, GPU_PEERS[name.split("_")[1]], peer)
+    for mode, ranks in itertools.product(["threads", "processes"], [2, 4, 8]):
+        for title, case, ours, peer in measure(program, mode, ranks):
+            name, peer_name = title.split()
+            yield make_row(name, case, "us", ours, GPU_PEERS[peer_name], peer)
 
 
 def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> Iterator[Row]:
@@ -195,7 +201,7 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
     if wanted("round_trip"):
         yield from round_trips(build)
     # Before the peers in Python, which leave a CUDA context in this process.
-    if any(wanted(f"gpu_{kind}") for kind in GPU_PEERS):
+    if any(map(wanted, GPU_COLLECTIVES)):
         yield from gpu_collectives(build)
     if wanted("launch"):
         yield from launches(build)
