@@ -3,8 +3,9 @@
  * All ranks call the same collectives of a communicator in the same order, each from one thread at
  * a time. Communicators are independent: ranks may use them from any threads, and post to them in
  * different orders. On CPU tensors a call returns when this rank's part is done. On CUDA tensors it
- * is queued on `stream`, behind the communicator's earlier work on any stream whose wrapper is
- * still held. galop_comm_post starts any operations without waiting for them.
+ * is queued on `stream`, behind the communicator's earlier work on any stream, and anyone's
+ * graph may capture it. Threads of one process, and NCCL's ranks, first wait on the host for their
+ * peers' calls. galop_comm_post starts any operations without waiting for them.
  *
  * Tensors are dense. Where one has a part for each rank, the parts lie one after another in rank
  * order, and are equal unless `counts` gives the elements of each. Shapes that put the parts along
@@ -116,7 +117,7 @@ GALOP_API galop_status_t galop_comm_status(galop_comm_t *comm);
 /* Whether that rank is known to have died or released the communicator. Any thread may call it. */
 GALOP_API bool galop_comm_rank_is_lost(const galop_comm_t *comm, int rank);
 
-/* Waits for `stream`, or with NULL for the stream of the latest GPU collective, and reports any
+/* Waits for `stream`, or with NULL for the communicator's latest GPU work, and reports any
  * failure of the queued collectives. Not collective. */
 GALOP_API galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream);
 

@@ -154,8 +154,7 @@ class Communicator(_core.Object):
     the communicator's, and `math.inf` sets none.
     """
 
-    __slots__ = ("_last_stream",)  # the library follows a borrowed stream only while it is held
-    _last_stream: Stream | None
+    __slots__ = ()
 
     def __new__(
         cls, bootstrap: Bootstrap, device: object = "cpu", backend: str = "auto"
@@ -185,7 +184,6 @@ class Communicator(_core.Object):
         """Leaves, once its requests are dropped too, and cancels what is still posted. It is local:
         a rank that still waits for this one gets an error."""
         self._release()
-        self._last_stream = None
 
     @property
     def rank(self) -> int:
@@ -236,7 +234,6 @@ class Communicator(_core.Object):
     def sync(self) -> None:
         """Waits for this rank's queued GPU collectives, and reports any failure."""
         _core.comm_sync(self)
-        self._last_stream = None
 
     def barrier(self, *, wait: bool = True, timeout: float | None = None) -> Request | None:
         return self._run(_Kind.BARRIER, None, None, wait, timeout, None)
@@ -483,8 +480,6 @@ class Communicator(_core.Object):
             arrays: Sequence[Any] = (send, recv, residual, weight)
             are_capsules = type(send) in _RAW and type(recv) in _RAW and not norm
             if are_capsules and wait and not group:
-                if stream:
-                    self._last_stream = stream
                 return _core.comm_post(
                     [(self, stream, *arrays, scale, *details)], timeout or 0, None
                 )
@@ -498,8 +493,6 @@ class Communicator(_core.Object):
                 else:
                     streams = streams or contextlib.ExitStack()
                     stream, arrays = streams.enter_context(lent(*arrays, stream=stream))
-            if stream:
-                self._last_stream = stream
             loan.operations.append((self, stream, *arrays, scale, *details))
             return None if group else post(loan, streams, wait, timeout)
         except BaseException as error:

@@ -18,6 +18,10 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+static inline size_t divide_up(size_t count, size_t each) {
+  return (count + each - 1) / each;
+}
+
 static inline size_t round_up(size_t size, size_t multiple) {
   return (size + multiple - 1) / multiple * multiple;
 }

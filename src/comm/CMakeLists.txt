@@ -1,12 +1,12 @@
 add_layer(comm capture.c choice.c create.c device_comm.c group.c handshake.c host.c matcher.c
           operations.c post.c progress.c queue.c recovery.c reduction.c request.c rows.c run.c scale.c
-          shapes.c signature.c staged.c task.c watchdog.c
-          reduce_rows.c
+          reduce_rows.c shapes.c signature.c staged.c streams.c task.c watchdog.c
           cluster/barrier.c cluster/layout.c cluster/pairwise.c cluster/rounds.c
           shm/backend.c shm/helpers.c shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c
           shm/steps.c shm/transport.c shm/work.c
-          WITH_CUDA scale_gpu.c streams.c topology.c
-                    cuda/backend.c cuda/kernels.c cuda/mailboxes.c cuda/overlap.c
+          WITH_CUDA scale_gpu.c topology.c
+                    cuda/annex.c cuda/backend.c cuda/collectives.c cuda/kernels.c cuda/mailboxes.c
+                    cuda/transfers.c cuda/watch.c
           WITHOUT_CUDA cuda/absent.c)
 if(GALOP_WITH_CUDA)
   galop_embed_kernels(galop-comm cuda/kernels/entries.cu collectives_image)

@@ -49,6 +49,8 @@ typedef struct backend {
   /* Whether a GPU's `post` may wait for another rank's. If a group spans communicators, such posts
    * run each on its communicator's thread, while the caller waits for them all. */
   bool (*post_waits)(const galop_comm_t *comm, const void *state, const collective_t *call);
+  /* Runs before a graph of Galop's own that holds the communicator's work is launched. */
+  galop_status_t (*before_replay)(galop_comm_t *comm, void *state, galop_stream_t *stream);
   /* Takes a step, without waiting, of a GPU transfer that was posted alone and whose stream has
    * reached the post. `scratch` is zero at first, and lasts for the transfer. It is called until
    * `*done`, by any thread but one at a time, maybe while `post` runs, and only for the oldest

@@ -40,39 +40,67 @@ static galop_status_t compare_each_collective(const part_t *part) {
 }
 
 /* The digests travel as data, so that after a difference all ranks can go on to find it. */
-static galop_status_t meet_all(const part_t *part) {
+static galop_status_t meet_all(const part_t *part, const galop_stream_t *stream) {
   galop_comm_t *comm = part->comm;
   int size = comm->bootstrap->size;
-  uint64_t digests[GALOP_MAX_RANKS];
-  DLTensor own = {.data = (void *)&part->digest, .device = CPU_DEVICE, .dtype = GALOP_INT64};
-  DLTensor all = {digests, CPU_DEVICE, 1, GALOP_INT64, .shape = &(int64_t){size}};
+  struct {
+    uint64_t digest;
+    const void *stream;
+  } ours = {part->digest, stream->handle}, theirs[GALOP_MAX_RANKS];
+  DLTensor own = {&ours, CPU_DEVICE, 1, GALOP_UINT8, .shape = &(int64_t){sizeof ours}};
+  DLTensor all = {theirs, CPU_DEVICE, 1, GALOP_UINT8, .shape = &(int64_t){*own.shape * size}};
   collective_t c = {.to = comm->spans, .from = comm->spans + size};
   GALOP_TRY(collective_plan(&(galop_op_t){.kind = GALOP_OP_ALLGATHER, .send = &own, .recv = &all},
                             comm->bootstrap->rank, size, &c));
   c.signature = (signature_t){.operation = OP_GRAPH};
   GALOP_TRY(comm_run_on_host(comm, &c));
-  for (int peer = 0; peer < size; peer++)
-    if (digests[peer] != part->digest)
+  const void *streams[GALOP_MAX_RANKS];
+  for (int peer = 0; peer < size; peer++) {
+    if (theirs[peer].digest != part->digest)
       return compare_each_collective(part);
+    streams[peer] = theirs[peer].stream;
+  }
+  if (comm->topology.shares_process && comm->topology.gpu_is_shared &&
+      streams_are_entangled(streams, size))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "the graphs of threads that share a GPU wait for each other, so each needs a "
+                      "stream of its own, and not the default one");
   return GALOP_OK;
 }
 
-static galop_status_t meet_checked(const part_t *part, galop_stream_t *stream) {
-  GALOP_TRY(comm_check(part->comm));
-  if (part->foreign && part->restarts != part->comm->restarts)
-    return GALOP_FAIL(GALOP_ERR_STATE, "NCCL has been restarted since the capture: capture again");
-  GALOP_TRY(comm_use_stream(part->comm, stream));
-  return part->count ? meet_all(part) : meet_peers(part);
-}
-
-static galop_status_t meet(void *context, galop_stream_t *stream) {
-  const part_t *part = context;
+static galop_status_t meet(const part_t *part, const galop_stream_t *stream) {
+  if (!part->foreign && !part->comm->topology.shares_process)
+    return GALOP_OK;
   int64_t began_ns = trace_is_on() ? trace_enter(operation_name(OP_GRAPH)) : 0;
-  galop_status_t status = meet_checked(part, stream);
+  galop_status_t status = part->count ? meet_all(part, stream) : meet_peers(part);
   if (began_ns)
     trace_leave(began_ns, EVENT_COLLECTIVE, &(signature_t){.operation = OP_GRAPH},
                 sizeof(signature_t));
+  return status;
+}
+
+static galop_status_t prepare_launch(const part_t *part, galop_stream_t *stream) {
+  galop_comm_t *comm = part->comm;
+  GALOP_TRY(comm_check(comm));
+  if (part->foreign && part->restarts != comm->restarts)
+    return GALOP_FAIL(GALOP_ERR_STATE, "NCCL has been restarted since the capture: capture again");
+  bootstrap_count_operation(comm->bootstrap);
+  GALOP_TRY(comm_enter_stream(comm, stream));
+  FOR_EACH_ENGINE(comm, before_replay)
+    GALOP_TRY(engine->backend->before_replay(comm, engine->state, stream));
+  return meet(part, stream);
+}
+
+static galop_status_t before_launch(void *context, galop_stream_t *stream) {
+  const part_t *part = context;
+  galop_status_t status = prepare_launch(part, stream);
   return status == GALOP_OK ? GALOP_OK : comm_fail_in(part->comm, OP_GRAPH, status);
+}
+
+static galop_status_t after_launch(void *context, galop_stream_t *stream) {
+  const part_t *part = context;
+  galop_status_t met = meet(part, stream), left = comm_leave_stream(part->comm, stream);
+  return met || left ? comm_fail_in(part->comm, OP_GRAPH, met ? met : left) : GALOP_OK;
 }
 
 static void release_part(void *context) {
@@ -88,7 +116,7 @@ static bool is_part_of(const void *part, const void *comm) {
 
 galop_status_t comm_join_graph(galop_comm_t *comm, galop_graph_t *graph,
                                const signature_t *signature, bool foreign) {
-  static const graph_hooks_t hooks = {meet, release_part};
+  static const graph_hooks_t hooks = {before_launch, after_launch, release_part};
   part_t *part = graph_find(graph, &hooks, is_part_of, comm);
   if (!part) {
     part = calloc(1, sizeof *part + (size_t)comm->bootstrap->size * sizeof *part->peers);

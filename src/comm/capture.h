@@ -1,4 +1,5 @@
-/* Collectives in graphs. Ranks do not meet while they capture. They meet before each launch, so
+/* Collectives in Galop's own graphs. Ranks do not meet while they capture. Where their plain calls
+ * meet on the host, as threads and NCCL's ranks do, they meet around each launch: before it, so
  * that no kernel waits for a rank that has failed, is elsewhere or launches other collectives, and
  * after it, so that none goes on to wait for the GPU while a peer has yet to launch. */
 #ifndef GALOP_COMM_CAPTURE_H

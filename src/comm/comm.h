@@ -3,6 +3,7 @@
 
 #include "bootstrap/bootstrap.h"
 #include "comm/backend.h"
+#include "comm/streams.h"
 #include "comm/topology.h"
 
 typedef struct engine {
@@ -22,11 +23,11 @@ struct galop_comm {
   bool strict;
   topology_t topology;
   engine_t engines[ENGINES];
-  bool large_has_failed;       /* to connect, so the main engine takes all sizes */
-  char refusals[512];          /* why the back ends that `auto` passed over cannot serve */
-  galop_stream_t *last_stream; /* of its latest GPU work, until that is known to be done */
-  uint64_t restarts;           /* how often a back end has begun anew, which spoils its graphs */
-  span_t spans[];              /* scratch: two for each rank */
+  bool large_has_failed; /* to connect, so the main engine takes all sizes */
+  char refusals[512];    /* why the back ends that `auto` passed over cannot serve */
+  stream_order_t order;
+  uint64_t restarts; /* how often a back end has begun anew, which spoils its graphs */
+  span_t spans[];    /* scratch: two for each rank */
 };
 
 extern const galop_class_t comm_class;

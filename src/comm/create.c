@@ -15,11 +15,10 @@ static void disconnect(galop_comm_t *comm) {
   galop_release(comm->matcher);
   for (int i = 0; i < ENGINES; i++)
     galop_release(comm->engines[i].state);
-  galop_release(comm->last_stream);
+  stream_order_clear(&comm->order);
   galop_release(comm->bootstrap);
   memset(comm->engines, 0, sizeof comm->engines);
   comm->matcher = NULL;
-  comm->last_stream = NULL;
   comm->large_has_failed = false;
   *comm->refusals = 0;
 }

@@ -1,5 +1,6 @@
 #include "comm/recovery.h"
 
+#include "base/object.h"
 #include "comm/host.h"
 #include "comm/streams.h"
 
@@ -55,17 +56,16 @@ void comms_stop_stuck_work(galop_bootstrap_t *root) {
 
 galop_status_t galop_comm_sync(galop_comm_t *comm, galop_stream_t *stream) {
   REQUIRE(comm);
-  if (galop_stream_device(stream).device_type == kDLCPU)
-    stream = comm_last_stream(comm);
-  if (!stream)
+  if (comm->device.device_type != kDLCUDA && galop_stream_device(stream).device_type == kDLCPU)
     return bootstrap_abort_on(comm->bootstrap, comm_check(comm));
+  /* A little past the kernels' own deadline, whose error names the rank. */
+  int64_t timeout_ns =
+      bootstrap_keeps_deadline(comm->bootstrap) ? comm->bootstrap->timeout_ns + SECOND : INT64_MAX;
   galop_status_t status = poll_queued(comm);
-  if (status == GALOP_OK) /* a little past the kernels' own deadline, whose error names the rank */
-    status = stream_drain(stream, comm->bootstrap->timeout_ns + SECOND, poll_queued, comm);
-  if (status == GALOP_OK && stream == comm->last_stream) {
-    comm->last_stream = NULL;
-    galop_release(stream);
-  }
+  if (status == GALOP_OK)
+    status = galop_stream_device(stream).device_type == kDLCPU
+                 ? comm_await_work(comm, timeout_ns, poll_queued, comm)
+                 : stream_drain(stream, timeout_ns, poll_queued, comm);
   if (status == GALOP_OK && (status = poll_queued(comm)) == GALOP_OK)
     return GALOP_OK;
   char cause[MESSAGE_BYTES] = "";

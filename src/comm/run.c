@@ -1,7 +1,6 @@
 /* Handing GPU work to its back end. */
 #include "comm/run.h"
 
-#include "base/object.h"
 #include "comm/choice.h"
 #include "comm/cuda/kernels.h"
 #include "comm/handshake.h"
@@ -19,50 +18,62 @@ galop_status_t comm_plan_for_gpu(const galop_comm_t *comm, collective_t *c) {
                       device_name(galop_stream_device(c->stream)).text);
   c->signature.flags |= SIGNATURE_ON_GPU;
   c->timeout_ns = comm->bootstrap->timeout_ns;
-  return GALOP_OK;
+  return bootstrap_keeps_deadline(comm->bootstrap) ? GALOP_OK : timeout_to_ns(0, &c->timeout_ns);
 }
 
-/* With two back ends, `longest` chooses between them, so the ranks must agree on it first. */
+static bool post_waits(const galop_comm_t *comm, const engine_t *engine, const collective_t *c) {
+  return engine->backend->post_waits && engine->backend->post_waits(comm, engine->state, c);
+}
+
+/* An uneven all-to-all stays with a back end that checks counts itself, because choosing another by
+ * size would take a meeting of the ranks. */
+static const engine_t *engine_for(const galop_comm_t *comm, const collective_t *c) {
+  const engine_t *main = &comm->engines[MAIN_ENGINE];
+  bool stays = c->counts && c->signature.operation == OP_ALL_TO_ALL &&
+               main->backend->checks_counts && !post_waits(comm, main, c);
+  return stays ? main : comm_choose(comm, c, NULL);
+}
+
+/* Ranks that meet anyway compare their counts on the host, which names the one that differs. */
 static bool agrees_on_host(const galop_comm_t *comm, const collective_t *c) {
-  return c->counts &&
-         (!comm->engines[MAIN_ENGINE].backend->checks_counts ||
-          (comm->engines[LARGE_ENGINE].backend && c->signature.operation == OP_ALL_TO_ALL) ||
-          comm_choose(comm, c, NULL) != &comm->engines[MAIN_ENGINE]);
+  if (!c->counts)
+    return false;
+  const engine_t *engine = engine_for(comm, c);
+  return !engine->backend->checks_counts || post_waits(comm, engine, c);
 }
 
 bool comm_queueing_waits(const galop_comm_t *comm, const collective_t *c) {
-  const engine_t *engine = comm_choose(comm, c, NULL);
-  return agrees_on_host(comm, c) ||
-         (engine->backend->post_waits && engine->backend->post_waits(comm, engine->state, c));
+  return agrees_on_host(comm, c) || post_waits(comm, engine_for(comm, c), c);
 }
 
-galop_status_t comm_queue_collective(galop_comm_t *comm, collective_t *c) {
+/* Also after a failure, since some of the work may be queued. */
+static galop_status_t leave_stream(galop_comm_t *comm, galop_stream_t *stream,
+                                   galop_status_t status) {
+  galop_status_t left = comm_leave_stream(comm, stream);
+  return status == GALOP_OK ? left : status;
+}
+
+static galop_status_t post_collective(galop_comm_t *comm, collective_t *c) {
   const norm_t *norm = c->norm;
-  if (agrees_on_host(comm, c))
-    GALOP_TRY(comm_agree_on_counts(comm, c));
-  GALOP_TRY(comm_use_stream(comm, c->stream));
   if (norm && comm->bootstrap->size == 1) {
     norm_t alone = *norm;
     alone.sum = c->send;
     return norm_on_gpu(&alone, c->stream);
   }
-  const engine_t *engine;
-  GALOP_TRY(comm_choose_and_connect(comm, c, &engine));
+  const engine_t *engine = engine_for(comm, c);
+  if (engine->backend->connect)
+    GALOP_TRY(comm_choose_and_connect(comm, c, &engine));
   if (norm && !(engine->backend->fuses && engine->backend->fuses(comm, c)))
     c->norm = NULL;
   GALOP_TRY(engine->backend->post(comm, engine->state, c, 1));
   return norm && !c->norm ? norm_on_gpu(norm, c->stream) : GALOP_OK;
 }
 
-/* By an event of its own, which unlike a mark may be part of a capture. */
-static galop_status_t order_streams(galop_stream_t *earlier, galop_stream_t *later) {
-  galop_event_t *event;
-  GALOP_TRY(event_create_for(earlier, &event));
-  galop_status_t status = galop_event_record(event, earlier);
-  if (status == GALOP_OK)
-    status = galop_stream_wait(later, event);
-  object_discard(event);
-  return status;
+galop_status_t comm_queue_collective(galop_comm_t *comm, collective_t *c) {
+  if (agrees_on_host(comm, c))
+    GALOP_TRY(comm_agree_on_counts(comm, c));
+  GALOP_TRY(comm_enter_stream(comm, c->stream));
+  return leave_stream(comm, c->stream, post_collective(comm, c));
 }
 
 /* Orders the first call's stream after, or before, each of the others. */
@@ -70,8 +81,8 @@ static galop_status_t join_streams(const collective_t *calls, int count, bool fi
   galop_stream_t *first = calls->stream;
   for (int i = 1; i < count; i++)
     if (calls[i].stream->handle != first->handle && calls[i].stream != calls[i - 1].stream)
-      GALOP_TRY(first_waits ? order_streams(calls[i].stream, first)
-                            : order_streams(first, calls[i].stream));
+      GALOP_TRY(first_waits ? streams_order(calls[i].stream, first)
+                            : streams_order(first, calls[i].stream));
   return GALOP_OK;
 }
 
@@ -110,12 +121,13 @@ static galop_status_t post_transfers(galop_comm_t *comm, const collective_t *cal
 }
 
 galop_status_t comm_queue_transfers(galop_comm_t *comm, const collective_t *calls, int count) {
-  GALOP_TRY(comm_use_stream(comm, calls->stream));
+  GALOP_TRY(comm_enter_stream(comm, calls->stream));
   GALOP_TRY(join_streams(calls, count, true));
   GALOP_TRY(copy_own_transfers(comm->bootstrap->rank, calls, count));
   collective_t one, *batch = count == 1 ? &one : malloc((size_t)count * sizeof *batch);
   galop_status_t status = batch ? post_transfers(comm, calls, count, batch) : FAIL_MEMORY();
   if (batch != &one)
     free(batch);
-  return status == GALOP_OK ? join_streams(calls, count, false) : status;
+  GALOP_TRY(leave_stream(comm, calls->stream, status));
+  return join_streams(calls, count, false);
 }

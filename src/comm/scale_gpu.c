@@ -17,7 +17,7 @@ static galop_status_t allocate_scratch(const collective_t *c, CUdeviceptr *out) 
 
 galop_status_t comm_queue_scaled(galop_comm_t *comm, collective_t *c, scaling_t *scaling) {
   CUdeviceptr scratch = 0;
-  GALOP_TRY(comm_use_stream(comm, c->stream));
+  GALOP_TRY(comm_enter_stream(comm, c->stream));
   if (!scaling->out) {
     GALOP_TRY(allocate_scratch(c, &scratch));
     scaling->out = from_device_address(scratch);

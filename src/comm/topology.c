@@ -35,7 +35,7 @@ static galop_status_t read_bytes(const char *variable, size_t *value) {
 
 static galop_status_t describe_own_place(const galop_bootstrap_t *bootstrap, DLDevice device,
                                          place_t *out) {
-  static const size_t packet_kib[] = {768, 768, 512, 256, 160, 112, 80, 64}; /* by ranks */
+  static const size_t packet_kib[] = {1024, 1024, 768, 512, 320, 224, 160, 128}; /* by ranks */
   const char *no_peer_access = getenv("NCCL_P2P_DISABLE");
   galop_device_info_t gpu = {.struct_size = sizeof gpu};
   GALOP_TRY(galop_device_describe(device, &gpu));
@@ -75,11 +75,12 @@ static bool lacks_nvlink(const place_t *places, int size) {
 }
 
 static topology_t settle(const place_t *places, int size, const topology_t *parent) {
-  topology_t topology = {
-      .processors_each = parent ? parent->processors_each : INT32_MAX,
-      .gpu_is_shared = parent && parent->gpu_is_shared,
-      .packet_bytes = MIN(places->packet_bytes, (size_t)lane_packets(size) * PACKET_DATA_BYTES),
-      .shares_process = parent && parent->shares_process};
+  topology_t topology = {.processors = INT32_MAX,
+                         .processors_each = parent ? parent->processors_each : INT32_MAX,
+                         .gpu_is_shared = parent && parent->gpu_is_shared,
+                         .packet_bytes =
+                             MIN(places->packet_bytes, lane_capacity(LARGE_LANES_BYTES, size)),
+                         .shares_process = parent && parent->shares_process};
   for (int rank = size - 1; rank >= 0; rank--) {
     int sharers = 1;
     for (int peer = size - 1; peer >= 0; peer--) {
@@ -93,6 +94,7 @@ static topology_t settle(const place_t *places, int size, const topology_t *pare
     }
     topology.nccl_uses_peer_access |= places[rank].nccl_uses_peer_access;
     topology.gpu_is_shared |= sharers > 1;
+    topology.processors = MIN(topology.processors, places[rank].processors);
     topology.processors_each = MIN(topology.processors_each, places[rank].processors / sharers);
   }
   return topology;

@@ -5,13 +5,14 @@
 #include "bootstrap/bootstrap.h"
 
 typedef struct topology {
+  int processors;             /* the fewest multiprocessors that any rank's GPU has */
   int processors_each;        /* the fewest multiprocessors that any rank can count as its own */
   bool gpu_is_shared;         /* by two ranks, here or in an ancestor */
   bool shares_process;        /* two ranks, here or in an ancestor, are threads of one process */
   bool lacks_nvlink;          /* there are more than two GPUs, and some pair of them has none */
   bool nccl_uses_peer_access; /* not all ranks have turned that off */
   int nccl_twins[2];   /* two ranks that NCCL would see on one GPU; equal if there are none */
-  size_t packet_bytes; /* the longest part that goes in packets */
+  size_t packet_bytes; /* the longest part that goes through lanes */
   size_t nccl_bytes;   /* the largest allreduce that `auto` keeps from NCCL */
 } topology_t;
 

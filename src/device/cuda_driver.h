@@ -33,12 +33,13 @@ enum { MAX_GPUS = 64 };
   X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
+  X(cuGraphAddDependencies)                                                                        \
+  X(cuGraphAddEventRecordNode)                                                                     \
   X(cuGraphDestroy)                                                                                \
   X(cuGraphExecDestroy)                                                                            \
   X(cuGraphInstantiateWithFlags)                                                                   \
-  X(cuGraphKernelNodeGetParams)                                                                    \
-  X(cuGraphKernelNodeSetParams)                                                                    \
   X(cuGraphLaunch)                                                                                 \
+  X(cuGraphRemoveDependencies)                                                                     \
   X(cuGraphRetainUserObject)                                                                       \
   X(cuGraphUpload)                                                                                 \
   X(cuInit)                                                                                        \
@@ -88,6 +89,7 @@ enum { MAX_GPUS = 64 };
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
   X(cuPointerGetAttributes)                                                                        \
+  X(cuStreamBatchMemOp)                                                                            \
   X(cuStreamBeginCapture)                                                                          \
   X(cuStreamCreate)                                                                                \
   X(cuStreamCreateWithPriority)                                                                    \

@@ -144,6 +144,10 @@ bool stream_has_passed(galop_stream_t *stream, galop_event_t **mark, bool wait);
 galop_status_t stream_drain(galop_stream_t *stream, int64_t timeout_ns,
                             galop_status_t (*check)(void *context), void *context);
 
+/* The same for an event. */
+galop_status_t event_await(galop_event_t *event, int64_t timeout_ns,
+                           galop_status_t (*check)(void *context), void *context);
+
 /* Copies and waits for the copy, so that host memory on either side may be reused. */
 galop_status_t copy_and_wait(void *to, const void *from, size_t bytes, galop_stream_t *stream);
 
@@ -187,8 +191,9 @@ void device_count_capture(int change);
 
 /* What something that takes part in a graph needs to hear of it. */
 typedef struct graph_hooks {
-  /* Optional; runs before and after each galop_graph_launch. */
-  galop_status_t (*around_launch)(void *context, galop_stream_t *stream);
+  /* Optional; they run around each galop_graph_launch. */
+  galop_status_t (*before_launch)(void *context, galop_stream_t *stream);
+  galop_status_t (*after_launch)(void *context, galop_stream_t *stream);
   void (*release)(void *context); /* the graph is gone and its work is done */
 } graph_hooks_t;
 

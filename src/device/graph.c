@@ -176,10 +176,14 @@ galop_status_t galop_graph_end(galop_stream_t *stream, galop_graph_t **out) {
   RETURN_OBJECT(stream_end_capture(stream, &graph->handle), graph, out);
 }
 
-static galop_status_t run_launch_hooks(const galop_graph_t *graph, galop_stream_t *stream) {
-  for (size_t i = 0; i < graph->attached; i++)
-    if (graph->attachments[i].hooks->around_launch)
-      GALOP_TRY(graph->attachments[i].hooks->around_launch(graph->attachments[i].context, stream));
+static galop_status_t run_launch_hooks(const galop_graph_t *graph, galop_stream_t *stream,
+                                       bool after) {
+  for (size_t i = 0; i < graph->attached; i++) {
+    const attachment_t *each = &graph->attachments[i];
+    __auto_type hook = after ? each->hooks->after_launch : each->hooks->before_launch;
+    if (hook)
+      GALOP_TRY(hook(each->context, stream));
+  }
   return GALOP_OK;
 }
 
@@ -193,8 +197,8 @@ galop_status_t galop_graph_launch(galop_graph_t *graph, galop_stream_t *stream) 
     return GALOP_FAIL(GALOP_ERR_STATE, "a graph cannot be launched into another's capture");
   for (size_t i = 0; anything_is_asleep() && i < graph->address_count; i++)
     GALOP_TRY(asleep_search(graph->addresses[i]));
-  GALOP_TRY(run_launch_hooks(graph, stream));
+  GALOP_TRY(run_launch_hooks(graph, stream, false));
   GALOP_TRY(graph->ops->graph_launch(graph->device.device_id, graph->handle, stream->handle));
   GALOP_TRY(galop_event_record(graph->last_launch, stream));
-  return run_launch_hooks(graph, stream);
+  return run_launch_hooks(graph, stream, true);
 }

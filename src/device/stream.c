@@ -354,10 +354,15 @@ galop_status_t galop_event_query(galop_event_t *event, bool *done) {
   return event->ops->event_query(event->device.device_id, event->handle, done);
 }
 
+galop_status_t event_await(galop_event_t *event, int64_t timeout_ns,
+                           galop_status_t (*check)(void *context), void *context) {
+  return poll_until_done(event->ops->event_query, event->device, event->handle, timeout_ns, check,
+                         context);
+}
+
 galop_status_t galop_event_sync(galop_event_t *event, double timeout) {
   REQUIRE(event);
   int64_t timeout_ns;
   GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
-  return poll_until_done(event->ops->event_query, event->device, event->handle, timeout_ns, NULL,
-                         NULL);
+  return event_await(event, timeout_ns, NULL, NULL);
 }

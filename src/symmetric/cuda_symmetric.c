@@ -2,9 +2,9 @@
 
 #include "base/object.h"
 #include "device/cuda_driver.h"
+#include "device/cuda_extras.h"
 #include "device/cuda_pages.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 /* A rank's line in the directory. */
@@ -67,19 +67,14 @@ galop_status_t symmetric_reserve(galop_bootstrap_t *bootstrap, int gpu, size_t b
   RETURN_OBJECT(open_directory(memory, bootstrap, bytes), memory, out);
 }
 
-/* On a stream of the highest priority, since kernels may be waiting for this part. */
+/* Kernels may be waiting for this part. */
 static galop_status_t fill_part(const part_t *part, size_t bytes, uint8_t byte) {
-  int gpu = part->spec.gpu;
-  CUstream handle;
-  galop_stream_t *stream = NULL;
-  GALOP_TRY(CUDA_CALL(gpu, cuStreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, SCHAR_MIN));
-  galop_status_t status = galop_stream_borrow((DLDevice){kDLCUDA, gpu}, handle, &stream);
-  if (status == GALOP_OK)
-    status = galop_fill(part->spec.address, byte, bytes, stream);
+  galop_stream_t *stream;
+  GALOP_TRY(cuda_urgent_stream(part->spec.gpu, &stream));
+  galop_status_t status = galop_fill(part->spec.address, byte, bytes, stream);
   if (status == GALOP_OK)
     status = stream_drain(stream, part->spec.timeout_ns, NULL, NULL);
   object_discard(stream);
-  CUDA_RESULT(gpu, cuStreamDestroy, handle);
   return status;
 }
 

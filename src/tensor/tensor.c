@@ -195,7 +195,7 @@ static galop_status_t notify(void *observer, galop_stream_t *unused) {
 }
 
 galop_status_t galop_tensor_announce_write(galop_tensor_t *tensor, galop_stream_t *stream) {
-  static const graph_hooks_t hooks = {notify, galop_release};
+  static const graph_hooks_t hooks = {notify, notify, galop_release};
   REQUIRE(tensor);
   galop_function_t *observer = observer_of(tensor);
   if (!observer)

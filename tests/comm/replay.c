@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { SMALL = 1024, LARGE = 288 * SMALL }; /* goes in packets for any ranks, and for none */
+enum { SMALL = 1024, LARGE = 288 * SMALL }; /* goes through lanes for any ranks, and for none */
 
 typedef struct rig {
   const galop_worker_t *w;

@@ -80,6 +80,32 @@ TEST_ON(waiting_kernels_are_stopped_and_the_session_recovers, BACK_ENDS " standi
   assert_ok(galop_session_close(s));
 }
 
+/* Worker 0 has queued both sums, and waits in the first, when the failure between them comes. */
+TEST_ON(a_failure_stops_later_kernels_and_lets_earlier_ones_finish,
+        "gpu-process gpu-process-graph") {
+  galop_session_t *s = open_session(2, 1, 200);
+  bool in_graphs = strstr(test_variant(), "graph");
+  galop_ref_t *x[] = {ramp(s, 2), ramp(s, 2)};
+  galop_ref_t *graphs[] = {record_average(s, x[0]), record_average(s, x[1])};
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(0)));
+  assert_ok(galop_session_sync(s, ALL));
+  probe(s, "hold_stream_on", ARGS(galop_int(1), galop_float(1)));
+  for (int i = 0; i < 2; i++) {
+    if (in_graphs)
+      assert_ok(galop_session_call(s, graphs[i], NO_ARGS, NULL));
+    else
+      average(s, x[i]);
+    if (i == 0)
+      call_on(s, 1, "allreduce", NO_ARGS);
+  }
+  assert_int_not_equal(galop_session_sync(s, ALL), GALOP_OK);
+  assert_ok(galop_session_recover(s));
+  assert_floats(s, x[0], 0, 5, 6);
+  assert_floats(s, x[0], 1, 5, 6);
+  assert_works(s);
+  assert_ok(galop_session_close(s));
+}
+
 TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS " standin2-nccl") {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *length = builtin(s, "identity", ARGS(galop_int(1 << 20)));
@@ -89,7 +115,10 @@ TEST_ON(graphs_that_disagree_are_refused, BACK_ENDS " standin2-nccl") {
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_MISMATCH,
                "rank 0 called allreduce(avg, 8 of float32");
   assert_ok(galop_session_recover(s));
-  assert_floats(s, x, 0, 0, 1, 2, 3, 4, 5, 6, 7);
+  float left[8];
+  assert_ok(galop_session_read(s, x, 0, HOST(left, GALOP_FLOAT32, 8)));
+  for (int i = 0; i < 8; i++) /* ranks that do not meet find it out in their kernels */
+    assert_true(strcmp(test_variant(), "gpu-process") == 0 ? isnan(left[i]) : left[i] == (float)i);
   assert_works(s);
 }
 

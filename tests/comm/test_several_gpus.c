@@ -147,3 +147,31 @@ TEST_ON(no_thread_leaves_a_collective_before_its_peers_have_launched,
   DRIVER(stand_in_intercept)(delay_last_rank);
   on_threads(stand_in_gpus(), timeout, check_peers_have_launched);
 }
+
+static size_t free_memory(void) {
+  galop_resource_t *plain;
+  assert_ok(galop_plain_resource_create(test_device(), &plain));
+  size_t available = stats_of(plain).available_bytes;
+  release_all(plain);
+  return available;
+}
+
+static void measure_communicators(galop_comm_t *comm, int rank) {
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  galop_comm_t *second;
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){4 << 20}, NULL, stream, &x));
+  size_t before = free_memory();
+  assert_ok(galop_comm_split(comm, 0, 0, &second));
+  DLTensor row = {x->dl.data, x->dl.device, 1, GALOP_UINT8, .shape = (int64_t[]){65536}};
+  assert_ok(galop_comm_allreduce(second, &row, &row, GALOP_SUM, stream));
+  assert_ok(before - free_memory() == 2 * MIB ? GALOP_OK : GALOP_ERR_MEMORY);
+  assert_ok(galop_comm_allreduce(second, &x->dl, &x->dl, GALOP_SUM, stream));
+  assert_ok(before - free_memory() > 16 * MIB ? GALOP_OK : GALOP_ERR_MEMORY);
+  release_all(second, x, stream);
+}
+
+TEST_ON(a_communicator_takes_one_page_until_a_large_message_comes, "standin2 standin8") {
+  on_threads(stand_in_gpus(), timeout, measure_communicators);
+}

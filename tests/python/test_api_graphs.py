@@ -5,7 +5,7 @@ import pytest
 
 import galop
 from harness import succeed
-from package import ENVIRONMENT, fails, on_ranks, script
+from package import ENVIRONMENT, on_ranks, script
 
 pytestmark = pytest.mark.gpu
 
@@ -100,14 +100,23 @@ def test_a_library_that_is_first_imported_during_a_capture_is_refused():
     succeed(*script(source), env=ENVIRONMENT)
 
 
-def test_a_collective_in_pytorchs_own_capture_is_refused():
+def test_pytorch_captures_collectives_that_mix_with_plain_calls():
     torch = pytest.importorskip("torch")
 
     def rank(comm):
-        x = torch.ones(4, device="cuda")
-        with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            x += 1
-            with fails("STATE", "not by galop_graph_begin"):
-                comm.allreduce(x)
+        x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+        x += 0  # which loads the kernel
+        for turn in range(comm.size):  # PyTorch allows a process one capture at a time
+            comm.barrier()
+            if turn == comm.rank:
+                with torch.cuda.graph(graph):
+                    x += 1
+                    comm.allreduce(x)
+        comm.barrier()
+        for _ in range(2):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                graph.replay()
+            comm.allreduce(x)  # on the default stream, which the threads share
+        assert x.tolist() == [36] * 4
 
-    on_ranks(1, rank, "cuda:0")
+    on_ranks(2, rank, "cuda:0")

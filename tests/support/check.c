@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -361,13 +362,30 @@ static void load_stand_in(void) {
     assert_ok(GALOP_FAIL(GALOP_ERR_UNAVAILABLE, "%s", dlerror()));
 }
 
-static int run_case(const struct test *test) {
+static void need_gpu(void) {
   int gpus;
+  if (galop_device_count(kDLCUDA, &gpus) != GALOP_OK)
+    skip_because(galop_error_message());
+}
+
+/* A process that has opened the driver cannot pass it on by fork. */
+static void need_gpu_for_children(void) {
+  int status = 0;
+  if (fork() == 0) {
+    need_gpu();
+    _exit(0);
+  }
+  wait(&status);
+  if (status)
+    exit(WIFEXITED(status) ? WEXITSTATUS(status) : 1);
+}
+
+static int run_case(const struct test *test) {
   variant = strchr(test->name, '/') + 1;
   if (stand_in_gpus())
     load_stand_in();
-  else if (test_device().device_type == kDLCUDA && galop_device_count(kDLCUDA, &gpus) != GALOP_OK)
-    skip_because(galop_error_message());
+  else if (test_device().device_type == kDLCUDA)
+    strstr(variant, "forked") ? need_gpu_for_children() : need_gpu();
   const struct CMUnitTest only[] = {{.name = test->name, .test_func = test->body}};
   int failures = cmocka_run_group_tests(only, NULL, NULL);
   release_held_since(0);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 typedef struct rank {
@@ -56,4 +57,26 @@ pid_t fork_second_rank(double timeout, galop_bootstrap_t **out) {
   assert_ok(galop_bootstrap_create(pair.rank, 2, swap_over_socket, &pair, timeout, out));
   close(pair.socket);
   return child;
+}
+
+void on_ranks(int size, double timeout, body_t *body) {
+  if (!strstr(test_variant(), "forked")) {
+    on_threads(size, timeout, body);
+    return;
+  }
+  galop_token_t token;
+  pid_t children[16];
+  assert_ok(galop_token_create(&token));
+  for (int i = 0; i < size; i++) {
+    if ((children[i] = fork()))
+      continue;
+    rank_t rank = {.body = body};
+    assert_ok(galop_bootstrap_create_token(i, size, &token, timeout, &rank.bootstrap));
+    run_rank(&rank);
+    _exit(0);
+  }
+  for (int i = 0, status; i < size; i++) {
+    waitpid(children[i], &status, 0);
+    assert_int_equal(status, 0);
+  }
 }

@@ -2,9 +2,8 @@
 #include "comm/backend.h"
 #include "comm/cuda/kernels.h"
 #include "comm/scale.h"
-#include "comm/streams.h"
 #include "comm/topology.h"
-#include "device/device.h"
+#include "device/cuda_extras.h"
 
 const backend_t cuda_backend = {.name = "cuda", .available = fail_without_cuda};
 
@@ -17,7 +16,12 @@ galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const 
   return fail_without_cuda();
 }
 
-galop_status_t comm_use_stream(galop_comm_t *comm, galop_stream_t *stream) {
+galop_status_t cuda_capture_wait(galop_stream_t *stream, galop_event_t *event) {
+  return fail_without_cuda();
+}
+
+galop_status_t cuda_capture_record(galop_stream_t *stream, galop_event_t *event, void **record_node,
+                                   void **followed_node) {
   return fail_without_cuda();
 }
 

@@ -1,230 +1,131 @@
 /* Collectives by Galop's own kernels.
  *
- * Outside graphs, no kernel waits for work that is not queued yet. So none waits for a rank that
- * has failed or is elsewhere, and ranks that share a GPU may load modules and free memory, which
- * wait for running kernels. Ranks meet on the host before a collective's launch, and after it too
- * if they share a GPU. A send or receive is launched only once its partner in the queue has been.
- */
-#include "base/hash.h"
+ * A call of a process rank only queues work. Threads of one process must do more, because a driver
+ * call such as loading a module waits for running kernels, and holds up the other threads' launches
+ * meanwhile. So outside graphs, their kernels never wait for work that is not queued yet: they meet
+ * on the host before a launch, and again after it. */
 #include "comm/capture.h"
+#include "comm/cuda/collectives.h"
 #include "comm/cuda/kernels.h"
-#include "comm/cuda/mailboxes.h"
+#include "comm/cuda/transfers.h"
+#include "comm/cuda/watch.h"
 #include "comm/host.h"
-#include "comm/poison.h"
-#include "comm/reduce.h"
-#include "comm/shm/shm.h"
+#include "comm/streams.h"
 #include "device/cuda_driver.h"
-#include "device/device.h"
-#include "symmetric/buffer.h"
 
-static size_t divide_up(size_t count, size_t each) {
-  return (count + each - 1) / each;
+static bool threads_share_gpu(const galop_comm_t *comm) {
+  return ranks_meet(comm) && comm->topology.gpu_is_shared;
 }
 
-/* Waiting blocks must all run at once, those of every rank on the GPU. */
-static size_t most_blocks(const galop_comm_t *comm) {
-  return (size_t)MAX(1, MIN(comm->topology.processors_each, MAX_DATA_BLOCKS));
+static void show_stream(const mailboxes_t *self, const galop_stream_t *stream) {
+  _Atomic(void *) *shown = &self->page->hosts[self->team.rank].stream;
+  if (*shown != stream->handle)
+    *shown = stream->handle;
 }
 
-/* A packet holds half of a complex128, which is enough for any reduction but the product. */
-static bool goes_in_packets(const galop_comm_t *comm, const collective_t *c) {
-  bool needs_vectors = c->signature.reduction == GALOP_PROD && c->signature.dtype.bits == 128;
-  return c->longest <= (needs_vectors ? 0 : comm->topology.packet_bytes);
+static bool shown_streams_are_entangled(const mailboxes_t *self) {
+  const void *streams[CUDA_MAX_RANKS];
+  for (int rank = 0; rank < self->team.size; rank++)
+    streams[rank] = self->page->hosts[rank].stream;
+  return streams_are_entangled(streams, self->team.size);
 }
 
-static bool is_aligned(const collective_t *c, size_t unit) {
-  return ((uintptr_t)c->send | (uintptr_t)c->recv | c->longest) % unit == 0;
-}
-
-static arithmetic_t arithmetic_of(const collective_t *c) {
-  return (arithmetic_t){(int32_t)(c->reduces ? number_of(c->signature.dtype) : NUMBER_NONE),
-                        c->signature.reduction};
-}
-
-/* Small blocks while there are multiprocessors for them, since each has its own path to memory. */
-static galop_status_t launch_for_packets(const galop_comm_t *comm, const collective_t *c,
-                                         size_t packets, packet_launch_t launch) {
-  const size_t fewest_threads = 128, room = most_blocks(comm) + 1, half = MAX(room / 2, 2) - 1;
-  bool leaves_room = packets <= half * BLOCK_THREADS && !c->norm; /* for the next to overlap it */
-  size_t most = leaves_room ? half : room - 1;
-  size_t threads = MIN(round_up(divide_up(MAX(packets, 1), most), fewest_threads), BLOCK_THREADS);
-  launch.blocks = MAX(1, MIN(divide_up(packets, threads), most)) + 1; /* one keeps the books */
-  launch.threads = (int)threads;
-  mailboxes_t *mailboxes = comm->engines[MAIN_ENGINE].state;
-  if (comm->topology.gpu_is_shared && stream_capture(c->stream))
-    return overlap_launch(&mailboxes->latest_captured, &launch, room, c->stream);
-  return kernels_launch(launch.id, launch.blocks, launch.threads, launch.argument, c->stream);
-}
-
-#define LAUNCH_OF(kernel, call)                                                                    \
-  ((packet_launch_t){                                                                              \
-      .id = (kernel), .argument = &(call), .argument_bytes = sizeof(call), .team = &(call).team})
-
-static galop_status_t launch_for_bulk(const galop_comm_t *comm, const collective_t *c,
-                                      kernel_id_t id, const void *argument) {
-  size_t blocks = divide_up(c->longest, (size_t)BLOCK_THREADS * VECTOR_BYTES);
-  return kernels_launch(id, MIN(blocks, most_blocks(comm)), BLOCK_THREADS, argument, c->stream);
-}
-
-static size_t threads_to_fuse(const norm_t *norm) {
-  return norm->rows * norm_runs(norm) * NORM_RUN;
-}
-
-static galop_status_t one_shot(const galop_comm_t *comm, const team_t *team,
-                               const collective_t *c) {
-  number_t number = number_of(c->signature.dtype);
-  one_shot_t call = {c->send,
-                     c->recv,
-                     (uint32_t)(c->longest / PACKET_DATA_BYTES),
-                     c->signature.reduction,
-                     *team,
-                     c->norm ? *c->norm : (norm_t){0}};
-  kernel_id_t id = kernel_version(c->norm ? TUNED_FUSED : TUNED_ONE_SHOT, number, team->size);
-  return launch_for_packets(comm, c, c->norm ? threads_to_fuse(c->norm) : call.packets,
-                            LAUNCH_OF(id, call));
-}
-
-/* The signature is part of a mark, so ranks that disagree never touch each other's tensors. */
-static uint64_t mark_of(const galop_comm_t *comm, const collective_t *c, const char *tensor,
-                        char **peers) {
-  uint64_t place = symmetric_locate(comm->bootstrap, tensor, c->longest, peers);
-  peers[comm->bootstrap->rank] = (char *)tensor;
-  return place ? hash_mix(hash_mix(place, c->signature.words[0]), c->signature.words[1]) | 1 : 0;
-}
-
-static bool is_pulled_whole(const galop_comm_t *comm, const collective_t *c) {
-  const size_t most = STAGE_BYTES / 2 / (size_t)(comm->bootstrap->size - 1);
-  return c->longest <= MIN(most, 8 * comm->topology.packet_bytes);
-}
-
-static galop_status_t bulk(const galop_comm_t *comm, const team_t *team, const collective_t *c) {
-  number_t number = number_of(c->signature.dtype);
-  const size_t staged_by_all = 32 << 20; /* stays in the cache of a shared GPU */
-  size_t bound = (size_t)rank_bound(team->size);
-  bulk_t call = {.team = *team,
-                 .bytes = c->longest,
-                 .bay_bytes = (uint32_t)(MIN(STAGE_BYTES, staged_by_all / bound) / bound),
-                 .in_one_shot = is_pulled_whole(comm, c),
-                 .arithmetic = arithmetic_of(c)};
-  call.team.greeting[GREETING_SEND_MARK] = mark_of(comm, c, c->send, (char **)call.sends);
-  call.team.greeting[GREETING_RECV_MARK] = mark_of(comm, c, c->recv, call.recvs);
-  kernel_id_t id = is_tuned(number) && is_aligned(c, VECTOR_BYTES)
-                       ? kernel_version(TUNED_BULK, number, team->size)
-                       : KERNEL_BULK;
-  return launch_for_bulk(comm, c, id, &call);
-}
-
-static galop_status_t exchange(const galop_comm_t *comm, const team_t *team,
-                               const collective_t *c) {
-  exchange_t call = {.team = *team,
-                     .longest = c->longest,
-                     .arithmetic = arithmetic_of(c),
-                     .bay_bytes = STAGE_BYTES / (uint32_t)rank_bound(team->size)};
-  for (int rank = 0; rank < team->size; rank++) {
-    int span = rank == team->rank ? MAX_PEERS : rank - (rank > team->rank);
-    call.to_bytes[span] = c->to[rank].bytes;
-    call.from_bytes[span] = c->from[rank].bytes;
-    call.to[span] = c->send ? c->send + c->to[rank].offset : NULL;
-    call.from[span] = c->recv ? c->recv + c->from[rank].offset : NULL;
-  }
-  return goes_in_packets(comm, c)
-             ? launch_for_packets(comm, c, divide_up(c->longest, PACKET_DATA_BYTES),
-                                  LAUNCH_OF(KERNEL_PACKETS, call))
-             : launch_for_bulk(comm, c, KERNEL_CHUNKS, &call);
-}
-
-static galop_status_t launch_collective(const galop_comm_t *comm, const team_t *team,
-                                        const collective_t *c) {
-  if (c->signature.operation != OP_ALLREDUCE)
-    return exchange(comm, team, c);
-  if (!goes_in_packets(comm, c))
-    return bulk(comm, team, c);
-  bool tuned = is_tuned(number_of(c->signature.dtype)) && is_aligned(c, PACKET_DATA_BYTES);
-  return tuned ? one_shot(comm, team, c) : exchange(comm, team, c);
-}
-
-/* Each piece is announced on the host, once it is launched and again once it is received. */
-static galop_status_t launch_piece(galop_comm_t *comm, const collective_t *c,
-                                   const transfer_t *piece, bool captured) {
-  bool sends = c->signature.operation == OP_SEND;
-  if (!captured)
-    GALOP_TRY(
-        sends ? shm_await_room(comm->engines[HOST_ENGINE].state, piece->peer, QUEUE_DEPTH,
-                               &c->signature)
-              : shm_await_message(comm->engines[HOST_ENGINE].state, piece->peer, &c->signature));
-  GALOP_TRY(kernels_launch(sends ? KERNEL_SEND : KERNEL_RECEIVE,
-                           MAX(1, divide_up(piece->bytes, QUEUE_SLOT_BYTES)), BLOCK_THREADS, piece,
-                           c->stream));
-  return captured ? GALOP_OK : (sends ? comm_signal : comm_await_signal)(comm, &c->signature);
-}
-
-static galop_status_t transfer(galop_comm_t *comm, const team_t *team, const collective_t *c,
-                               bool captured) {
-  size_t limit = MIN(most_blocks(comm), QUEUES) * QUEUE_SLOT_BYTES, done = 0;
-  char *data = c->signature.operation == OP_SEND ? (char *)c->send : c->recv;
-  do {
-    transfer_t piece = {*team, data ? data + done : NULL, (uint32_t)MIN(c->longest - done, limit),
-                        c->signature.root};
-    GALOP_TRY(launch_piece(comm, c, &piece, captured));
-    done += limit;
-  } while (done < c->longest);
+/* Kernels that wait for each other cannot take turns on one stream. So threads that may share one
+ * take a detour, each over a stream of its own. All must have left before any returns. */
+static galop_status_t leave_on_detour(mailboxes_t *self, galop_stream_t **stream) {
+  GALOP_TRY(mailboxes_need_stream(self, &self->detour));
+  GALOP_TRY(streams_order(*stream, self->detour));
+  *stream = self->detour;
   return GALOP_OK;
 }
 
-static galop_status_t run(galop_comm_t *comm, void *state, const collective_t *c) {
-  if (!state) /* every collective of one rank is a copy */
-    return c->send == c->recv ? GALOP_OK : galop_copy(c->recv, c->send, c->recv_bytes, c->stream);
-  team_t team = ((const mailboxes_t *)state)->team;
-  team.greeting[GREETING_CALL] = c->signature.words[0];
-  team.greeting[GREETING_COUNT] = c->signature.words[1];
-  team.poison = poison_of(c->signature.dtype);
-  galop_graph_t *graph = stream_capture(c->stream);
-  if (graph)
-    GALOP_TRY(comm_join_graph(comm, graph, &c->signature, false));
-  if (is_pairwise(c->signature.operation))
-    return transfer(comm, &team, c, graph);
-  if (!graph)
-    GALOP_TRY(comm_checked_barrier(comm, &c->signature));
-  GALOP_TRY(launch_collective(comm, &team, c));
-  return !graph && (comm->topology.gpu_is_shared || comm->topology.shares_process)
-             ? comm_checked_barrier(comm, &c->signature)
-             : GALOP_OK;
+/* Also after a failure, so that the caller's stream covers the poison. */
+static galop_status_t return_from_detour(galop_stream_t *used, galop_stream_t *callers,
+                                         galop_status_t status) {
+  if (used == callers)
+    return status;
+  galop_status_t returned = streams_order(used, callers);
+  return status == GALOP_OK ? returned : status;
 }
 
-static bool fuses(const galop_comm_t *comm, const collective_t *c) {
-  return goes_in_packets(comm, c) && is_aligned(c, PACKET_DATA_BYTES) && norm_is_aligned(c->norm) &&
-         threads_to_fuse(c->norm) <= most_blocks(comm) * BLOCK_THREADS;
+static galop_status_t meet_and_launch(mailboxes_t *self, const collective_t *c) {
+  galop_comm_t *comm = self->comm;
+  galop_stream_t *stream = c->stream;
+  show_stream(self, stream);
+  GALOP_TRY(comm_checked_barrier(comm, &c->signature));
+  if (threads_share_gpu(comm) && shown_streams_are_entangled(self))
+    GALOP_TRY(leave_on_detour(self, &stream));
+  GALOP_TRY(collective_launch(self, c, POSITION_SAFE, stream));
+  return return_from_detour(stream, c->stream, comm_checked_barrier(comm, &c->signature));
+}
+
+static galop_status_t announce_and_launch(mailboxes_t *self, const collective_t *calls, int count) {
+  galop_stream_t *stream = calls->stream;
+  uint64_t position =
+      ranks_meet(self->comm) ? POSITION_SAFE : bootstrap_position(self->comm->bootstrap);
+  rows_needed_t needed;
+  if (threads_share_gpu(self->comm)) /* the partners' streams are not known yet */
+    GALOP_TRY(leave_on_detour(self, &stream));
+  GALOP_TRY(transfers_announce(self, calls, count, needed));
+  GALOP_TRY(transfers_launch(self, calls, count, position, stream));
+  return return_from_detour(stream, calls->stream, transfers_confirm(self, calls, count, needed));
+}
+
+/* Only a graph of Galop's own says when it is launched. */
+static galop_status_t capture(mailboxes_t *self, const collective_t *calls, int count) {
+  galop_comm_t *comm = self->comm;
+  galop_stream_t *stream = calls->stream;
+  galop_graph_t *own = stream_capture(stream);
+  for (int i = 0; own && i < count; i++)
+    GALOP_TRY(comm_join_graph(comm, own, &calls[i].signature, false));
+  uint64_t position = !own                                       ? POSITION_UNKNOWN
+                      : ranks_meet(comm)                         ? POSITION_SAFE
+                      : bootstrap_is_in_session(comm->bootstrap) ? POSITION_OF_REPLAY
+                                                                 : POSITION_UNKNOWN;
+  return is_pairwise(calls->signature.operation)
+             ? transfers_launch(self, calls, count, position, stream)
+             : collective_launch(self, calls, position, stream);
+}
+
+static galop_status_t before_replay(galop_comm_t *comm, void *state, galop_stream_t *stream) {
+  if (!state || ranks_meet(comm) || !bootstrap_is_in_session(comm->bootstrap))
+    return GALOP_OK;
+  team_t team = ((const mailboxes_t *)state)->team;
+  team.position = bootstrap_position(comm->bootstrap);
+  return kernels_launch(KERNEL_NOTE_REPLAY, 1, 1, &team, stream);
 }
 
 static galop_status_t post(galop_comm_t *comm, void *state, const collective_t *calls, int count) {
-  for (int i = 0; i < count; i++)
-    GALOP_TRY(run(comm, state, &calls[i]));
-  return GALOP_OK;
+  const collective_t *c = calls;
+  bool are_transfers = is_pairwise(c->signature.operation);
+  if (!state) /* every collective of one rank is a copy */
+    return c->send == c->recv ? GALOP_OK : galop_copy(c->recv, c->send, c->recv_bytes, c->stream);
+  GALOP_TRY(are_transfers ? transfers_prepare(state, calls, count) : collective_prepare(state, c));
+  if (stream_capture_id(c->stream))
+    return capture(state, calls, count);
+  if (are_transfers)
+    return announce_and_launch(state, calls, count);
+  return ranks_meet(comm)
+             ? meet_and_launch(state, c)
+             : collective_launch(state, c, bootstrap_position(comm->bootstrap), c->stream);
 }
 
 static bool post_waits(const galop_comm_t *comm, const void *state, const collective_t *c) {
-  return !stream_capture(c->stream);
-}
-
-static const char *algorithm(const galop_comm_t *comm, const collective_t *c) {
-  if (comm->bootstrap->size == 1)
-    return "copy";
-  if (is_pairwise(c->signature.operation))
-    return "queue";
-  if (goes_in_packets(comm, c))
-    return "one-shot";
-  if (c->signature.operation != OP_ALLREDUCE)
-    return "in chunks";
-  return is_pulled_whole(comm, c) ? "staged one-shot, or two-shot if symmetric" : "two-shot";
+  return state && ranks_meet(comm) && !stream_capture_id(c->stream);
 }
 
 const backend_t cuda_backend = {.name = "cuda",
                                 .can_capture = true,
+                                .checks_counts = true,
                                 .available = cuda_check_driver,
                                 .open = mailboxes_open,
                                 .post = post,
                                 .post_waits = post_waits,
-                                .fuses = fuses,
-                                .algorithm = algorithm,
-                                .progress = mailboxes_poll,
-                                .reset = mailboxes_reset};
+                                .before_replay = before_replay,
+                                .advance = transfer_advance,
+                                .has_send_from = transfer_is_waiting,
+                                .progress = watch_progress,
+                                .abort = watch_abort,
+                                .reset = mailboxes_reset,
+                                .fuses = collective_fuses,
+                                .algorithm = collective_algorithm};

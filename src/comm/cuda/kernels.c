@@ -13,14 +13,14 @@ extern const char collectives_image[], collectives_image_end[];
 #define BY_RANKS(name) name "_2", name "_4", name "_8"
 #define ALONE(name) name
 
-static const char *const names[] = {"galop_packets",
+static const char *const names[] = {"galop_lanes",
                                     "galop_chunks",
                                     "galop_bulk",
-                                    "galop_herald",
-                                    "galop_guard",
                                     "galop_norm",
-                                    "galop_send",
-                                    "galop_receive",
+                                    "galop_stage",
+                                    "galop_collect",
+                                    "galop_transfers",
+                                    "galop_note_replay",
                                     "galop_local_reduce",
                                     "galop_scale",
                                     "galop_probe_write",
@@ -98,15 +98,22 @@ galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const 
   return galop_kernel_launch(kernels[id], &launch, (void *[]){(void *)argument}, stream);
 }
 
+static size_t row_bytes(const norm_t *norm) {
+  return norm->width * (size_t)(norm->number == NUMBER_FLOAT32 ? 4 : 2);
+}
+
 bool norm_is_aligned(const norm_t *norm) {
-  uintptr_t pointers = (uintptr_t)norm->sum | (uintptr_t)norm->weight | (uintptr_t)norm->residual |
-                       (uintptr_t)norm->out;
-  return pointers % NORM_WORD_BYTES == 0 && norm->width % (NORM_WORD_BYTES / 2) == 0;
+  uintptr_t pointers = (uintptr_t)norm->sum | (uintptr_t)norm->residual | (uintptr_t)norm->out;
+  return (pointers | row_bytes(norm)) % VECTOR_BYTES == 0 &&
+         (uintptr_t)norm->weight % NORM_WORD_BYTES == 0;
+}
+
+int norm_threads(const norm_t *norm) {
+  return (int)MIN(round_up(divide_up(row_bytes(norm), VECTOR_BYTES), WARP_THREADS), BLOCK_THREADS);
 }
 
 galop_status_t norm_on_gpu(const norm_t *norm, galop_stream_t *stream) {
   kernel_id_t id =
       norm_is_aligned(norm) ? kernel_version(TUNED_NORM, norm->number, 1) : KERNEL_NORM;
-  int threads = NORM_RUN * (int)MIN(norm_runs(norm), NORM_RUN);
-  return norm->rows ? kernels_launch(id, norm->rows, threads, norm, stream) : GALOP_OK;
+  return norm->rows ? kernels_launch(id, norm->rows, norm_threads(norm), norm, stream) : GALOP_OK;
 }

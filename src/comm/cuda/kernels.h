@@ -10,14 +10,14 @@ enum { TUNED_TYPES = 3, RANK_BOUNDS = 3 };
 
 /* A tuned one comes in a version for each type, or for each type and bound on the ranks. */
 typedef enum kernel_id {
-  KERNEL_PACKETS,
+  KERNEL_LANES,
   KERNEL_CHUNKS,
   KERNEL_BULK,
-  KERNEL_HERALD,
-  KERNEL_GUARD,
   KERNEL_NORM,
-  KERNEL_SEND,
-  KERNEL_RECEIVE,
+  KERNEL_STAGE,
+  KERNEL_COLLECT,
+  KERNEL_TRANSFERS,
+  KERNEL_NOTE_REPLAY,
   KERNEL_LOCAL_REDUCE,
   KERNEL_SCALE,
   KERNEL_PROBE_WRITE,
@@ -44,11 +44,8 @@ galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const 
 /* Whether the tuned kernels can take these pointers and rows. */
 bool norm_is_aligned(const norm_t *norm);
 
-/* In a row. Each takes a warp. */
-static inline size_t norm_runs(const norm_t *norm) {
-  size_t row_bytes = norm->width * (size_t)(norm->number == NUMBER_FLOAT32 ? 4 : 2);
-  return (row_bytes - 1) / ((size_t)NORM_RUN * NORM_WORD_BYTES) + 1;
-}
+/* Of a block, which takes a row at a time. */
+int norm_threads(const norm_t *norm);
 
 galop_status_t norm_on_gpu(const norm_t *norm, galop_stream_t *stream);
 

@@ -2,8 +2,7 @@
 
 #include "base/object.h"
 #include "comm/poison.h"
-#include "device/cuda_driver.h"
-#include "device/device.h"
+#include "device/cuda_extras.h"
 
 #include <galop/kernel.h>
 
@@ -32,37 +31,6 @@ static galop_status_t load_kernels(DLDevice device) {
   return galop_kernel_preload(end_kernel, device);
 }
 
-/* Lives as long as the region, which thread ranks share. */
-typedef struct pin {
-  galop_object_t header;
-  int gpu;
-  void *base; /* NULL if another rank of this process has pinned it */
-} pin_t;
-
-static void destroy_pin(void *self) {
-  const pin_t *pin = self;
-  if (pin->base)
-    CUDA_RESULT(pin->gpu, cuMemHostUnregister, pin->base);
-}
-
-static galop_status_t pin_region(region_t *region, int gpu, guard_page_t **on_gpu) {
-  static const galop_class_t pin_class = {"pinned region", destroy_pin};
-  pin_t *pin = object_new(&pin_class, sizeof *pin);
-  if (!pin)
-    return FAIL_MEMORY();
-  CUresult result = CUDA_RESULT(gpu, cuMemHostRegister, region->base, region->bytes,
-                                CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-  pin->gpu = gpu;
-  pin->base = result == CUDA_SUCCESS ? region->base : NULL;
-  region_keep(region, pin);
-  if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
-    GALOP_TRY(cuda_status(result, "cuMemHostRegister"));
-  CUdeviceptr address = 0;
-  GALOP_TRY(CUDA_CALL(gpu, cuMemHostGetDevicePointer, &address, region->base, 0));
-  *on_gpu = from_device_address(address);
-  return GALOP_OK;
-}
-
 galop_status_t guard_open(galop_bootstrap_t *bootstrap, DLDevice device, nccl_guard_t *guard) {
   size_t bytes = sizeof(guard_page_t) + (size_t)bootstrap->size * sizeof *guard->page->ranks;
   GALOP_TRY(bootstrap_agree(bootstrap, load_kernels(device)));
@@ -71,7 +39,8 @@ galop_status_t guard_open(galop_bootstrap_t *bootstrap, DLDevice device, nccl_gu
                 : bootstrap_share_region(bootstrap, bytes, &guard->region));
   guard->rank = bootstrap->rank;
   guard->page = guard->region->base;
-  return bootstrap_agree(bootstrap, pin_region(guard->region, device.device_id, &guard->on_gpu));
+  return bootstrap_agree(bootstrap,
+                         cuda_pin_region(guard->region, device.device_id, (void **)&guard->on_gpu));
 }
 
 static galop_status_t launch(galop_kernel_t *kernel, uint32_t threads, void *argument,

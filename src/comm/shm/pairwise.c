@@ -46,22 +46,13 @@ void shm_pop(shm_t *shm, int peer, char *to, size_t whole) {
   eventcount_notify(link->wakeup);
 }
 
-galop_status_t shm_await_room(shm_t *shm, int peer, unsigned depth, const signature_t *signature) {
-  const link_t *link = &shm->links[peer];
-  return link->sent < link->credit + depth
-             ? GALOP_OK
-             : shm_wait(shm, peer, &link->sending->consumed, link->sent + 1 - depth, signature);
-}
-
-galop_status_t shm_await_message(shm_t *shm, int peer, const signature_t *signature) {
-  const fifo_slot_t *slot = next_from(shm, peer);
-  GALOP_TRY(shm_wait(shm, peer, &slot->number, shm->links[peer].received + 1, signature));
-  return check_sent(shm->rank, signature, peer, &slot->signature);
-}
-
 galop_status_t shm_await(shm_t *shm, int peer, const host_transfer_t *transfer) {
+  const link_t *link = &shm->links[peer];
   if (transfer->sends)
-    return shm_await_room(shm, peer, FIFO_SLOTS, &transfer->signature);
-  return shm_wait(shm, peer, &next_from(shm, peer)->number, shm->links[peer].received + 1,
+    return link->sent < link->credit + FIFO_SLOTS
+               ? GALOP_OK
+               : shm_wait(shm, peer, &link->sending->consumed, link->sent + 1 - FIFO_SLOTS,
+                          &transfer->signature);
+  return shm_wait(shm, peer, &next_from(shm, peer)->number, link->received + 1,
                   &transfer->signature);
 }

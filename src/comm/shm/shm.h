@@ -38,11 +38,6 @@ void shm_peek(shm_t *shm, int peer, fragment_t *out);
 void shm_pop(shm_t *shm, int peer, char *to, size_t whole);
 galop_status_t shm_await(shm_t *shm, int peer, const host_transfer_t *transfer);
 
-/* For data that travels another way, announced by messages. These wait until fewer than `depth`
- * messages to `peer` are unread, and until one from it is there and fits `signature`. */
-galop_status_t shm_await_room(shm_t *shm, int peer, unsigned depth, const signature_t *signature);
-galop_status_t shm_await_message(shm_t *shm, int peer, const signature_t *signature);
-
 /* As shm_run, but always sends each span straight to its rank through the shared memory. */
 galop_status_t shm_move(shm_t *shm, const collective_t *collective);
 

@@ -32,12 +32,11 @@ template <class Format> class Bulk {
 
   /* Where `owner` stages the slice of `rank`. The place does not depend on the chunk's length, or a
    * block could overwrite what another block of a peer still reads. */
-  INLINE char *bay_of(int owner, int rank) const {
-    return team.mailboxes[owner]->stages[round.number % 2] +
-           (in_one_shot ? 0 : rank * call.bay_bytes);
+  INLINE char *staged_slice(int owner, int rank) const {
+    return call.annexes[owner]->stages[round.set()] + (in_one_shot ? 0 : rank * call.chunk_bytes);
   }
 
-  /* Copies the slices of the first `count` peers, between this rank's tensor and mailboxes. */
+  /* Copies the slices of the first `count` peers, between this rank's tensor and annexes. */
   template <bool FromTensor, class Place>
   INLINE void copy_slices(int count, char *tensor, Place place_of) const {
     constexpr int steps = CUDA_MAX_RANKS / peers;
@@ -76,12 +75,12 @@ template <class Format> class Bulk {
   INLINE void stage() const {
     copy_slices<true>(in_one_shot ? 1 : team.size - 1,
                       settled(const_cast<char *>(call.sends[team.rank]) + chunk_start),
-                      [&](int rank) { return bay_of(team.rank, rank); });
+                      [&](int rank) { return staged_slice(team.rank, rank); });
   }
 
   INLINE void gather() const {
     copy_slices<false>(team.size - 1, settled(call.recvs[team.rank] + chunk_start),
-                       [&](int rank) { return team.mailboxes[rank]->outbox; });
+                       [&](int rank) { return call.annexes[rank]->outbox; });
   }
 
   INLINE void reduce() const {
@@ -94,9 +93,9 @@ template <class Format> class Bulk {
     for (int i = 0; i < bound; i++) {
       int turn = team.rank + i - (team.rank + i < size ? 0 : size);
       from[i] = settled(reads_peers || i == team.rank ? call.sends[i] + (chunk_start + start)
-                                                      : bay_of(i, team.rank));
+                                                      : staged_slice(i, team.rank));
       to[i] = settled(writes_peers || !i ? call.recvs[turn % bound] + (chunk_start + start)
-                                         : team.own->outbox);
+                                         : call.annexes[team.rank]->outbox);
     }
 #pragma unroll 1
     for (uint32_t base = first; base < end; base += batch * stride) {
@@ -119,34 +118,45 @@ template <class Format> class Bulk {
     }
   }
 
+  /* All threads call it. A rank sends its header once its earlier work is done, so its tensors are
+   * then ready. They are used directly if every rank names the same place. */
+  INLINE bool compare_places(Header &header) {
+    bool agreed = round.conclude(!is_header_warp() || header.receive<ACQUIRING>(round));
+    reads_peers = __syncthreads_and(team.header[HEADER_SEND_ID] && !header.differs(HEADER_SEND_ID));
+    writes_peers =
+        __syncthreads_and(team.header[HEADER_RECV_ID] && !header.differs(HEADER_RECV_ID));
+    return agreed;
+  }
+
   INLINE bool run_to_the_end() {
-    Greeter greeter(team);
+    Header header(team, HEADER_COUNT);
     await_previous_kernel();
     Barrier barrier(team);
-    bool keeps_books = blockIdx.x == gridDim.x - 1 && threadIdx.x < warp_threads;
-    bool is_marked = team.greeting[GREETING_SEND_MARK] || team.greeting[GREETING_RECV_MARK];
-    if (!round.begin())
+    bool is_symmetric = team.header[HEADER_SEND_ID] || team.header[HEADER_RECV_ID];
+    if (!__syncthreads_and(round.begin()))
       return false;
-    if (keeps_books)
-      greeter.greet(round);
-    if (keeps_books && is_marked)
-      greeter.check_greetings(round);
-    if (!round.compare_marks(reads_peers, writes_peers))
+    if (is_header_warp())
+      header.send_from_last_block(round);
+    reads_peers = writes_peers = false;
+    if (is_symmetric && !compare_places(header))
       return false;
     in_one_shot = call.in_one_shot && !reads_peers && !writes_peers;
     uint32_t limit =
-        in_one_shot || (reads_peers && writes_peers) ? 1u << 30 : team.size * call.bay_bytes;
+        in_one_shot || (reads_peers && writes_peers) ? 1u << 30 : team.size * call.chunk_bytes;
     for (chunk_start = 0; chunk_start < call.bytes; chunk_start += limit) {
       chunk_bytes = piece_of(call.bytes, chunk_start, limit);
       slice_bytes = in_one_shot ? chunk_bytes
                                 : ((chunk_bytes - 1) / (team.size * line_bytes) + 1) * line_bytes;
       if (!reads_peers)
         stage();
-      if (keeps_books && !is_marked && !chunk_start)
-        greeter.check_greetings(round);
-      if ((!reads_peers || (!writes_peers && chunk_start)) && !barrier.pass())
+      bool passed = true;
+      if (!is_symmetric && !chunk_start) /* the headers are checked during the barrier */
+        passed = round.conclude(barrier.pass([&] { return header.receive(round); }));
+      else if (!reads_peers || (!writes_peers && chunk_start))
+        passed = barrier.pass();
+      if (!passed)
         return false;
-      admit_next_kernel(); /* a barrier, or greetings from last blocks, showed that the peers run */
+      admit_next_kernel();
       reduce();
       if (in_one_shot)
         return true;
@@ -162,8 +172,8 @@ public:
   /* Neighbouring warps' offsets go to different blocks, so that short slices still use them all. */
   INLINE explicit Bulk(const bulk_t &call)
       : call(call), team(call.team), round(call.team),
-        first(((threadIdx.x / warp_threads * gridDim.x + blockIdx.x) * warp_threads +
-               threadIdx.x % warp_threads) *
+        first(((threadIdx.x / WARP_THREADS * gridDim.x + blockIdx.x) * WARP_THREADS +
+               threadIdx.x % WARP_THREADS) *
               VECTOR_BYTES),
         stride(settled(gridDim.x * blockDim.x * VECTOR_BYTES)) {}
 

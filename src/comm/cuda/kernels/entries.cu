@@ -1,6 +1,6 @@
 /* The kernels by name. kernels.c lists the same. */
 #include "bulk.cuh"
-#include "exchange.cuh"
+#include "gated.cuh"
 #include "local.cuh"
 #include "one_shot.cuh"
 #include "pairwise.cuh"
@@ -9,19 +9,18 @@
   extern "C" __global__ void __launch_bounds__(threads, per_processor)                             \
       galop_##name(const __grid_constant__ type call)
 
-/* Two of these fit a multiprocessor: one that waits for peers, and one that is next in line. */
-#define KERNEL(name, type) KERNEL_OF(BLOCK_THREADS, 2, name, type)
-#define BULK_KERNEL(name, type) KERNEL_OF(BLOCK_THREADS, 1, name, type)
-#define NORM_KERNEL(name) KERNEL_OF(NORM_RUN *NORM_RUN, 1, name, norm_t)
+#define KERNEL(name, type) KERNEL_OF(BLOCK_THREADS, 1, name, type)
+#define LANES_KERNEL(name, type) KERNEL_OF(BLOCK_THREADS + WARP_THREADS, 1, name, type)
+#define NORM_KERNEL(name) KERNEL_OF(BLOCK_THREADS, 2, name, norm_t)
 
 #define FOR_RANKS(name, Element, Bound)                                                            \
-  KERNEL(one_shot_##name##_##Bound, one_shot_t) {                                                  \
+  LANES_KERNEL(one_shot_##name##_##Bound, one_shot_t) {                                            \
     one_shot<Tuned<Element, Bound>>(call);                                                         \
   }                                                                                                \
-  KERNEL(fused_##name##_##Bound, one_shot_t) {                                                     \
+  LANES_KERNEL(fused_##name##_##Bound, one_shot_t) {                                               \
     one_shot_with_norm<Tuned<Element, Bound>, Element>(call);                                      \
   }                                                                                                \
-  BULK_KERNEL(bulk_##name##_##Bound, bulk_t) {                                                     \
+  KERNEL(bulk_##name##_##Bound, bulk_t) {                                                          \
     Bulk<Tuned<Element, Bound>>(call).run();                                                       \
   }
 
@@ -37,7 +36,7 @@ FOR_TYPE(float32, float)
 FOR_TYPE(float16, __half)
 FOR_TYPE(bfloat16, __nv_bfloat16)
 
-BULK_KERNEL(bulk, bulk_t) {
+KERNEL(bulk, bulk_t) {
   Bulk<General>(call).run();
 }
 
@@ -50,28 +49,28 @@ NORM_KERNEL(norm) {
     add_and_normalise<General, __nv_bfloat16>(call);
 }
 
-KERNEL(packets, exchange_t) {
-  exchange_packets(call);
+LANES_KERNEL(lanes, exchange_t) {
+  exchange_through_lanes(call);
 }
 
-BULK_KERNEL(chunks, exchange_t) {
-  exchange_chunks(call);
+KERNEL(chunks, exchange_t) {
+  exchange_in_chunks(call);
 }
 
-KERNEL(send, transfer_t) {
-  send_piece(call);
+KERNEL(stage, exchange_t) {
+  stage_chunk(call);
 }
 
-KERNEL(receive, transfer_t) {
-  receive_piece(call);
+KERNEL(collect, exchange_t) {
+  collect_staged_chunk(call);
 }
 
-KERNEL(herald, herald_t) {
-  run_herald(call);
+KERNEL(transfers, transfers_t) {
+  run_transfers(call);
 }
 
-KERNEL(guard, guard_t) {
-  run_guard(call);
+KERNEL(note_replay, team_t) {
+  call.own->replay_position = call.position;
 }
 
 KERNEL(local_reduce, local_reduce_t) {
@@ -91,7 +90,7 @@ KERNEL(probe_write, team_t) {
 KERNEL(probe_check, team_t) {
   if (call.own->probes[threadIdx.x] != ~threadIdx.x ||
       call.mailboxes[threadIdx.x]->probes[call.rank] != ~uint32_t(call.rank))
-    give_up(call, CAUSE(VERDICT_UNREACHED, threadIdx.x));
+    give_up(call, CAUSE(VERDICT_UNREACHED, threadIdx.x), call.header);
 }
 
 /* A newer GPU may run code that was compiled for an older one, which has no dependent launch. */

@@ -26,8 +26,6 @@ template <class Element, int Bound> struct Tuned {
 
   static INLINE bool has_rank(int rank, int size) { return rank <= Bound / 2 || rank < size; }
 
-  static INLINE uint32_t lane_packets(const team_t &) { return ROUND_PACKETS / Bound; }
-
   template <class Unit, Stay stay = AS_USUAL> static INLINE Unit load(const char *at, size_t) {
     return load_aligned<Unit, stay>(at);
   }
@@ -86,8 +84,6 @@ struct General {
   static constexpr int bound = CUDA_MAX_RANKS;
 
   static INLINE bool has_rank(int rank, int size) { return rank < size; }
-
-  static INLINE uint32_t lane_packets(const team_t &team) { return team.lane_packets; }
 
   template <class Unit, Stay stay = AS_USUAL> static INLINE Unit load(const char *at, size_t left) {
     if (left >= sizeof(Unit) && uintptr_t(at) % sizeof(Unit) == 0)

@@ -1,0 +1,27 @@
+/* Sends and receives. Each direction between two ranks is a FIFO of queues. One in stream order is
+ * a kernel that waits. One that was posted alone is driven by the host, on a stream of its own,
+ * with kernels that return where they would have to wait. Either kind matches either. */
+#ifndef GALOP_COMM_CUDA_TRANSFERS_H
+#define GALOP_COMM_CUDA_TRANSFERS_H
+
+#include "comm/cuda/mailboxes.h"
+
+/* As for a collective. */
+galop_status_t transfers_prepare(mailboxes_t *self, const collective_t *calls, int count);
+galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *calls, int count,
+                                uint64_t position, galop_stream_t *stream);
+
+/* Outside a capture, these come before and after the launch. Ranks that meet wait in them for the
+ * partners that their kernel needs. `needed` passes from the first to the second. */
+typedef uint64_t rows_needed_t[2][CUDA_MAX_RANKS];
+galop_status_t transfers_announce(const mailboxes_t *self, const collective_t *calls, int count,
+                                  rows_needed_t needed);
+galop_status_t transfers_confirm(const mailboxes_t *self, const collective_t *calls, int count,
+                                 rows_needed_t needed);
+
+/* The back end's `advance` and `has_send_from`. */
+galop_status_t transfer_advance(galop_comm_t *comm, void *state, const collective_t *c,
+                                uint64_t scratch[2], bool *done);
+bool transfer_is_waiting(galop_comm_t *comm, void *state, int peer);
+
+#endif
