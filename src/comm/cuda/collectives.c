@@ -185,7 +185,8 @@ static galop_status_t in_chunks(const launch_t *l) {
   call.counts_are_pairwise = counts_are_pairwise(l->c);
   choose_stages(l, &call);
   if (ranks_use_gates(l->self->comm)) /* so that it does not wait long in the kernel */
-    GALOP_TRY(round_with_gate(l, &(exchange_t){.team = l->team, .arithmetic = {NUMBER_NONE}}, 0));
+    GALOP_TRY(
+        round_with_gate(l, &(exchange_t){.team = l->team, .arithmetic.number = NUMBER_NONE}, 0));
   size_t blocks = blocks_for(l, call.counts_are_pairwise ? STAGE_BYTES : l->c->longest);
   return kernels_launch(KERNEL_CHUNKS, blocks, BLOCK_THREADS, &call, l->stream);
 }
