@@ -246,12 +246,18 @@ def groups_that_only_members_make(device):
 
 
 def a_bound_device_and_split_groups(device):
-    only_on(device, "cuda")
     rank, size = place()
     store, backend = dist.distributed_c10d._get_default_store(), dist.get_backend()
+    is_old = torch.__version__ < "2.16"
+    if is_old:
+        only_on(device, "cuda")
     dist.destroy_process_group()
-    store = dist.PrefixStore("again", store)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, device_id=device)
+    store, bound = dist.PrefixStore("again", store), torch.device(device.type, 0)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, device_id=bound)
+    dist.all_reduce(x := torch.tensor(1, device=device), group=dist.new_group())
+    assert x.item() == size
+    if is_old and backend == "galop":
+        return
     halves = [list(range(first, size, 2)) for first in range(2)]
     dist.all_reduce(x := torch.tensor(rank, device=device), group=dist.split_group(None, halves))
     assert x.item() == sum(halves[rank % 2])

@@ -78,9 +78,9 @@ def a_late_rank_is_named(device):
         with fails("timeout.*rank 1"):
             dist.all_reduce(torch.ones(1, device=device), group=group)
             _settle(device, group)
-    else:
-        group._failures.is_reported = True
     dist.barrier()
+    with fails("timeout.*rank 1"):
+        dist.all_reduce(torch.ones(1, device=device), group=group)
 
 
 def a_wait_has_its_own_timeout(device):

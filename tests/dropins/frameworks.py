@@ -1,7 +1,6 @@
 """What PyTorch and transformers build on a group gives the unsplit results. See run.py."""
 
 import copy
-import os
 
 import torch
 import torch._dynamo
@@ -25,9 +24,8 @@ def _model_and_batch(device, layers=2):
     return nn.Sequential(*layers).to(device), torch.randn(WIDTH, WIDTH, device=device)
 
 
-def mesh_of(kind):
-    os.environ["LOCAL_RANK"] = "0"  # the one GPU
-    return dist.init_device_mesh(kind, (dist.get_world_size(),))
+def _mesh(device):
+    return dist.init_device_mesh(device.type, (dist.get_world_size(),))
 
 
 def _train(model, batch):
@@ -52,7 +50,7 @@ def ddp(device):
 def fsdp2(device):
     rank, size = place()
     model, batch = _model_and_batch(device)
-    wanted, mesh = _train(copy.deepcopy(model), batch), mesh_of(device.type)
+    wanted, mesh = _train(copy.deepcopy(model), batch), _mesh(device)
     for module in [*model, model]:
         fully_shard(module, mesh=mesh)
     assert_close(_train(model, batch.chunk(size)[rank]), wanted)
@@ -60,7 +58,7 @@ def fsdp2(device):
 
 def dtensor(device):
     model, batch = _model_and_batch(device)
-    wanted, mesh = _train(copy.deepcopy(model), batch), mesh_of(device.type)
+    wanted, mesh = _train(copy.deepcopy(model), batch), _mesh(device)
     plan = {"0.0": parallel.ColwiseParallel(), "1.0": parallel.RowwiseParallel()}
     assert_close(_train(parallel.parallelize_module(model, mesh, plan), batch), wanted)
     by_columns = distribute_tensor(batch, mesh, [Shard(0)]).redistribute(mesh, [Shard(1)])

@@ -26,6 +26,7 @@ from forked import run_jobs
 
 
 def run_case(case, arguments, rank, folder):
+    os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(arguments.ranks), "LOCAL_RANK": "0"}
     if arguments.hosts:
         os.environ["NCCL_HOSTID"] = f"host{rank}"
     store = dist.FileStore(str(folder / "store"), arguments.ranks)

@@ -8,14 +8,12 @@ from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 from transformers import LlamaForCausalLM
 
-from frameworks import mesh_of
-
 
 def under_tp_plan(device):
     """Its 3 key-value heads need 3 ranks."""
     folder, load = os.environ["GALOP_TEST_MODEL"], LlamaForCausalLM.from_pretrained
     ids = torch.tensor([[504, 3575, 282, 4649, 314]], device=device)
-    split = load(folder, dtype=torch.float32, tp_plan="auto", device_mesh=mesh_of(device.type))
+    split = load(folder, dtype=torch.float32, tp_plan="auto")
     weight = split.model.layers[0].mlp.up_proj.weight
     assert len(weight.to_local() if isinstance(weight, DTensor) else weight) == 1536 // 3
     with torch.no_grad():

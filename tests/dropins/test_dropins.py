@@ -62,6 +62,8 @@ def test_all_of_pytorchs_suite(options, least):
 @pytest.mark.heavy
 @is_full
 def test_inductor_and_a_real_model(real_checkpoint):
+    if not find_package("accelerate"):
+        pytest.skip("transformers' tp_plan needs accelerate")
     names = {"frameworks.compiled_by_inductor", "smollm2.under_tp_plan"}
     assert passed(*names, GALOP_TEST_MODEL=str(real_checkpoint)) == names
 

@@ -126,8 +126,9 @@ class Group(torch.distributed.ProcessGroup):  # type: ignore[misc]
     def _track(self, work: Work) -> Work:
         if self._coalesced is not None:
             self._coalesced.append(work)
+        self._outstanding.add(work)
         if not (self._gpu and torch.cuda.is_current_stream_capturing()):  # which bars asking CUDA
-            self._outstanding.add(work)
+            self._outstanding.prune()
         return work
 
     def _finish_work(self, *kinds: str) -> None:
@@ -210,12 +211,10 @@ class Group(torch.distributed.ProcessGroup):  # type: ignore[misc]
         return self._store
 
     def eager_connect_single_device(self, device: torch.device) -> None:
+        """`bound_device_id` stays unset, or PyTorch would give this group to new ones as a back
+        end in C++ to split from."""
         if device.type != "cpu":
-            self.bound_device_id = device
             self._gpu_for(device).connected()
-
-    def perform_nocolor_split(self, device: torch.device) -> None:
-        """Only members make a group."""
 
     def _set_sequence_number_for_group(self) -> None:
         """Galop numbers its own calls."""

@@ -105,13 +105,16 @@ class Outstanding:
         self._lock = threading.RLock()
 
     def add(self, work: Work) -> None:
-        """Also looks at the two oldest, so that work which the program dropped does not pile up."""
         work.outstanding = self
         with self._lock:
-            oldest = list(islice(self._works, 2))
+            self._works[work] = None
+
+    def prune(self) -> None:
+        """Looks at the two oldest but the newest, so that dropped work does not pile up."""
+        with self._lock:
+            oldest = list(islice(self._works, max(0, min(2, len(self._works) - 1))))
             for each in oldest:
                 self._works.move_to_end(each)
-            self._works[work] = None
         for each in oldest:
             if each._test() and not each._failure(reports=False):
                 self.remove(each)
@@ -205,12 +208,17 @@ class StreamWork(Work):
         super().__init__(results)
         self._used, self._channel, self._stream = used, channel, stream
         self._event = stream.record_event()
+        self._is_captured = torch.cuda.is_current_stream_capturing()
+
+    def _is_in_finished_graph(self) -> bool:
+        return self._is_captured and not torch.cuda.is_current_stream_capturing()
 
     def _test(self) -> bool:
-        return bool(self._event.query())
+        return self._is_in_finished_graph() or bool(self._event.query())
 
     def _wait(self) -> None:
-        torch.cuda.current_stream(self._stream.device).wait_event(self._event)
+        if not self._is_in_finished_graph():
+            torch.cuda.current_stream(self._stream.device).wait_event(self._event)
         self._used = None
 
     def _failure(self, reports: bool) -> Error | None:
@@ -221,7 +229,7 @@ class StreamWork(Work):
         """Complete at once, as NCCL's is: whoever uses its value waits in a stream."""
         if self._failure(reports=False):
             return super().get_future()
-        future = _future_for(self._results or [torch.empty(0, device=self._stream.device)])
+        future = _future_for(self._results)
         with torch.cuda.stream(self._stream):
             future.set_result(self._results)
         return future
