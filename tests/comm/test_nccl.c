@@ -114,6 +114,37 @@ TEST_ON(grouped_transfers_and_lone_ones_match_each_other, "standin2-nccl") {
   run_on_threads(2, exchange_every_way);
 }
 
+static void replay_in_another_librarys_graph(galop_comm_t *comm, int rank) {
+  rig_t r = open_rig(0);
+  CUstream stream = galop_stream_handle(r.stream);
+  galop_stream_t *other;
+  assert_ok(galop_stream_create(test_device(), &other));
+  CUcontext context;
+  CUgraph graph;
+  CUgraphExec exec;
+  galop_op_t ops[] = {op_of(comm, GALOP_OP_SEND, !rank, &r), op_of(comm, GALOP_OP_RECV, !rank, &r)};
+  int failed = DRIVER(cuStreamGetCtx)(stream, &context) || DRIVER(cuCtxSetCurrent)(context) ||
+               DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  assert_ok(galop_comm_post(ops, 2, 0, NULL));
+  assert_ok(galop_comm_allreduce(comm, &r.y->dl, &r.y->dl, GALOP_SUM, r.stream));
+  failed = failed || DRIVER(cuStreamEndCapture)(stream, &graph) ||
+           DRIVER(cuGraphInstantiateWithFlags)(&exec, graph, 0) || DRIVER(cuGraphDestroy)(graph);
+  for (uint8_t byte = 1; byte < 4 && !failed; byte++) {
+    assert_ok(galop_fill(r.x->dl.data, byte + rank, BYTES, r.stream));
+    delay_stream(r.stream);
+    failed = DRIVER(cuGraphLaunch)(exec, stream);
+    assert_ok(galop_comm_allreduce(comm, &r.y->dl, &r.y->dl, GALOP_SUM, other));
+    assert_filled(r.y->dl.data, 2 * (2 * byte + 1), BYTES, other);
+  }
+  assert_ok(failed || DRIVER(cuGraphExecDestroy)(exec) ? GALOP_ERR_DEVICE : GALOP_OK);
+  galop_release(other);
+  close_rig(&r);
+}
+
+TEST_ON(anyones_graph_holds_its_calls_in_order_with_plain_ones, "standin2-nccl") {
+  run_on_threads(2, replay_in_another_librarys_graph);
+}
+
 TEST_ON(one_thread_drives_all_ranks, "standin4") {
   enum { SIZE = 4 };
   galop_comm_t *comms[SIZE];

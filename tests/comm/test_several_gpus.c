@@ -1,4 +1,5 @@
 /* Hosts with several GPUs, under the stand-in driver and its NCCL. */
+#include "comm/cuda/protocol.h"
 #include "ranks.h"
 #include "stand_in.h"
 
@@ -99,6 +100,20 @@ TEST_ON(nccl_starts_at_the_first_large_tensor_and_may_still_be_passed_over, "sta
   unsetenv("STAND_IN_NCCL");
   expected_backend = "nccl";
   on_threads(2, timeout, reduce_small_then_large);
+}
+
+static void find_nothing_arrived(int gpu, void **parameters) {
+  const team_t *team = *parameters;
+  team->report->cause = CAUSE(VERDICT_UNREACHED, !team->rank);
+}
+
+TEST_ON(where_peer_transfers_are_lost_nccl_is_not_tried_on_the_same_path, "standin2") {
+  setenv("STAND_IN_LINKS", "lossy", 1);
+  need_nccl();
+  DRIVER(stand_in_replace_kernel)("galop_probe_check", find_nothing_arrived);
+  assert_choice(2, "shm", "did not arrive; no nccl: it would take the same path");
+  setenv("NCCL_P2P_DISABLE", "1", 1);
+  assert_choice(2, "nccl", "did not arrive");
 }
 
 /* With more ranks than our kernels take, nothing else has tried the links. */

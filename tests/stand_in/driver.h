@@ -103,6 +103,11 @@ void stream_drain(CUstream stream);
 void gpu_drain(const gpu_t *gpu);
 CUstream first_stream(void);
 
+void stream_await_event(CUstream stream, CUevent event);
+void stream_record_event(CUstream stream, CUevent event);
+
+/* Each launch of the graph will begin by waiting for the event, or end by recording it. */
+void capture_add_event(CUgraph graph, CUevent event, bool records);
 CUresult capture_add(CUstream stream, const work_t *work);
 CUresult capture_spoil(CUgraph graph, CUresult why);
 bool capture_is_open(CUgraph graph);

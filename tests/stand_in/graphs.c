@@ -17,10 +17,17 @@ typedef struct holding {
   struct holding *next;
 } holding_t;
 
+typedef struct event_node {
+  CUevent event;
+  bool records;
+  struct event_node *next;
+} event_node_t;
+
 /* Its executable form is another reference to it. */
 struct CUgraph_st {
   handle_t handle;
   work_list_t nodes;
+  event_node_t *event_nodes;
   holding_t *holdings;
   int references;
   CUstream origin; /* NULL once the capture has ended */
@@ -77,6 +84,12 @@ CUresult capture_add(CUstream stream, const work_t *work) {
   stream->is_joined = false;
   STAILQ_INSERT_TAIL(&stream->capture->nodes, stream->last_node, queue);
   return CUDA_SUCCESS;
+}
+
+void capture_add_event(CUgraph graph, CUevent event, bool records) {
+  event_node_t *node = allocate(sizeof *node);
+  *node = (event_node_t){event, records, graph->event_nodes};
+  graph->event_nodes = node;
 }
 
 CUresult capture_check_unsafe_call(void) {
@@ -154,9 +167,35 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
   if (graph)
     *graph = stream->capture;
   if (nodes)
-    *nodes = NULL;
+    *nodes = (const CUgraphNode *)&stream->last_node;
   if (count)
-    *count = 0; /* nodes cannot be edited, so none is shown */
+    *count = stream->last_node != NULL;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddEventRecordNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                   size_t count, CUevent event) {
+  ENTER();
+  handle_check(graph, "graph");
+  handle_check(event, "event");
+  capture_add_event(graph, event, true);
+  *node = (CUgraphNode)graph->event_nodes;
+  return CUDA_SUCCESS;
+}
+
+/* Edges mean nothing to a graph that runs its nodes one by one. */
+#if CUDA_VERSION >= 13000
+#define EDGE_DATA const CUgraphEdgeData *data,
+#else
+#define EDGE_DATA
+#endif
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                EDGE_DATA size_t count) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   EDGE_DATA size_t count) {
   return CUDA_SUCCESS;
 }
 
@@ -215,7 +254,13 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
   NEED(exec->handle.gpu == current, INVALID_HANDLE);
   if (stream->capture)
     return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  for (const event_node_t *node = exec->graph->event_nodes; node; node = node->next)
+    if (!node->records)
+      stream_await_event(stream, node->event);
   TRY(stream_add(stream, &(replay_t){WORK(replay_t, run_replay), exec, exec->launched}.work));
+  for (const event_node_t *node = exec->graph->event_nodes; node; node = node->next)
+    if (node->records)
+      stream_record_event(stream, node->event);
   exec->launched++;
   exec->graph->references++;
   return CUDA_SUCCESS;

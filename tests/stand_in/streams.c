@@ -214,6 +214,16 @@ CUresult cuEventDestroy(CUevent event) {
   return CUDA_SUCCESS;
 }
 
+void stream_await_event(CUstream stream, CUevent event) {
+  follow(stream, event->mark);
+}
+
+void stream_record_event(CUstream stream, CUevent event) {
+  event->mark = mark_of(stream);
+  event->capture = stream->capture;
+  event->node = stream->last_node;
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER();
   TRY(stream_find(&stream));
@@ -221,9 +231,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   NEED(event->handle.gpu == stream->handle.gpu, INVALID_HANDLE);
   if (!stream->capture)
     TRY(follow_implicitly(stream));
-  event->mark = mark_of(stream);
-  event->capture = stream->capture;
-  event->node = stream->last_node;
+  stream_record_event(stream, event);
   return CUDA_SUCCESS;
 }
 
@@ -279,7 +287,9 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   handle_check(event, "event");
   if (event->capture)
     return join_capture(stream, event);
-  if (stream->capture && event->mark.stream && !(flags & CU_EVENT_WAIT_EXTERNAL))
+  if (stream->capture && flags & CU_EVENT_WAIT_EXTERNAL)
+    capture_add_event(stream->capture, event, false);
+  else if (stream->capture && event->mark.stream)
     return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
   return stream_add(stream, &(wait_t){WORK(wait_t, run_wait), event->mark}.work);
 }

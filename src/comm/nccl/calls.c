@@ -2,7 +2,6 @@
  * lacks or defines otherwise: their slices travel, and our kernel combines them in rank order. */
 #include "comm/nccl/calls.h"
 
-#include "comm/cuda/kernels.h"
 #include "comm/reduce.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
@@ -35,9 +34,9 @@ static span_t share_of(const job_t *job, int rank) {
 static size_t scratch_bytes(const job_t *job) {
   const collective_t *c = job->c;
   if (nccl_reduces_in_order(job->link->comm, c))
-    return (size_t)job->size * round_up(share_of(job, job->rank).bytes, VECTOR_BYTES);
+    return (size_t)job->size * round_up(share_of(job, job->rank).bytes, GALOP_ROW_BYTES);
   if (c->reduces)
-    return is_misaligned(c) ? round_up(c->send_bytes, VECTOR_BYTES) + c->recv_bytes : 0;
+    return is_misaligned(c) ? round_up(c->send_bytes, GALOP_ROW_BYTES) + c->recv_bytes : 0;
   return c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv ? c->send_bytes : 0;
 }
 
@@ -63,7 +62,7 @@ static galop_status_t reduce_in_order(const job_t *job) {
   const collective_t *c = job->c;
   operation_t operation = c->signature.operation;
   span_t own = share_of(job, job->rank);
-  size_t stride = round_up(own.bytes, VECTOR_BYTES);
+  size_t stride = round_up(own.bytes, GALOP_ROW_BYTES);
   for (int peer = 0; peer < job->size; peer++) {
     c->to[peer] = share_of(job, peer);
     c->from[peer] = (span_t){(size_t)peer * stride, own.bytes};
@@ -71,12 +70,12 @@ static galop_status_t reduce_in_order(const job_t *job) {
   GALOP_TRY(exchange(job, c->send, job->scratch));
   char *result =
       !c->recv ? job->scratch : c->recv + (operation == OP_REDUCE_SCATTER ? 0 : own.offset);
-  local_reduce_t call = {
-      job->scratch, result,    stride,
-      own.bytes,    job->size, {(int32_t)number_of(c->signature.dtype), c->signature.reduction}};
+  int64_t item = (int64_t)galop_dtype_size(c->signature.dtype);
+  int64_t shape[] = {job->size, (int64_t)own.bytes / item}, strides[] = {(int64_t)stride / item, 1};
+  DLTensor rows = {job->scratch, c->device, 2, c->signature.dtype, shape, strides, 0};
+  DLTensor out = {result, c->device, 1, c->signature.dtype, .shape = &shape[1]};
   if (own.bytes)
-    GALOP_TRY(kernels_launch(KERNEL_LOCAL_REDUCE, MIN(stride / 4096 + 1, 1024), BLOCK_THREADS,
-                             &call, c->stream));
+    GALOP_TRY(galop_reduce_rows(&out, &rows, c->signature.reduction, c->stream));
   if (operation == OP_REDUCE_SCATTER)
     return GALOP_OK;
   for (int peer = 0; peer < job->size; peer++) {
@@ -113,7 +112,7 @@ static galop_status_t reduce(const job_t *job) {
     return reduce_in_order(job);
   if (!job->scratch)
     return reduce_by_nccl(job, c->send, c->recv);
-  char *result = job->scratch + round_up(c->send_bytes, VECTOR_BYTES);
+  char *result = job->scratch + round_up(c->send_bytes, GALOP_ROW_BYTES);
   GALOP_TRY(galop_copy(job->scratch, c->send, c->send_bytes, c->stream));
   GALOP_TRY(reduce_by_nccl(job, job->scratch, c->recv ? result : NULL));
   return galop_copy(c->recv, result, c->recv_bytes, c->stream);
