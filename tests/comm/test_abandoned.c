@@ -329,7 +329,9 @@ TEST(a_gpu_kernel_waits_on_while_its_process_is_stopped) {
   if (self.child)
     close_gate(self.stream, &gate_is_open);
   add_up(&self);
+  assert_ok(galop_comm_barrier(self.comm));
   if (self.child) {
+    sleep_seconds(0.2);
     kill(self.child, SIGSTOP);
     sleep_seconds(timeout + 1);
     gate_is_open = true;
