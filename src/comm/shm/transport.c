@@ -27,6 +27,8 @@ static plan_t plan_memory(shm_t *shm, size_t threads) {
   size_t shares = MAX(MIN(threads, 16 / size), 1);
   shm->outbox_bytes = (size == 2 ? 1 : shares) * 64 * KIB;
   shm->slot_bytes = fit_to_budget(shares * (size == 2 ? 128 : 64) * KIB, pairs);
+  /* Less than this is still in the rank's own cache, where its program wants the result too. */
+  shm->helped_bytes = shares > 1 ? MIN(shm->slot_bytes, 256 * KIB) : SIZE_MAX;
   shm->fragment_bytes = fit_to_budget(16 * KIB, pairs * FIFO_SLOTS);
   plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(fifo_t)),
                  .fifo = sizeof(fifo_t) + FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes),
@@ -89,7 +91,6 @@ galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
   shm->loops = cpu_loops_choose();
   shm->streams_stores = host_streams_stores_well();
   shm->threads = count_threads(bootstrap);
-  shm->helped_bytes = shm->threads > 1 ? 128 * KIB : SIZE_MAX;
   shm->rank = bootstrap->rank;
   shm->size = bootstrap->size;
   shm->inputs = (const char **)(shm->links + size);
