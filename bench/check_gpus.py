@@ -19,7 +19,7 @@ from rows import markdown
 
 ROOT = Path(__file__).parents[1]
 COLLECTIVES = ["allreduce", "allgather", "reduce_scatter", "broadcast", "all_to_all", "send_recv"]
-SUITES = "conformance or gpu_faults or abandoned or copies or symmetric or device_comm"
+SUITES = "conformance or gpu_faults or abandoned or queueing or separate or copies or symmetric"
 SETTINGS = ("GALOP_", "NCCL_", "CUDA_VISIBLE_DEVICES")
 MOST_RANKS = 8
 LONGEST_OUTPUT = 20_000
