@@ -7,9 +7,11 @@
 
 #include <inttypes.h>
 
+/* NOLINTBEGIN(readability-redundant-casting): GCC warns of comparing two kinds of enum */
 _Static_assert(sizeof(signature_t) == 16 && GALOP_MAX_RANKS <= (int)ANY_RANK,
                "it travels as two words");
 _Static_assert((int)OP_RECV == GALOP_OP_RECV, "see operation_t");
+/* NOLINTEND(readability-redundant-casting) */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "see signature_make");
 
 const char *operation_name(operation_t operation) {

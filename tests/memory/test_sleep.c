@@ -15,7 +15,8 @@ static bool on_cpu(void) {
 static size_t resident_bytes(void) {
   size_t pages = 0;
   FILE *figures = fopen("/proc/self/statm", "re");
-  assert_int_equal(fscanf(figures, "%*u %zu", &pages), 1); /* NOLINT(cert-err34-c) */
+  /* NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion) */
+  assert_int_equal(fscanf(figures, "%*u %zu", &pages), 1);
   fclose(figures);
   return pages * (size_t)sysconf(_SC_PAGESIZE);
 }
