@@ -25,6 +25,9 @@ typedef struct host_ops {
   galop_status_t (*barrier)(void *state, const signature_t *signature);
   /* Before an uneven collective: checks that the ranks' counts fit, and settles `longest`. */
   galop_status_t (*agree_on_counts)(void *state, collective_t *collective);
+  /* On one host. Hears of each GPU collective that is queued with no meeting, so that a peer that
+   * has called one on the host in its place is told. */
+  void (*note_queued)(void *state, const signature_t *signature);
   fragment_ops_t fragments;
 } host_ops_t;
 

@@ -42,7 +42,12 @@ static inline galop_status_t comm_run_on_host(galop_comm_t *comm, const collecti
   return host->backend->post(comm, host->state, c, 1);
 }
 
-/* These two are as in host_ops_t. */
+/* These three are as in host_ops_t. */
+static inline void comm_note_queued(galop_comm_t *comm, const signature_t *signature) {
+  const engine_t *host = &comm->engines[HOST_ENGINE];
+  host->backend->host->note_queued(host->state, signature);
+}
+
 static inline galop_status_t comm_checked_barrier(galop_comm_t *comm,
                                                   const signature_t *signature) {
   const engine_t *host = &comm->engines[HOST_ENGINE];

@@ -71,9 +71,9 @@ static galop_status_t reset(galop_comm_t *comm, void *state) {
   return GALOP_OK;
 }
 
-static const host_ops_t host_ops = {cluster_barrier,
-                                    cluster_agree_on_counts,
-                                    {cluster_push, cluster_peek, cluster_pop, cluster_await}};
+static const host_ops_t host_ops = {
+    cluster_barrier, cluster_agree_on_counts,
+    .fragments = {cluster_push, cluster_peek, cluster_pop, cluster_await}};
 
 const backend_t cluster_backend = {.name = "cluster",
                                    .open = open_cluster,

@@ -105,9 +105,10 @@ static galop_status_t post(galop_comm_t *comm, void *state, const collective_t *
     return capture(state, calls, count);
   if (are_transfers)
     return announce_and_launch(state, calls, count);
-  return ranks_meet(comm)
-             ? meet_and_launch(state, c)
-             : collective_launch(state, c, bootstrap_position(comm->bootstrap), c->stream);
+  if (ranks_meet(comm))
+    return meet_and_launch(state, c);
+  comm_note_queued(comm, &c->signature);
+  return collective_launch(state, c, bootstrap_position(comm->bootstrap), c->stream);
 }
 
 static bool post_waits(const galop_comm_t *comm, const void *state, const collective_t *c) {

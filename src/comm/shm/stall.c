@@ -3,7 +3,10 @@
  *
  * A rank that has waited long notes the counter that it waits on. Counters only rise, so a note
  * needs no clearing: it is true exactly while its counter is short of its target. A rank with
- * posted operations may still free its peers, so it makes no note. */
+ * posted operations may still free its peers, so it makes no note.
+ *
+ * A rank also notes the GPU collectives that it queues without meeting its peers. One that is ahead
+ * in those, and still awaited in a collective here, has called them in another order. */
 #include "comm/shm/transport.h"
 
 typedef struct note {
@@ -27,12 +30,20 @@ typedef struct watch {
   bool noted;
 } watch_t;
 
-size_t stalls_bytes(int size) {
-  return (size_t)size * sizeof(stall_t);
+/* A rank's two notes. In the second, `target` is a count, and the signature is the latest. */
+static stall_t *wait_of(const shm_t *shm, uint64_t rank) {
+  return &shm->stalls[2 * rank];
 }
 
-static void write_note(shm_t *shm, note_t note) {
-  stall_t *stall = &shm->stalls[shm->rank];
+static stall_t *queued_by(const shm_t *shm, uint64_t rank) {
+  return &shm->stalls[2 * rank + 1];
+}
+
+size_t stalls_bytes(int size) {
+  return 2 * (size_t)size * sizeof(stall_t);
+}
+
+static void write_note(stall_t *stall, note_t note) {
   note_words_t flat = {note};
   atomic_fetch_add(&stall->version, 1);
   for (size_t i = 0; i < LENGTH(flat.words); i++)
@@ -41,11 +52,19 @@ static void write_note(shm_t *shm, note_t note) {
 }
 
 void stall_reset(shm_t *shm) {
-  write_note(shm, (note_t){0});
+  shm->queued = 0;
+  write_note(wait_of(shm, shm->rank), (note_t){0});
+  write_note(queued_by(shm, shm->rank), (note_t){0});
 }
 
-static bool read_note(const shm_t *shm, uint64_t rank, note_t *out) {
-  const stall_t *stall = &shm->stalls[rank];
+void shm_note_queued(void *state, const signature_t *signature) {
+  shm_t *shm = state;
+  shm->queued++;
+  if (!atomic_load(&shm->bootstrap->posted))
+    write_note(queued_by(shm, shm->rank), (note_t){.target = shm->queued, .signature = *signature});
+}
+
+static bool read_note(const stall_t *stall, note_t *out) {
   note_words_t flat;
   uint64_t version = atomic_load(&stall->version);
   for (size_t i = 0; i < LENGTH(flat.words); i++)
@@ -59,18 +78,27 @@ static bool still_waits(const shm_t *shm, const note_t *note) {
   return atomic_load((const _Atomic uint64_t *)counter) < note->target;
 }
 
+static galop_status_t check_order(const shm_t *shm, const note_t *wait) {
+  note_t queued;
+  if (is_pairwise(wait->signature.operation) || !read_note(queued_by(shm, wait->peer), &queued) ||
+      queued.target <= shm->queued || !still_waits(shm, wait))
+    return GALOP_OK;
+  return fail_disagreement(shm->rank, &wait->signature, (int)wait->peer, &queued.signature);
+}
+
 static galop_status_t check_for_circle(void *context) {
   watch_t *watch = context;
   shm_t *shm = watch->shm;
   if (atomic_load(&shm->bootstrap->whole->posted))
     return GALOP_OK;
+  GALOP_TRY(check_order(shm, &watch->note));
   if (!watch->noted)
-    write_note(shm, watch->note);
+    write_note(wait_of(shm, shm->rank), watch->note);
   watch->noted = true;
   note_t chain[GALOP_MAX_HOST_RANKS];
   int length = 1;
   for (chain[0] = watch->note; chain[length - 1].peer != (uint64_t)shm->rank; length++)
-    if (length == shm->size || !read_note(shm, chain[length - 1].peer, &chain[length]))
+    if (length == shm->size || !read_note(wait_of(shm, chain[length - 1].peer), &chain[length]))
       return GALOP_OK;
   /* Backwards: the last waits for this rank, which stands still, so it stays stuck; and so on. */
   for (int i = length - 1; i >= 0; i--)

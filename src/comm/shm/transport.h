@@ -66,6 +66,7 @@ struct shm {
   int threads;         /* of this rank, with its helpers */
   helpers_t *helpers;
   struct stall *stalls;
+  uint64_t queued; /* GPU collectives for which the ranks have not met */
   tuning_t tunings[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
   const char **inputs; /* scratch: one for each rank */
   link_t links[];      /* this rank's own has only the outboxes */
@@ -113,5 +114,6 @@ static inline galop_status_t shm_wait(shm_t *shm, int peer, const _Atomic uint64
 
 size_t stalls_bytes(int size);
 void stall_reset(shm_t *shm);
+void shm_note_queued(void *state, const signature_t *signature);
 
 #endif
