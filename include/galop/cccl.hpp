@@ -1,5 +1,5 @@
 /* Galop's resources as the stream-ordered resources of CCCL and RMM, and the reverse. This needs
- * C++17, the CUDA runtime, and CCCL 3.2 or later, as in RMM's wheel. */
+ * C++17, the CUDA runtime, and a CCCL as recent as the one in RMM's wheel. */
 #ifndef GALOP_CCCL_HPP
 #define GALOP_CCCL_HPP
 
