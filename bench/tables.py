@@ -72,7 +72,10 @@ def make_table(host: str, prefix: str) -> str:
         return against_deepspeed(rows)
     if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", *GPU_GRIDS):
         return table(rows)
-    others = {"cpu_": ("cpu_allreduce", "cpu_hosts"), "cpu_allreduce": ("cpu_allreduce_",)}
+    others = {
+        "cpu_": ("cpu_allreduce", "cpu_hosts", "cpu_torch"),
+        "cpu_allreduce": ("cpu_allreduce_",),
+    }
     rows = [row for row in rows if not row["name"].startswith(others.get(prefix, ()))]
     return by_ranks_and_size(rows, prefix)
 

@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import launch
+import peers
 from rows import Row, make_row
 
 NAMES = ["cpu_torch_allreduce", "cpu_torch_ddp_step", "cpu_torch_token", "gpu_torch_allreduce"]
@@ -27,6 +29,9 @@ Cases = Iterator[tuple[str, Callable[[Any], Way]]]  # each makes a way from a pr
 
 def benchmark(build: Path, names: list[str], rank_counts: list[int]) -> Iterator[Row]:
     environment = os.environ | {"PYTHONPATH": str(build.resolve() / "python")}
+    if any(name.startswith("gpu") for name in names) and not launch.why_no_gpu(build):
+        peers.install_gpu_collectives()
+        environment["LD_PRELOAD"] = str(peers.DEPS / "nccl/lib/libnccl.so.2")
     command = [sys.executable, __file__, *names, "--ranks", *map(str, rank_counts)]
     output = subprocess.check_output(command, env=environment, timeout=1200)
     yield from map(json.loads, output.splitlines())

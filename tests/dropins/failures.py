@@ -4,6 +4,7 @@ import atexit
 import datetime
 import os
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -31,6 +32,17 @@ def _settle(device, group=None):
 
 def _uneven(device):
     return torch.ones(4 + (dist.get_rank() == 1), device=device)
+
+
+def _post_uneven(tensor):
+    """Rank 1 is last, or another rank's call could fail at once."""
+    rank, size = place()
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        store.wait([f"posted{peer}" for peer in range(size) if peer != 1])
+    work = dist.all_reduce(tensor, async_op=True)
+    store.set(f"posted{rank}", "")
+    return work
 
 
 def refusals_leave_the_group_whole(device):
@@ -63,7 +75,7 @@ def ranks_that_disagree_fail_only_their_group(device):
 
 def a_future_fails(device):
     only_on(device, "cpu")
-    work = dist.all_reduce(_uneven(device), async_op=True)
+    work = _post_uneven(_uneven(device))
     with pytest.raises(RuntimeError, match="ranks disagree"):
         work.get_future().wait()
     assert not work.is_success()
@@ -118,17 +130,17 @@ def an_abort_frees_the_peers(device):
 
 def a_failure_that_nobody_waits_for_comes_at_the_end(device):
     _warm_up(device)
+    _post_uneven(_uneven(device))
     with fails("ranks disagree"):
-        dist.all_reduce(_uneven(device), async_op=True)
         dist.destroy_process_group()
 
 
 def or_at_exit(device):
     _warm_up(device)
-    dist.all_reduce(_uneven(device), async_op=True)
-    os._exit = lambda status, end=os._exit: end(status != 1)
-    atexit._run_exitfuncs()
-    raise AssertionError("the exit went well")
+    _post_uneven(_uneven(device))
+    with mock.patch("os._exit") as end:
+        atexit._run_exitfuncs()
+    end.assert_called_once_with(1)
 
 
 def or_interrupts_the_program(device):

@@ -17,6 +17,9 @@ LEFT_OUT = {
     "test_sparse_all_reduce_sum_cuda": "sparse tensors",
     "test_DistributedDataParallel_sparse_gradients": "sparse tensors",
 }
+if torch.__version__ < "2.16":
+    for ending in ["failure_order", "gloo", "gloo_subgroup", "wait_all_ranks"]:
+        LEFT_OUT[f"test_monitored_barrier_{ending}"] = "this PyTorch keeps that call for Gloo"
 
 
 class _Alias(str):

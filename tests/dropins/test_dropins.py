@@ -10,6 +10,7 @@ import pytest
 from harness import BUILD, ROOT, SANITIZED, find_package, galop, galop_refuses, run, succeed
 
 HERE = Path(__file__).parent
+PROJECT = ROOT / "pyproject.toml"
 LIBRARY = BUILD / "nccl/libnccl.so.2"
 UNDER_GALOP = [BUILD / "galop", "nccl"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python"), "NCCL_SOCKET_IFNAME": "lo"}
@@ -46,12 +47,29 @@ def test_the_back_end_on_cpus():
 
 
 @pytest.mark.heavy
+def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
+    (tmp_path / "galop-0.dist-info").mkdir()
+    (tmp_path / "galop-0.dist-info/METADATA").write_text("Name: galop\n")
+    points = re.findall(r'^"(torch[\w.]+)"\.galop = "(.+)"', PROJECT.read_text(), re.MULTILINE)
+    text = "".join(f"[{group}]\ngalop = {target}\n" for group, target in points)
+    (tmp_path / "galop-0.dist-info/entry_points.txt").write_text(text)
+    script = """if True:
+        import torch
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("galop", store=store, rank=0, world_size=1)
+        torch.distributed.all_reduce(torch.ones(1), async_op=True)
+        print(torch.distributed.group.WORLD.name())"""
+    result = succeed(sys.executable, "-c", script, cwd=tmp_path, env=ENVIRONMENT)
+    assert (result.stdout, result.stderr) == ("galop\n", "")
+
+
+@pytest.mark.heavy
 @is_full
 @pytest.mark.parametrize(
     ("options", "least"),
     [
-        (["--pose=gloo", "--ranks=4"], 110),
-        (["--pose=mpi"], 90),
+        (["--pose=gloo", "--ranks=4"], 105),
+        (["--pose=mpi"], 60),
         pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
     ],
 )

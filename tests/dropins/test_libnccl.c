@@ -22,7 +22,11 @@ TEST_ON(rows_are_reduced_in_order, DEVICES) {
 }
 
 #ifdef WITH_NCCL_HEADER
+#include "comm/cuda/protocol.h"
+#include "stand_in.h"
+
 #include <cuda.h>
+#include <math.h>
 #include <nccl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -54,6 +58,9 @@ static void check_result(ncclResult_t got, ncclResult_t wanted, const char *frag
     assert_nccl(ncclGroupEnd());                                                                   \
   } while (0)
 
+/* The stand-in NCCL has no groups that span ranks, and none of its calls blocks. */
+#define IN_TURN(call) EACH(r) assert_nccl((make_current(r), call))
+
 #define BUFFERS(r) inputs[r], outputs[r], COUNT, ncclFloat
 #define ON(r) comms[r], galop_stream_handle(streams[r])
 
@@ -81,7 +88,7 @@ static void prepare(void) {
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   setenv("GALOP_TIMEOUT", "20", 1);
   if (stand_in_gpus())
-    setenv("GALOP_BACKEND", "shm", 1);
+    setenv("GALOP_BACKEND", strstr(test_variant(), "strict") ? "strict" : "shm", 1);
   EACH(r) {
     float values[2 * ALL] = {0};
     for (int i = 0; i < ALL; i++)
@@ -191,17 +198,36 @@ TEST_ON(groups_nest_and_their_transfers_advance_together, ONE_HOST) {
   leave_all();
 }
 
-/* The stand-in NCCL lets one thread call for each rank in turn, and has no groups that span them.
- */
 TEST_ON(several_hosts_hand_over, "standin4-hosts") {
   connect_all();
-  EACH(r) {
-    make_current(r);
-    assert_nccl(ncclAllReduce(BUFFERS(r), ncclSum, ON(r)));
-  }
+  IN_TURN(ncclAllReduce(BUFFERS(r), ncclSum, ON(r)));
   EACH(r) assert_output(r, COUNT, sum(i));
   EACH(r)
   assert_result(ncclAllReduce(BUFFERS(r), ncclMax, ON(r)), ncclInvalidArgument, "real NCCL");
+  leave_all();
+}
+
+static void take_the_largest(int gpu, void **parameters) {
+  const local_reduce_t *call = *parameters;
+  float *out = (float *)call->out;
+  for (size_t i = 0; i < call->bytes / sizeof *out; i++) {
+    out[i] = 0;
+    for (int row = 0; row < call->count; row++)
+      out[i] = fmaxf(out[i], ((const float *)(call->inputs + row * call->stride))[i]);
+  }
+}
+
+/* The stand-in NCCL has no such reduction. With 3 elements, one rank's slice is empty. */
+TEST_ON(strict_reductions_only_move_data_through_it, "standin4-hosts-strict") {
+  connect_all();
+  DRIVER(stand_in_replace_kernel)("galop_local_reduce", take_the_largest);
+  IN_TURN(ncclAllReduce(BUFFERS(r), ncclMax, ON(r)));
+  EACH(r) assert_output(r, COUNT, input(3, i));
+  IN_TURN(ncclReduceScatter(BUFFERS(r), ncclMax, ON(r)));
+  EACH(r) assert_output(r, COUNT, input(3, r * COUNT + i));
+  IN_TURN(ncclReduce(inputs[r], r == 2 ? outputs[r] : NULL, ALL, ncclFloat, ncclMax, 2, ON(r)));
+  assert_output(2, ALL, input(3, i));
+  EACH(r) assert_ok(galop_stream_sync(streams[r], 0));
   leave_all();
 }
 

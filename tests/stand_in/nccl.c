@@ -182,15 +182,19 @@ static void add(batch_t *batch, bool sends, int peer, const void *data, size_t b
   }
 }
 
-ncclResult_t ncclSend(const void *send, size_t bytes, ncclDataType_t uint8, int peer,
+static size_t bytes_of(size_t count, ncclDataType_t type) {
+  return count * (type == ncclUint8 ? 1 : sizeof(float));
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  add(begin(comm, stream), true, peer, send, bytes, 0);
+  add(begin(comm, stream), true, peer, send, bytes_of(count, type), 0);
   return ncclGroupEnd();
 }
 
-ncclResult_t ncclRecv(void *recv, size_t bytes, ncclDataType_t uint8, int peer, ncclComm_t comm,
+ncclResult_t ncclRecv(void *recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  add(begin(comm, stream), false, peer, recv, bytes, 0);
+  add(begin(comm, stream), false, peer, recv, bytes_of(count, type), 0);
   return ncclGroupEnd();
 }
 
@@ -218,7 +222,7 @@ static ncclResult_t reduce(const void *send, void *recv, size_t count, ncclDataT
   if ((reduction != ncclSum && !averages) ||
       (type != ncclFloat32 && type != ncclInt32 && type != ncclUint8))
     return ncclInvalidArgument;
-  size_t bytes = count * (type == ncclUint8 ? 1 : sizeof(float));
+  size_t bytes = bytes_of(count, type);
   batch_t *batch = begin(comm, stream);
   add(batch, true, root, send, bytes, scatters ? bytes : 0);
   if (root == ALL || root == comm->rank) {
