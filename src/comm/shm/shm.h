@@ -32,6 +32,9 @@ galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *collective);
 /* A collective on host memory. */
 galop_status_t shm_run(shm_t *shm, const collective_t *collective);
 
+/* As in host_ops_t. */
+void shm_note_queued(void *state, const signature_t *signature);
+
 /* As in fragment_ops_t. `peer` is the transfer's, as this shm numbers it. */
 void shm_push(shm_t *shm, int peer, host_transfer_t *send);
 void shm_peek(shm_t *shm, int peer, fragment_t *out);

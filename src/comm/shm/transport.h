@@ -114,6 +114,5 @@ static inline galop_status_t shm_wait(shm_t *shm, int peer, const _Atomic uint64
 
 size_t stalls_bytes(int size);
 void stall_reset(shm_t *shm);
-void shm_note_queued(void *state, const signature_t *signature);
 
 #endif
