@@ -1,7 +1,5 @@
 #include "memory/heap.h"
 
-#include <galop/memory.h>
-
 #include <stdlib.h>
 
 typedef struct bin {
@@ -110,11 +108,6 @@ bool heap_prepare(heap_t *heap) {
   if (record)
     retire_record(heap, record);
   return record;
-}
-
-static block_t **chain_of(block_t **table, size_t slots, const void *address) {
-  uint64_t hash = (uintptr_t)address / GALOP_ALIGNMENT * UINT64_C(0x9e3779b97f4a7c15);
-  return &table[hash >> (__builtin_clzll(slots) + 1)];
 }
 
 static void chain_insert(block_t **table, size_t slots, block_t *block) {
@@ -238,13 +231,6 @@ block_t *heap_take_aligned(heap_t *heap, size_t bytes, size_t alignment) {
     return NULL;
   block = take_from(heap, gap->above, bytes);
   heap_give_back(heap, gap);
-  return block;
-}
-
-block_t *heap_find(const heap_t *heap, const void *address) {
-  block_t *block = heap->taken ? *chain_of(heap->taken, heap->taken_slots, address) : NULL;
-  while (block && block->address != address)
-    block = block->next;
   return block;
 }
 

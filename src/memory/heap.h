@@ -6,6 +6,8 @@
 #ifndef GALOP_MEMORY_HEAP_H
 #define GALOP_MEMORY_HEAP_H
 
+#include <galop/memory.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -58,8 +60,18 @@ bool heap_has_room(const heap_t *heap, size_t bytes);
 block_t *heap_take(heap_t *heap, size_t bytes);
 block_t *heap_take_aligned(heap_t *heap, size_t bytes, size_t alignment); /* a power of two */
 
-/* The taken block that starts at `address`, or NULL. */
-block_t *heap_find(const heap_t *heap, const void *address);
+static inline block_t **chain_of(block_t **table, size_t slots, const void *address) {
+  uint64_t hash = (uintptr_t)address / GALOP_ALIGNMENT * UINT64_C(0x9e3779b97f4a7c15);
+  return &table[hash >> (__builtin_clzll(slots) + 1)];
+}
+
+/* The taken block that starts at `address`, or NULL. Every release asks, so it is inline. */
+static inline block_t *heap_find(const heap_t *heap, const void *address) {
+  block_t *block = heap->taken ? *chain_of(heap->taken, heap->taken_slots, address) : NULL;
+  while (block && block->address != address)
+    block = block->next;
+  return block;
+}
 
 /* The taken blocks in no order, from NULL to NULL. */
 block_t *heap_next_taken(const heap_t *heap, const block_t *block);

@@ -45,13 +45,13 @@ DLDevice galop_resource_device(const galop_resource_t *resource) {
   return resource->device;
 }
 
-static galop_status_t fail_stream(const galop_resource_t *resource, const galop_stream_t *stream) {
+COLD galop_status_t fail_stream(const galop_resource_t *resource, const galop_stream_t *stream) {
   return GALOP_FAIL(GALOP_ERR_ARGUMENT, "memory of %s needs a stream of that device, not of %s",
                     device_name(resource->device).text,
                     device_name(galop_stream_device(stream)).text);
 }
 
-static bool stream_fits(const galop_resource_t *resource, const galop_stream_t *stream) {
+ALWAYS_INLINE bool stream_fits(const galop_resource_t *resource, const galop_stream_t *stream) {
   DLDevice device = stream ? stream->device : CPU_DEVICE;
   return device_equal(resource->device, device) || resource->device.device_type == kDLCUDAHost ||
          device_equal(stream_device_for(resource->device), device);

@@ -43,13 +43,18 @@ static inline void hand_out(arena_t *arena, block_t *block, size_t asked, void *
 /* NULL also during a capture, which takes the cold path. */
 static inline arena_t *warm_arena(pool_t *pool, const galop_stream_t *stream) {
   if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) ||
-      stream_capture_id(stream))
+      (atomic_load_explicit(&stream->is_shared, memory_order_relaxed) && stream_capture_id(stream)))
     return NULL;
   return arena_find(pool, stream);
 }
 
-static galop_status_t alloc_cold(pool_t *pool, request_t request, galop_stream_t *stream,
-                                 void **out) {
+static inline request_t request_for(size_t bytes, size_t alignment) {
+  return (request_t){bytes, alignment ? (bytes + alignment - 1) & -alignment : bytes, alignment};
+}
+
+COLD galop_status_t alloc_cold(pool_t *pool, size_t bytes, size_t alignment, galop_stream_t *stream,
+                               void **out) {
+  request_t request = request_for(bytes, alignment);
   arena_t *arena;
   block_t *block;
   pthread_mutex_lock(&pool->lock);
@@ -69,29 +74,33 @@ static galop_status_t alloc_cold(pool_t *pool, request_t request, galop_stream_t
   return status;
 }
 
-ALWAYS_INLINE galop_status_t allocate(pool_t *pool, request_t request, galop_stream_t *stream,
-                                      void **out) {
+ALWAYS_INLINE galop_status_t allocate(pool_t *pool, size_t bytes, size_t alignment,
+                                      galop_stream_t *stream, void **out) {
   stream = stream ? stream : stream_or_cpu(NULL);
   arena_t *arena = warm_arena(pool, stream);
   if (arena && !atomic_load_explicit(&pool->is_asleep, memory_order_relaxed)) {
     arena_lock(arena);
-    block_t *block = take_warm(arena, request);
+    block_t *block = take_warm(arena, request_for(bytes, alignment));
     if (block)
-      hand_out(arena, block, request.asked, out);
+      hand_out(arena, block, bytes, out);
     arena_unlock(arena);
     if (block)
       return GALOP_OK;
   }
-  return alloc_cold(pool, request, stream, out);
+  return alloc_cold(pool, bytes, alignment, stream, out);
+}
+
+static __attribute__((noinline)) galop_status_t alloc_pages(pool_t *pool, size_t bytes,
+                                                            galop_stream_t *stream, void **out) {
+  return allocate(pool, bytes, pool->tensor_alignment, stream, out);
 }
 
 static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
   pool_t *pool = self;
-  size_t page = pool->tensor_alignment;
   bytes = round_up(bytes, GALOP_ALIGNMENT);
-  if (page && is_allocating_tensor)
-    return allocate(pool, (request_t){bytes, (bytes + page - 1) & -page, page}, stream, out);
-  return allocate(pool, (request_t){bytes, bytes, 0}, stream, out);
+  if (pool->tensor_alignment && is_allocating_tensor)
+    return alloc_pages(pool, bytes, stream, out);
+  return allocate(pool, bytes, 0, stream, out);
 }
 
 /* On success the block's arena is left locked. */
@@ -139,6 +148,17 @@ static galop_status_t use_cold(pool_t *pool, void *pointer, size_t bytes, galop_
   return status;
 }
 
+static __attribute__((noinline)) galop_status_t free_cold(pool_t *pool, void *pointer, size_t bytes,
+                                                          galop_stream_t *stream) {
+  galop_status_t status = use_cold(pool, pointer, bytes, stream_or_cpu(stream));
+  /* With no memory to note the stream's claim, waiting for the stream ends that claim. */
+  if (status == GALOP_ERR_MEMORY && !galop_stream_is_captured(stream)) {
+    GALOP_TRY(galop_stream_sync(stream, 0));
+    return use_cold(pool, pointer, bytes, NULL);
+  }
+  return status;
+}
+
 static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
                                    galop_stream_t *stream) {
   bytes = round_up(bytes, GALOP_ALIGNMENT);
@@ -157,13 +177,7 @@ static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
     if (ordinary)
       return GALOP_OK;
   }
-  galop_status_t status = use_cold(self, pointer, bytes, stream_or_cpu(stream));
-  /* With no memory to note the stream's claim, waiting for the stream ends that claim. */
-  if (status == GALOP_ERR_MEMORY && !galop_stream_is_captured(stream)) {
-    GALOP_TRY(galop_stream_sync(stream, 0));
-    return use_cold(self, pointer, bytes, NULL);
-  }
-  return status;
+  return free_cold(self, pointer, bytes, stream);
 }
 
 static galop_status_t pool_record_use(void *self, void *pointer, galop_stream_t *stream) {
