@@ -248,6 +248,7 @@ galop_status_t bootstrap_split(galop_bootstrap_t *bootstrap, int color, int key,
 galop_status_t bootstrap_split_by_host(galop_bootstrap_t *whole, const int *names,
                                        galop_bootstrap_t **out) {
   GALOP_TRY(bootstrap_split(whole, bootstrap_host_of(whole, whole->rank), 0, out));
+  /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no host is a negative colour */
   (*out)->whole = whole;
   (*out)->failure = whole->failure;
   (*out)->names = names;
