@@ -69,7 +69,7 @@ def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
     ("options", "least"),
     [
         (["--pose=gloo", "--ranks=4"], 105),
-        (["--pose=mpi"], 60),
+        (["--pose=mpi"], 85),
         pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
     ],
 )

@@ -1,5 +1,6 @@
 /* Galop's libnccl, with one thread that drives all ranks. The stand-in driver runs no kernels, so
- * there the data goes through the host. With "hosts" it goes through the stand-in NCCL. */
+ * there the data goes through the host. With "hosts" it goes through the stand-in NCCL, whose calls
+ * to itself AddressSanitizer would send to ours. */
 #include "check.h"
 
 TEST_ON(rows_are_reduced_in_order, DEVICES) {
@@ -198,7 +199,7 @@ TEST_ON(groups_nest_and_their_transfers_advance_together, ONE_HOST) {
   leave_all();
 }
 
-TEST_ON(several_hosts_hand_over, "standin4-hosts") {
+TEST_ON(several_hosts_hand_over, "standin4-hosts-heavy") {
   connect_all();
   IN_TURN(ncclAllReduce(BUFFERS(r), ncclSum, ON(r)));
   EACH(r) assert_output(r, COUNT, sum(i));
@@ -218,7 +219,7 @@ static void take_the_largest(int gpu, void **parameters) {
 }
 
 /* The stand-in NCCL has no such reduction. With 3 elements, one rank's slice is empty. */
-TEST_ON(strict_reductions_only_move_data_through_it, "standin4-hosts-strict") {
+TEST_ON(strict_reductions_only_move_data_through_it, "standin4-hosts-strict-heavy") {
   connect_all();
   DRIVER(stand_in_replace_kernel)("galop_local_reduce", take_the_largest);
   IN_TURN(ncclAllReduce(BUFFERS(r), ncclMax, ON(r)));
