@@ -26,9 +26,6 @@ void shm_reset(shm_t *shm);
 /* Returns once all ranks have called it with the same signature. */
 galop_status_t shm_barrier(shm_t *shm, const signature_t *signature);
 
-/* As `note_queued` of host_ops_t. */
-void shm_note_queued(void *state, const signature_t *signature);
-
 /* Before an uneven collective: checks that the ranks' counts fit, and settles `longest`. */
 galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *collective);
 
