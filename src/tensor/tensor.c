@@ -44,9 +44,35 @@ static bool await_uses(use_t *uses) {
   return passed;
 }
 
+static galop_status_t new_tensor(const DLTensor *dl, tensor_t **out);
+
+/* A stream that another library is capturing cannot be waited for, so its graph gets the memory. */
+static void leave_to_capture(tensor_t *tensor) {
+  const use_t *use = tensor->uses;
+  while (use && !stream_is_out_of_reach(use->stream))
+    use = use->next;
+  galop_graph_t *graph;
+  tensor_t *heir;
+  if (!use || stream_capturing_graph(use->stream, &graph) != GALOP_OK || !graph ||
+      new_tensor(&tensor->base.dl, &heir) != GALOP_OK)
+    return;
+  if (galop_graph_keep(graph, heir) == GALOP_OK) {
+    heir->resource = tensor->resource;
+    heir->stream = galop_retain(tensor->stream);
+    heir->drop = tensor->drop;
+    heir->owner = tensor->owner;
+    heir->uses = atomic_exchange(&tensor->uses, NULL);
+    tensor->resource = NULL;
+    tensor->drop = NULL;
+  }
+  galop_release(heir);
+}
+
 static void destroy_tensor(void *self) {
   tensor_t *tensor = self;
   galop_release(tensor->share);
+  if (tensor->uses)
+    leave_to_capture(tensor);
   bool is_idle = !tensor->uses || await_uses(tensor->uses);
   if (tensor->drop && is_idle)
     tensor->drop(tensor->owner);

@@ -144,6 +144,27 @@ TEST_ON(a_capture_that_fails_leaves_nothing, "gpu standin1") {
   assert_ends_empty(pool);
 }
 
+static void note_drop(DLManagedTensor *managed) {
+  *(_Atomic bool *)managed->manager_ctx = true;
+}
+
+TEST_ON(a_tensor_that_is_released_in_the_capture_ends_with_the_graph, "gpu standin1") {
+  static _Atomic bool is_dropped;
+  static DLManagedTensor managed = {.manager_ctx = (void *)&is_dropped, .deleter = note_drop};
+  galop_stream_t *stream = open_stream();
+  galop_tensor_t *tensor;
+  managed.dl_tensor = (DLTensor){.device = test_device(), .dtype = GALOP_UINT8};
+  assert_ok(galop_tensor_import_legacy(&managed, &tensor));
+  begin_capture(stream);
+  assert_ok(galop_tensor_record_use(tensor, stream));
+  galop_release(tensor);
+  void *executable = end_capture(stream);
+  assert_false(is_dropped);
+  assert_int_equal(driver.destroy_executable(executable), 0);
+  for (double start = seconds_now(); !is_dropped; sleep_seconds(0.001))
+    assert_true(seconds_now() < start + 10);
+}
+
 TEST_ON(a_stream_with_checkpoints_may_be_destroyed_first, "gpu standin1") {
   galop_resource_t *pool = open_pool(8 * MIB);
   galop_stream_t *owner, *wrapper, *other = open_stream();
