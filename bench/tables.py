@@ -9,7 +9,6 @@ from rows import Row, markdown, table
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS / "benchmarks.md", DOCS / "mpi.md"]
-GPU_GRIDS = ["gpu_allreduce_private", "gpu_allreduce_symmetric", "gpu_rms_norm"]
 PLOT = re.compile(r"\(plots/(cpu|gpu)-(\w+)\.svg\)")
 MARKED = re.compile(r"(<!-- (\w+) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -27,7 +26,7 @@ def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
     columns = list(next(iter(cells.values())))
     if prefix == "cpu_hosts":  # allreduce has more sizes than the rest
         columns = columns[::2]
-    if prefix.startswith(("cpu_allreduce", "gpu_")):
+    if prefix.startswith("cpu_allreduce"):
         by_size = [["Size", *(f"{ranks} ranks" for _, ranks in cells)]]
         by_size += [[size, *(cell(line[size]) for line in cells.values())] for size in columns]
         return markdown(by_size)
@@ -70,7 +69,7 @@ def make_table(host: str, prefix: str) -> str:
     rows = [row for row in rows_of(host) if row["name"].startswith(prefix)]
     if prefix == "cpu_allreduce_deepspeed":
         return against_deepspeed(rows)
-    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", *GPU_GRIDS):
+    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts"):
         return table(rows)
     others = {
         "cpu_": ("cpu_allreduce", "cpu_hosts", "cpu_torch"),
