@@ -66,7 +66,7 @@ offline-deps:
 	@python=$$(scripts/setup.sh offline run tvm cuda) && $$python bench/peers.py && \
 	mkdir -p .deps/tvm/models && $$python tests/tvm/models.py .deps/tvm/models $(ARCH) && \
 	$$python examples/tvm/compile.py .deps/tvm/models/example --workers=3 --arch $(ARCH) && \
-	$$python examples/tvm/llama.py HuggingFaceTB/SmolLM2-135M-Instruct .deps/tvm/models/llama.so \
+	$$python examples/tvm/compile_llama.py HuggingFaceTB/SmolLM2-135M-Instruct .deps/tvm/models/llama.so \
 	  --shards=3 --stages=2 --chunk=4 --arch $(ARCH)
 
 clean:

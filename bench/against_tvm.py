@@ -1,7 +1,8 @@
 """Galop beside TVM's own runtime, both driven from Python, in a process of their own.
 
 dispatch_disco is a call and a sync on two process workers. llama_library_* is decoding with the
-library of examples/tvm/llama.py: by `galop generate` on one worker, and by a loop over TVM's VM.
+library of examples/tvm/compile_llama.py: by `galop generate` on one worker, and by a loop over
+TVM's VM.
 """
 
 import importlib.util
@@ -47,7 +48,7 @@ def prepare_model(build: Path, folder: Path, on_gpu: bool) -> None:
     weights = Weights("135m", "cpu")
     weights.config.save_pretrained(folder)
     weights.save_safetensors(folder / "model.safetensors")
-    example = Path(__file__).parents[1] / "examples/tvm/llama.py"
+    example = Path(__file__).parents[1] / "examples/tvm/compile_llama.py"
     command: list[str | Path] = [sys.executable, example, folder, folder / "model.so"]
     if on_gpu:
         info = json.loads(subprocess.check_output([build / "galop", "info", "--json"]))

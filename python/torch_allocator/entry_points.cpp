@@ -30,7 +30,8 @@ std::type_info *out_of_memory_type;
   const size_t ample_bytes = 1024;
   void *error = abi::__cxa_allocate_exception(ample_bytes);
   construct_error(error, {"galop_torch_alloc", "galop", 0}, message);
-  abi::__cxa_throw(error, out_of_memory_type, [](void *self) { static_cast<std::exception *>(self)->~exception(); });
+  abi::__cxa_throw(error, out_of_memory_type,
+                   [](void *self) { static_cast<std::exception *>(self)->~exception(); });
 }
 
 void require(galop_status_t status) {
@@ -90,7 +91,8 @@ GALOP_API void galop_torch_release_pool(int gpu, PoolId id) {
 
 /* Python calls these, so they give a status and do not throw. */
 
-GALOP_API void galop_torch_set_errors(decltype(construct_error) constructor, std::type_info *out_of_memory) {
+GALOP_API void galop_torch_set_errors(decltype(construct_error) constructor,
+                                      std::type_info *out_of_memory) {
   construct_error = constructor;
   out_of_memory_type = out_of_memory;
 }
@@ -109,7 +111,8 @@ GALOP_API const char *galop_torch_message() {
   return galop_error_message();
 }
 
-GALOP_API galop_status_t galop_torch_share(Server *server, char *address, size_t bytes, void *handle, galop_ticket_t *out) {
+GALOP_API galop_status_t galop_torch_share(Server *server, char *address, size_t bytes,
+                                           void *handle, galop_ticket_t *out) {
   return server->share(address, bytes, handle, out);
 }
 
@@ -118,13 +121,15 @@ GALOP_API int galop_torch_add_users(Server *server, const PoolId *id, int change
 }
 
 /* Gives their number, which may be more than there was room for. */
-GALOP_API size_t galop_torch_live_blocks(Server *server, const PoolId *id, PrivatePool::Span *out, size_t room) {
+GALOP_API size_t galop_torch_live_blocks(Server *server, const PoolId *id, PrivatePool::Span *out,
+                                         size_t room) {
   std::vector<PrivatePool::Span> blocks = server->live_blocks(*id);
   std::copy_n(blocks.begin(), std::min(room, blocks.size()), out);
   return blocks.size();
 }
 
-GALOP_API galop_status_t galop_torch_revive(Server *server, const PoolId *id, char *address, size_t bytes) {
+GALOP_API galop_status_t galop_torch_revive(Server *server, const PoolId *id, char *address,
+                                            size_t bytes) {
   return server->revive(*id, {address, bytes});
 }
 

@@ -32,7 +32,8 @@ void PrivatePool::add_segment(Span segment, size_t taken, galop_stream_t *stream
 
 char *PrivatePool::take(size_t bytes, galop_stream_t *stream) {
   auto best = free_blocks.lower_bound({stream, is_small(bytes), bytes, nullptr});
-  if (best == free_blocks.end() || std::get<0>(*best) != stream || std::get<1>(*best) != is_small(bytes))
+  if (best == free_blocks.end() || std::get<0>(*best) != stream ||
+      std::get<1>(*best) != is_small(bytes))
     return nullptr;
   char *address = std::get<3>(*best);
   carve(blocks.find(address), {address, bytes});

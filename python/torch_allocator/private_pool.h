@@ -16,9 +16,7 @@ public:
   using Span = std::pair<char *, size_t>;
 
   /* Small blocks have segments of their own, so that they do not split the large ones. */
-  static bool is_small(size_t bytes) {
-    return bytes <= 1 << 20;
-  }
+  static bool is_small(size_t bytes) { return bytes <= 1 << 20; }
 
   /* The size of segment to add when `bytes` cannot be taken. */
   static size_t segment_bytes(size_t bytes);
@@ -34,20 +32,14 @@ public:
 
   void give_back(char *address);
 
-  Span block_at(char *address) const {
-    return {address, blocks.at(address).bytes};
-  }
+  Span block_at(char *address) const { return {address, blocks.at(address).bytes}; }
 
-  galop_stream_t *stream_of(char *address) const {
-    return blocks.at(address).stream;
-  }
+  galop_stream_t *stream_of(char *address) const { return blocks.at(address).stream; }
 
   /* Takes out the segments that are wholly free. */
   std::vector<Span> remove_free_segments();
 
-  bool empty() const {
-    return blocks.empty();
-  }
+  bool empty() const { return blocks.empty(); }
 
   int users = 0; /* graphs, MemPools and routes */
 

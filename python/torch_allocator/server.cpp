@@ -90,7 +90,9 @@ galop_status_t Server::try_allocate(size_t requested, void *handle, char **out) 
   PrivatePool *pool = nullptr;
   std::unique_lock<std::mutex> guard(lock);
   if (figures.bytes.all.current + bytes > limit)
-    return GALOP_FAIL(GALOP_ERR_MEMORY, "%zu bytes requested with %" PRIu64 " live would pass the memory fraction of %" PRIu64,
+    return GALOP_FAIL(GALOP_ERR_MEMORY,
+                      "%zu bytes requested with %" PRIu64
+                      " live would pass the memory fraction of %" PRIu64,
                       bytes, figures.bytes.all.current, limit);
   GALOP_TRY(borrow(handle, &stream));
   for (auto route = routes.rbegin(); !pool && route != routes.rend(); ++route)
@@ -100,7 +102,8 @@ galop_status_t Server::try_allocate(size_t requested, void *handle, char **out) 
   *out = pool ? pool->take(bytes, stream) : nullptr;
   if (!*out) {
     guard.unlock();
-    GALOP_TRY(pool ? grow(pool, bytes, stream, out) : galop_alloc(resource, bytes, stream, reinterpret_cast<void **>(out)));
+    GALOP_TRY(pool ? grow(pool, bytes, stream, out)
+                   : galop_alloc(resource, bytes, stream, reinterpret_cast<void **>(out)));
     guard.lock();
   }
   if (pool)
@@ -219,7 +222,8 @@ galop_status_t Server::share(char *address, size_t bytes, void *handle, galop_ti
     block->managed.manager_ctx = block.get();
     block->managed.deleter = [](DLManagedTensor *managed) {
       std::unique_ptr<Shared> ended(static_cast<Shared *>(managed->manager_ctx));
-      ended->server->free_unshared(static_cast<char *>(managed->dl_tensor.data), ended->requested, ended->handle);
+      ended->server->free_unshared(static_cast<char *>(managed->dl_tensor.data), ended->requested,
+                                   ended->handle);
     };
     GALOP_TRY(galop_tensor_import_legacy(&block->managed, &block->tensor));
     shared[address] = block.release();
@@ -238,7 +242,8 @@ void Server::begin_route(PoolId id, StreamFilter filter) {
 
 void Server::end_route(PoolId id) {
   Guard guard(lock);
-  auto route = std::find_if(routes.rbegin(), routes.rend(), [&](const auto &each) { return each.first == id; });
+  auto route = std::find_if(routes.rbegin(), routes.rend(),
+                            [&](const auto &each) { return each.first == id; });
   if (route != routes.rend())
     routes.erase(std::next(route).base());
 }
@@ -262,7 +267,8 @@ galop_status_t Server::revive(PoolId id, PrivatePool::Span block) {
   Guard guard(lock);
   retire_private_blocks();
   if (!pools[id].take_at(block))
-    return GALOP_FAIL(GALOP_ERR_STATE, "a graph's memory at %p is in use by another tensor", static_cast<void *>(block.first));
+    return GALOP_FAIL(GALOP_ERR_STATE, "a graph's memory at %p is in use by another tensor",
+                      static_cast<void *>(block.first));
   private_blocks[block.first].pool = &pools[id];
   count(block.second, true);
   return GALOP_OK;

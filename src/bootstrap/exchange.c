@@ -104,10 +104,11 @@ galop_status_t bootstrap_count_cores(galop_bootstrap_t *bootstrap) {
     cpu_set_t cores;
     uint64_t cgroup;
   } ours = {.cgroup = cpu_quota().cgroup}, theirs;
-  if (sched_getaffinity(0, sizeof ours.cores, &ours.cores) != 0)
+  bool is_known = sched_getaffinity(0, sizeof ours.cores, &ours.cores) == 0;
+  if (!is_known)
     memset(&ours.cores, 0xff, sizeof ours.cores);
   GALOP_TRY(bootstrap_all_gather(bootstrap, &ours, sizeof ours, NULL));
-  int near = 0, under_our_quota = 0, own = CPU_COUNT(&ours.cores);
+  int near = 0, under_our_quota = 0, own = is_known ? CPU_COUNT(&ours.cores) : 1;
   for (int peer = 0; peer < bootstrap->size; peer++) {
     if (!bootstrap_is_near(bootstrap, peer))
       continue;

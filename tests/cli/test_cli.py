@@ -74,7 +74,7 @@ def test_a_result_with_no_output_is_described():
         ("builtin identity --input x.npy@0 --output y.npy@1", "cannot join"),
         ("builtin identity --input x.npy --output nowhere/y.npy", "cannot write nowhere/y.npy"),
         ("builtin nope", "no function 'nope'"),
-        ("builtin allreduce_sum --input two.safetensors:b --output y.npy", "bool can be moved"),
+        ("builtin allreduce_avg --input two.safetensors:b --output y.npy", "bool"),
         ("builtin allreduce_sum --input x.npy@0 --output y.npy", "ranks disagree"),
         ("builtin allreduce_sum", "takes 1 to 2 arguments, got 0"),
         ("builtin identity --backend nope", "there are auto, strict, shm"),

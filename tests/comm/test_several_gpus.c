@@ -182,6 +182,7 @@ static void measure_communicators(galop_comm_t *comm, int rank) {
   DLTensor row = {x->dl.data, x->dl.device, 1, GALOP_UINT8, .shape = (int64_t[]){65536}};
   assert_ok(galop_comm_allreduce(second, &row, &row, GALOP_SUM, stream));
   assert_ok(before - free_memory() == 2 * MIB ? GALOP_OK : GALOP_ERR_MEMORY);
+  assert_ok(galop_comm_barrier(comm)); /* or a peer's large message could come first */
   assert_ok(galop_comm_allreduce(second, &x->dl, &x->dl, GALOP_SUM, stream));
   assert_ok(before - free_memory() > 16 * MIB ? GALOP_OK : GALOP_ERR_MEMORY);
   release_all(second, x, stream);

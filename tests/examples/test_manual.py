@@ -31,6 +31,9 @@ OUTPUTS_ON_EACH_DEVICE = {
     "memory": "0 live, 4096 at most\nmemory\n",
     "streams": "7 7 7 7\n",
 }
+ENGINE_TEST = (
+    "python/test_api_engine.py::test_the_engine_gives_the_right_tokens_though_a_worker_is_killed"
+)
 # The rest, and the test that runs each.
 TESTS = {
     "first/first.c": "examples/test_manual.py::test_the_first_program",
@@ -43,6 +46,10 @@ TESTS = {
     "manual/session.c": "examples/test_manual.py::test_a_layer",
     "manual/weights.c": "examples/test_manual.py::test_weights",
     "python/data_parallel.py": "python/test_api_torch.py::test_a_communicator_under_torchrun",
+    "python/disco_session.py": "tvm/test_tvm.py::test_the_disco_example",
+    "python/engine.py": ENGINE_TEST,
+    "python/llama_shard.py": ENGINE_TEST,
+    "python/objects.py": "examples/test_manual.py::test_objects_in_python",
     "python/first.py": (
         "python/test_api_session.py::test_the_manual_shows_the_first_example_and_it_works"
     ),
@@ -120,6 +127,12 @@ def test_output_on_each_device(name, device):
 def test_posting_in_python():
     script = ROOT / "examples/python/posting.py"
     assert succeed(sys.executable, script, env=WITH_PACKAGE).stdout == "0 [2. 2. 2.]\n"
+
+
+@needs_package
+def test_objects_in_python():
+    result = succeed(sys.executable, ROOT / "examples/python/objects.py", env=WITH_PACKAGE)
+    assert result.stdout == "[{'count': 15}, {'count': 16}]\n"
 
 
 def test_a_library():

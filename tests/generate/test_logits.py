@@ -93,7 +93,12 @@ def compile_library(made_once, checkpoint, *arch):
         pytest.skip("needs TVM: run `scripts/setup.sh tvm`")
 
     def make(folder):
-        command = [sys.executable, ROOT / "examples/tvm/llama.py", checkpoint, folder / "llama.so"]
+        command = [
+            sys.executable,
+            ROOT / "examples/tvm/compile_llama.py",
+            checkpoint,
+            folder / "llama.so",
+        ]
         succeed(*command, "--shards=3", "--stages=2", "--chunk=4", *arch, env=without_torch(folder))
 
     return made_once(f"generate-library{len(arch)}", make) / "llama.so"

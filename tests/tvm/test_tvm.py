@@ -354,6 +354,15 @@ def test_disco_programs_in_python(disco_device, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.heavy
+@pytest.mark.skipif(SANITIZED, reason="neither Python nor TVM is sanitized")
+def test_the_disco_example(tmp_path):
+    need_compiler()
+    environment = without_torch(tmp_path, BUILD / "python") | {"CUDA_VISIBLE_DEVICES": ""}
+    result = succeed(sys.executable, ROOT / "examples/python/disco_session.py", env=environment)
+    assert result.stdout == "[4. 6.]\n"
+
+
 def test_every_worker_function_of_disco_is_served_and_documented():
     """The names come from the source files in TVM's wheel."""
     sources = (SITE / "tvm/src/runtime/extra").rglob("*.cc")

@@ -81,7 +81,7 @@ static void open_once(void) {
   if (chosen && *chosen) {
     if (!try_path(chosen, 0) && !*why_absent)
       snprintf(why_absent, sizeof why_absent, "%s", dlerror());
-  } else if (!try_path(SONAME, RTLD_NOLOAD) && !try_within("lib/" SONAME, NCCL_FOLDER) &&
+  } else if (!try_path(SONAME, RTLD_NOLOAD) && !try_path(NCCL_OF_BUILD, 0) &&
              !try_path(SONAME, 0) && !try_library_path()) {
     galop_python_sites_search(NULL, try_within, "nvidia/nccl/lib/" SONAME);
   }
