@@ -72,7 +72,9 @@ static galop_status_t await_in_slot(const subset_t *self, invitation_t *out) {
       continue;
     GALOP_TRY(wait_check_cancelled());
     GALOP_TRY(bootstrap_check_present(self->parent, self->ranks[0]));
-    GALOP_TRY(peer_watch_check(&watch, waiter_elapsed(&waiter)));
+    galop_status_t status = peer_watch_check(&watch, waiter_elapsed(&waiter));
+    if (status != GALOP_OK)
+      return peer_watch_give_up(&watch, status);
   }
   return GALOP_OK;
 }

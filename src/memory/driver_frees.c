@@ -18,8 +18,9 @@ static size_t count, count_after_pruning;
 
 /* With the event done this returns at once, and shows the driver that it is. */
 static galop_status_t tell_driver(const galop_event_t *event) {
-  return event->handle ? CUDA_CALL(event->device.device_id, cuEventSynchronize, event->handle)
-                       : GALOP_OK;
+  if (!event->handle)
+    return GALOP_OK;
+  return CUDA_RELAXED(CUDA_CALL(event->device.device_id, cuEventSynchronize, event->handle));
 }
 
 static void prune(void) {

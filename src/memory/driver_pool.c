@@ -26,14 +26,14 @@ static galop_status_t pool_trim(void *self, size_t keep_bytes) {
   if (pool->imported)
     return GALOP_OK;
   GALOP_TRY(driver_frees_await(pool->gpu));
-  return CUDA_CALL(pool->gpu, cuMemPoolTrimTo, pool->handle, keep_bytes);
+  return CUDA_RELAXED(CUDA_CALL(pool->gpu, cuMemPoolTrimTo, pool->handle, keep_bytes));
 }
 
 static galop_status_t try_alloc(const driver_pool_t *pool, size_t bytes, galop_stream_t *stream,
                                 void **out) {
   CUdeviceptr address = 0;
-  GALOP_TRY(
-      CUDA_CALL(pool->gpu, cuMemAllocFromPoolAsync, &address, bytes, pool->handle, stream->handle));
+  GALOP_TRY(CUDA_RELAXED(CUDA_CALL(pool->gpu, cuMemAllocFromPoolAsync, &address, bytes,
+                                   pool->handle, stream->handle)));
   *out = from_device_address(address);
   return GALOP_OK;
 }
@@ -56,7 +56,8 @@ static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
                                    galop_stream_t *stream) {
   const driver_pool_t *pool = self;
   driver_frees_note(stream);
-  return CUDA_CALL(pool->gpu, cuMemFreeAsync, to_device_address(pointer), stream->handle);
+  return CUDA_RELAXED(
+      CUDA_CALL(pool->gpu, cuMemFreeAsync, to_device_address(pointer), stream->handle));
 }
 
 static galop_status_t pool_stats(void *self, galop_memory_stats_t *stats) {

@@ -7,6 +7,7 @@
 #include "comm/comm.h"
 #include "device/device.h"
 #include "module/module.h"
+#include "session/origin.h"
 #include "symmetric/heap.h"
 #include "weights/catalog.h"
 
@@ -122,8 +123,8 @@ BUILTIN(read_weight) {
   GALOP_TRY(galop_weights_find(weights, name, &info));
   if (axis != whole)
     GALOP_TRY(own_slice(info, axis, unit, &scope, &slice));
-  RETURN_MADE(galop_weights_read(weights, name, axis == whole ? NULL : &slice,
-                                 scope.worker->resource, scope.stream, &tensor),
+  RETURN_MADE(origin_read(weights, info, axis == whole ? NULL : &slice, scope.worker->resource,
+                          scope.stream, &tensor),
               tensor);
 }
 

@@ -24,6 +24,8 @@ typedef enum command_kind {
   COMMAND_RESET,  /* recovery: resets the communicators; args, if any: the workers that are new */
   COMMAND_RESUME, /* recovery: joins again what had to be given up */
   COMMAND_REJOIN, /* recovery: makes `world` and `group` with new workers; args: the epoch */
+  COMMAND_AUDIT,  /* recovery: says in the control block if the weight `subject` has changed */
+  COMMAND_LOSE,   /* recovery: takes back `subject`, which was restored from such a weight */
 } command_kind_t;
 
 enum {

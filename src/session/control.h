@@ -49,6 +49,7 @@ typedef struct control {
   OWN_LINE eventcount_t controller_wakeup;
   OWN_LINE request_t request;
   galop_value_t to_thread, from_thread; /* owned values on their way to and from a thread worker */
+  _Atomic bool has_changed_weight;      /* an audit has found one */
   worker_slot_t slots[GALOP_MAX_RANKS];
   pipe_t to_worker, from_worker;
   ring_t ring;

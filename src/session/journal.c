@@ -59,12 +59,10 @@ uint64_t stamp_files(const char *path) {
 repeat_t journal_repeats(const char *function) {
   if (strcmp(function, "split") == 0)
     return REPEAT_ON_ALL;
-  static const char *const names[] = {"load_module",
-                                      "get_function",
-                                      "open_weights",
-                                      "read_weight",
-                                      "bind_worker_to_cpu_core",
-                                      "runtime.disco.load_vm_module"};
+  if (strcmp(function, "read_weight") == 0)
+    return REPEAT_IF_UNCHANGED;
+  static const char *const names[] = {"load_module", "get_function", "open_weights",
+                                      "bind_worker_to_cpu_core", "runtime.disco.load_vm_module"};
   for (size_t i = 0; i < LENGTH(names); i++)
     if (strcmp(function, names[i]) == 0)
       return REPEAT_ON_NEW_WORKERS;
@@ -154,7 +152,7 @@ static galop_status_t issue_repeated(galop_session_t *session, order_t order, ga
   if (status == GALOP_OK && takes_path && order.count &&
       galop_unpack(recipe->steps->values + 1, 1, "s", &recipe->path) == GALOP_OK)
     recipe->stamp = stamp_files(recipe->path);
-  order.flags |= repeat == REPEAT_ON_NEW_WORKERS ? COMMAND_OUTLASTS_DEATH : 0;
+  order.flags |= repeat == REPEAT_ON_ALL ? 0 : COMMAND_OUTLASTS_DEATH;
   if (status == GALOP_OK)
     status = session_issue(session, &order, out);
   if (status != GALOP_OK) {
@@ -165,6 +163,9 @@ static galop_status_t issue_repeated(galop_session_t *session, order_t order, ga
     drop_idle_change_of_folder(&session->journal);
   if (repeat == REPEAT_ON_ALL)
     make_collective(recipe);
+  recipe->needs_audit = repeat == REPEAT_IF_UNCHANGED;
+  FOR_EACH_INPUT(recipe, input) /* this call may change it, and will do so again */
+    input->needs_audit = false;
   list_recipe(session, recipe, out ? *out : NULL);
   return GALOP_OK;
 }
@@ -188,6 +189,8 @@ static galop_status_t issue_in_program(galop_session_t *session, const order_t *
   if (status != GALOP_OK && program && program->step_count > steps)
     program->steps[steps].kind = COMMAND_SKIP;
   if (status == GALOP_OK && program && order->kind == COMMAND_END) {
+    FOR_EACH_INPUT(program, input)
+      input->keeps_register |= input->needs_audit;
     list_recipe(session, program, *out);
     journal->program = NULL;
   }
@@ -209,7 +212,7 @@ void journal_forget(galop_ref_t *ref, bool is_overwritten) {
   recipe_t *recipe = ref->recipe;
   if (!recipe)
     return;
-  recipe->is_spoiled |= is_overwritten || recipe->keeps_register;
+  recipe->is_spoiled |= is_overwritten || (recipe->keeps_register && !recipe->needs_audit);
   recipe->ref = NULL;
   ref->recipe = NULL;
   galop_release(recipe);

@@ -19,7 +19,12 @@ typedef struct journal {
 } journal_t;
 
 /* Who repeats a call after a replacement. */
-typedef enum repeat { REPEAT_NEVER, REPEAT_ON_NEW_WORKERS, REPEAT_ON_ALL } repeat_t;
+typedef enum repeat {
+  REPEAT_NEVER,
+  REPEAT_ON_NEW_WORKERS,
+  REPEAT_IF_UNCHANGED, /* the same for a weight, unless the survivors' differ from the file */
+  REPEAT_ON_ALL
+} repeat_t;
 
 /* For calls of the built-in function of that name. */
 repeat_t journal_repeats(const char *function);
@@ -40,7 +45,7 @@ bool journal_keeps_register(galop_ref_t *ref);
 /* Gives up on the recipe whose command, at `position`, has failed. */
 void journal_note_failure(galop_session_t *session, uint64_t position);
 
-/* Queues the commands that restore the values on `count` new workers. */
+/* Restores the values on `count` new workers, and waits for that. */
 galop_status_t journal_replay(galop_session_t *session, const int64_t *workers, size_t count);
 
 void journal_free(galop_session_t *session);

@@ -24,10 +24,12 @@ struct recipe {
   const char *path;    /* that it reads, or NULL */
   uint64_t stamp;      /* of the files there */
   bool is_collective;  /* the survivors repeat it too, from their own registers and in place */
-  bool keeps_register; /* for that purpose, even once `ref` has been released */
+  bool needs_audit;    /* it reads a weight that only calls with no recipe could have changed */
+  bool keeps_register; /* for either purpose, even once `ref` has been released */
   bool is_parked;      /* which it has */
   bool is_permanent;   /* it has no result, and the journal holds it */
   bool is_spoiled;     /* it would not give the value that was lost */
+  bool is_tainted;     /* because it is or takes a weight that has changed */
 
   /* During a replay. */
   operand_t operand;
@@ -37,6 +39,13 @@ struct recipe {
 
 /* NULL unless `value` is a recipe. */
 recipe_t *recipe_in(const galop_value_t *value);
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `input` is declared here */
+#define FOR_EACH_INPUT(recipe, input)                                                              \
+  for (size_t step_ = 0; step_ < (recipe)->step_count; step_++)                                    \
+    for (int32_t index_ = 0; index_ < (recipe)->steps[step_].count; index_++)                      \
+      for (recipe_t *input = recipe_in(&(recipe)->steps[step_].values[index_]); input; input = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Changes when the file does, or for a checkpoint's folder or index when any of its files does. */
 uint64_t stamp_files(const char *path);

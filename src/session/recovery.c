@@ -98,7 +98,6 @@ static galop_status_t equip(galop_session_t *session, const galop_shape_t *bare)
     GALOP_TRY(session_issue(session, &start, NULL));
   }
   GALOP_TRY(journal_replay(session, bare->dims, bare->ndim));
-  GALOP_TRY(session_run(session, ORDER_FOR_ALL(COMMAND_SYNC)));
   for (size_t i = 0; i < bare->ndim; i++)
     session->histories[bare->dims[i]].is_bare = false;
   return GALOP_OK;

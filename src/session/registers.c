@@ -128,6 +128,15 @@ galop_status_t registers_mark_lost(worker_t *worker, operand_t count) {
   return GALOP_OK;
 }
 
+galop_status_t register_lose(worker_t *worker, operand_t index) {
+  galop_error_set("a value was lost when this worker was replaced: it is or holds a weight that a "
+                  "call had changed in place, which its file cannot restore");
+  galop_value_t failure = describe_failure(&(failure_notes_t){0}, true);
+  GALOP_TRY(register_replace(worker, index, failure));
+  worker->registers[index].status = GALOP_ERR_STATE;
+  return GALOP_OK;
+}
+
 void free_registers(worker_t *worker) {
   for (size_t i = worker->register_count; i-- > 0;)
     register_clear(worker, (operand_t)i);

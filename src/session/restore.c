@@ -4,13 +4,6 @@
 
 #include <stdlib.h>
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): `input` is declared here */
-#define FOR_EACH_INPUT(recipe, input)                                                              \
-  for (size_t step_ = 0; step_ < (recipe)->step_count; step_++)                                    \
-    for (int32_t index_ = 0; index_ < (recipe)->steps[step_].count; index_++)                      \
-      for (recipe_t *input = recipe_in(&(recipe)->steps[step_].values[index_]); input; input = NULL)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
 static galop_status_t issue_step(galop_session_t *session, const recipe_t *recipe,
                                  const recipe_step_t *step, int worker) {
   galop_value_t *values = calloc((size_t)step->count, sizeof *values);
@@ -74,6 +67,72 @@ static galop_status_t restore(galop_session_t *session, recipe_t *recipe, const 
   return GALOP_OK;
 }
 
+static galop_status_t sync_all(galop_session_t *session) {
+  return session_run(session, ORDER_FOR_ALL(COMMAND_SYNC));
+}
+
+/* The survivors that show best what a call did on `workers`: of the first one's group, if any. */
+static size_t choose_auditors(galop_session_t *session, const int64_t *workers, int *out) {
+  const settings_t *settings = &session->control->settings;
+  int group_size = settings->workers / settings->groups;
+  size_t count = 0;
+  for (int anywhere = 0; anywhere < 2 && !count; anywhere++)
+    for (int id = 0; id < settings->workers; id++)
+      if (!session->histories[id].is_bare && (anywhere || id / group_size == *workers / group_size))
+        out[count++] = id;
+  return count;
+}
+
+/* They take the weights in turn. With `one_by_one`, it waits, and taints those that have changed.
+ */
+static galop_status_t audit_weights(galop_session_t *session, const int64_t *workers,
+                                    bool one_by_one) {
+  int auditors[GALOP_MAX_HOST_RANKS];
+  size_t count = choose_auditors(session, workers, auditors), turn = 0;
+  recipe_t *recipe;
+  TAILQ_FOREACH(recipe, &session->journal.recipes, link) {
+    if (!count || !recipe->needs_audit || recipe->is_spoiled || !recipe->ref ||
+        recipe->ref->used_at == recipe->ref->made_at)
+      continue;
+    order_t order = {COMMAND_AUDIT, recipe->ref->own_register, .worker = auditors[turn++ % count]};
+    if (one_by_one)
+      session->control->has_changed_weight = false;
+    GALOP_TRY((one_by_one ? session_run(session, &order) : session_issue(session, &order, NULL)));
+    recipe->is_tainted = one_by_one && session->control->has_changed_weight;
+  }
+  return GALOP_OK;
+}
+
+static galop_status_t take_back_tainted(galop_session_t *session, const int64_t *workers,
+                                        size_t count) {
+  recipe_t *recipe;
+  TAILQ_FOREACH(recipe, &session->journal.recipes, link) {
+    FOR_EACH_INPUT(recipe, input)
+      recipe->is_tainted |= input->is_tainted;
+    recipe->is_spoiled |= recipe->is_tainted;
+    for (size_t i = 0; recipe->is_tainted && recipe->ref && i < count; i++)
+      GALOP_TRY(session_issue(
+          session, &(order_t){COMMAND_LOSE, recipe->ref->own_register, .worker = (int)workers[i]},
+          NULL));
+  }
+  return sync_all(session);
+}
+
+/* Weights have seldom changed, so the survivors check them while the new workers read theirs. */
+static galop_status_t restore_all(galop_session_t *session, const int64_t *workers, size_t count) {
+  session->control->has_changed_weight = false;
+  GALOP_TRY(audit_weights(session, workers, false));
+  recipe_t *recipe;
+  TAILQ_FOREACH(recipe, &session->journal.recipes, link)
+    if (!recipe->is_spoiled)
+      GALOP_TRY(restore(session, recipe, workers, count));
+  GALOP_TRY(sync_all(session));
+  if (!session->control->has_changed_weight)
+    return GALOP_OK;
+  GALOP_TRY(audit_weights(session, workers, true));
+  return take_back_tainted(session, workers, count);
+}
+
 galop_status_t journal_replay(galop_session_t *session, const int64_t *workers, size_t count) {
   struct recipe_list *recipes = &session->journal.recipes;
   recipe_t *recipe, *next;
@@ -85,10 +144,7 @@ galop_status_t journal_replay(galop_session_t *session, const int64_t *workers, 
       input->last_user = recipe;
     }
   }
-  galop_status_t status = GALOP_OK;
-  TAILQ_FOREACH(recipe, recipes, link)
-    if (status == GALOP_OK && !recipe->is_spoiled)
-      status = restore(session, recipe, workers, count);
+  galop_status_t status = restore_all(session, workers, count);
   for (recipe = TAILQ_FIRST(recipes); recipe; recipe = next) {
     next = TAILQ_NEXT(recipe, link);
     let_go(recipe);

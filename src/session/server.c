@@ -7,6 +7,7 @@
 #include "device/device.h"
 #include "session/reply.h"
 #include "session/worker.h"
+#include "symmetric/buffer.h"
 #include "tensor/tensor.h"
 
 /* Which later calls could change a value. */
@@ -21,6 +22,8 @@ static exposure_t exposure_of(const galop_value_t *value, uint32_t holders, bool
     return TO_NONE;
   if (was_taken && type != GALOP_TYPE_ARRAY && type != GALOP_TYPE_TENSOR)
     return TO_ALL;
+  if (type == GALOP_TYPE_TENSOR && symmetric_holds(galop_tensor_data(value_as_tensor(value))))
+    return TO_ALL; /* peers write to it, and any later call may be the barrier that awaits them */
   exposure_t exposure = type == GALOP_TYPE_ARRAY ? TO_NONE : TO_THOSE_THAT_TAKE_IT;
   const galop_array_t *array = type == GALOP_TYPE_ARRAY ? value->as.pointer : NULL;
   for (int64_t i = 0; array && i < array->size; i++) {

@@ -198,6 +198,9 @@ void register_clear(worker_t *worker, operand_t index);
 /* On a new worker: fails the registers that its predecessor had, up to `count`. */
 galop_status_t registers_mark_lost(worker_t *worker, operand_t count);
 
+/* The same for one that was restored from a weight that a call had changed. */
+galop_status_t register_lose(worker_t *worker, operand_t index);
+
 void free_registers(worker_t *worker);
 
 /* arguments.c */

@@ -3,6 +3,7 @@
 #include "comm/recovery.h"
 #include "device/device.h"
 #include "session/folder.h"
+#include "session/origin.h"
 #include "session/program.h"
 #include "session/sleep.h"
 
@@ -124,6 +125,14 @@ static galop_status_t resume(worker_t *worker) {
   return comms_resume(worker->bootstrap);
 }
 
+static galop_status_t audit(worker_t *worker, operand_t index) {
+  galop_value_t value;
+  if (register_read(worker, index, &value) == GALOP_OK &&
+      origin_differs(&value, worker->public.stream))
+    atomic_store(&worker->control->has_changed_weight, true);
+  return GALOP_OK;
+}
+
 static galop_status_t change_folder(const worker_t *worker, const command_t *command) {
   const char *path = (const char *)command + command->args[0].as.integer;
   return folder_follow(path, worker->control->settings.controller);
@@ -141,6 +150,8 @@ static galop_status_t run_other(worker_t *worker, const command_t *command) {
   case COMMAND_REJOIN:
     worker->public.epoch = (int)command->args->as.integer;
     return worker_join_peers(worker);
+  case COMMAND_AUDIT: return audit(worker, command->subject);
+  case COMMAND_LOSE: return register_lose(worker, command->subject);
   case COMMAND_CHDIR: return change_folder(worker, command);
   case COMMAND_SYNC: return worker_settle(worker);
   default: return worker_transfer(worker, command);

@@ -87,6 +87,12 @@ static buffer_t *find_and_retain(const void *pointer) {
   return buffer;
 }
 
+bool symmetric_holds(const void *pointer) {
+  buffer_t *buffer = find_and_retain(pointer);
+  galop_release(buffer);
+  return buffer;
+}
+
 galop_status_t galop_symmetric_find(const void *pointer, galop_symmetric_t **out) {
   REQUIRE(out);
   buffer_t *buffer = find_and_retain(pointer);

@@ -31,6 +31,8 @@ typedef struct provenance {
 galop_status_t buffer_create(const provenance_t *provenance, const segment_t *segment,
                              lease_t *lease, size_t bytes, galop_symmetric_t **out);
 
+bool symmetric_holds(const void *pointer);
+
 /* If `bytes` at `pointer` lie in a symmetric buffer in which this rank can address every rank of
  * `bootstrap`, fills `peers` with the same place on each, and gives a mark that is equal on ranks
  * that name the same place. Otherwise gives 0. */

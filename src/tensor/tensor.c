@@ -25,7 +25,7 @@ typedef struct tensor {
   void *owner;
   galop_function_t *observer; /* of writes, or NULL */
   use_t *_Atomic uses;
-  void *share;
+  void *share, *origin;
   int64_t shape_then_strides[];
 } tensor_t;
 
@@ -71,6 +71,7 @@ static void leave_to_capture(tensor_t *tensor) {
 static void destroy_tensor(void *self) {
   tensor_t *tensor = self;
   galop_release(tensor->share);
+  galop_release(tensor->origin);
   if (tensor->uses)
     leave_to_capture(tensor);
   bool is_idle = !tensor->uses || await_uses(tensor->uses);
@@ -141,6 +142,10 @@ galop_status_t galop_tensor_create(DLDataType dtype, int ndim, const int64_t *sh
 
 void **tensor_share_slot(galop_tensor_t *tensor) {
   return object_class(tensor) == &tensor_class ? &((tensor_t *)tensor)->share : NULL;
+}
+
+void **tensor_origin_slot(galop_tensor_t *tensor) {
+  return object_class(tensor) == &tensor_class ? &((tensor_t *)tensor)->origin : NULL;
 }
 
 static galop_function_t *observer_of(const galop_tensor_t *tensor) {

@@ -50,4 +50,7 @@ galop_status_t tensor_wrap(const DLTensor *dl, void (*drop)(void *owner), void *
 /* Where a tensor holds the counted record of its ticket. NULL if another library made it. */
 void **tensor_share_slot(galop_tensor_t *tensor);
 
+/* The same for the record of the file that it was read from. */
+void **tensor_origin_slot(galop_tensor_t *tensor);
+
 #endif

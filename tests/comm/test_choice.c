@@ -57,16 +57,16 @@ TEST_ON(our_kernels_choose_by_size, "gpu-thread") {
 TEST_ON(auto_gives_large_tensors_to_nccl, "gpu-nccl-auto") {
   galop_session_t *s = open_session(2, 1, 0);
   assert_choice(s, "allreduce", F32, 1024, "cuda, one-shot", "latency");
-  assert_choice(s, "allreduce", F32, 1 << 21, "cuda, two-shot", "latency");
+  assert_choice(s, "allreduce", F32, 1 << 21, "cuda", "latency");
   assert_choice(s, "allreduce", F32, 1 << 24, "nccl, NCCL's own", "bandwidth");
   assert_choice(s, "send", F32, 1 << 20, "cuda", "in one order");
-  assert_choice(s, "allreduce", galop_dtype(GALOP_DTYPE(kDLInt, 16)), 1 << 24, "cuda, two-shot",
+  assert_choice(s, "allreduce", galop_dtype(GALOP_DTYPE(kDLInt, 16)), 1 << 24, "cuda",
                 "NCCL does not have");
 }
 
 TEST_ON(strict_keeps_reductions_from_nccl, "gpu-nccl-strict") {
   galop_session_t *s = open_session(2, 1, 0);
-  assert_choice(s, "allreduce", F32, 1 << 24, "cuda, two-shot", "strict");
+  assert_choice(s, "allreduce", F32, 1 << 24, "cuda", "strict");
   assert_choice(s, "allgather", F32, 1 << 24, "nccl", "bandwidth");
 }
 

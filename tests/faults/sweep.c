@@ -123,8 +123,10 @@ static bool leaks(const holdings_t *left, const holdings_t *usual) {
                      .threads = left->threads};
   if (more.blocks <= 0 && more.mapped_bytes <= 0 && more.descriptors <= 0 && !more.threads)
     return false;
-  fprintf(stderr, "it leaks %ld blocks, %ld mapped bytes, %ld descriptors and %ld threads\n",
-          more.blocks, more.mapped_bytes, more.descriptors, more.threads);
+  fprintf(stderr,
+          "it leaks %ld blocks of %ld bytes, %ld mapped bytes, %ld descriptors and %ld threads\n",
+          more.blocks, left->bytes - usual->bytes, more.mapped_bytes, more.descriptors,
+          more.threads);
   return true;
 }
 

@@ -63,6 +63,18 @@ FUNCTION(sum_bytes) {
   return GALOP_OK;
 }
 
+/* Sets the first float of the next worker's part of a symmetric CPU tensor. */
+FUNCTION(write_to_next) {
+  const DLTensor *x;
+  double value;
+  galop_symmetric_t *buffer;
+  START("tf", &x, &value);
+  GALOP_TRY(galop_symmetric_find(x->data, &buffer));
+  *(float *)buffer->data[(w->id + 1) % w->workers] = (float)value;
+  galop_release(buffer);
+  return GALOP_OK;
+}
+
 /* Fails with its second argument as details. It declines on the workers in a bit mask, and the
  * others go into a barrier; with no mask it fails on worker 1. */
 FUNCTION(refuse) {
@@ -161,6 +173,6 @@ FUNCTION(regions) {
 }
 
 GALOP_MODULE({"regions", regions}, {"sum_as_before", sum_as_before}, {"fault_on", fault_on},
-             {"block", block}, {"block_stream", block_stream}, {"plod", plod},
-             {"sum_bytes", sum_bytes}, {"refuse", refuse}, {"make_box", make_box},
+             {"block", block}, {"write_to_next", write_to_next}, {"block_stream", block_stream},
+             {"plod", plod}, {"sum_bytes", sum_bytes}, {"refuse", refuse}, {"make_box", make_box},
              {"bump_box", bump_box})

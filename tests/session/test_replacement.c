@@ -56,6 +56,31 @@ static galop_ref_t *record_sum(galop_session_t *s, const char *path) {
   return until_the_end(program);
 }
 
+TEST_ON(a_weight_that_was_changed_in_place_is_lost, "process gpu-process") {
+  enter_folder();
+  save_ramp("w.npy", 8, 0);
+  galop_session_t *s = open_session(2, 1, NEVER);
+  galop_ref_t *intact = read_slices(s, "w.npy"), *changed = read_slices(s, "w.npy"), *program;
+  galop_ref_t *sum = builtin(s, "allreduce_sum", ARGS(REF(intact)));
+  builtin(s, "allreduce",
+          ARGS(REF(changed), galop_int(GALOP_SUM), galop_bool(false), REF(changed)));
+  size_t mark = handles_held();
+  galop_ref_t *held = read_slices(s, "w.npy");
+  builtin(s, "allreduce", ARGS(REF(held), galop_int(GALOP_SUM), galop_bool(false), REF(held)));
+  assert_ok(galop_program_begin(s, 0, NULL));
+  assert_ok(galop_program_end(s, builtin(s, "identity", ARGS(REF(held))), 0, &program));
+  release_held_since(mark);
+  assert_floats(s, run(s, until_the_end(program)), 1, 4, 6, 8, 10);
+  assert_floats(s, sum, 1, 4, 6, 8, 10);
+  for (int worker = 1; worker >= 0; worker--) {
+    crash(s, worker);
+    replace(s);
+    assert_floats(s, intact, 1, 4, 5, 6, 7);
+    assert_lost(s, changed, worker);
+    assert_lost(s, program, worker);
+  }
+}
+
 TEST_ON(survivors_keep_their_values_and_the_new_worker_gets_what_files_give,
         "process gpu-process gpu-nccl standin4-nccl") {
   enter_folder();

@@ -97,6 +97,17 @@ TEST_ON(a_tensor_waits_for_the_calls_that_could_change_it,
   assert_floats(s, held, 1, 10, 12);
 }
 
+TEST_ON(a_symmetric_tensor_waits_for_the_barrier_after_a_peers_write, MODES) {
+  galop_session_t *s = open_session(2, 1, NEVER);
+  galop_ref_t *heap = builtin(s, "symmetric_heap", NO_ARGS);
+  galop_ref_t *x =
+      builtin(s, "symmetric_empty", ARGS(REF(heap), SHAPE(1), galop_dtype(GALOP_FLOAT32)));
+  probe(s, "sleep_on", ARGS(galop_int(1), galop_float(0.1)));
+  submit(s, SERVING, "write_to_next", NULL, ARGS(REF(x), galop_float(7)));
+  builtin(s, "barrier", NO_ARGS);
+  assert_floats(s, x, 0, 7);
+}
+
 TEST_ON(a_wait_gives_the_first_that_is_done_or_gives_up_harmlessly, MODES MPIS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   galop_ref_t *refs[3];

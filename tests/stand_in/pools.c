@@ -93,6 +93,8 @@ static void adopt(CUmemoryPool pool, block_t *block, CUdeviceptr *address) {
 static CUresult take(CUmemoryPool pool, size_t bytes, CUstream stream, CUdeviceptr *address) {
   pages_t *pages;
   TRY(stream_find(&stream));
+  if (!stream->capture)
+    TRY(capture_check_unsafe_call());
   NEED(!pool->max_bytes || bytes <= pool->max_bytes - pool->used_bytes, OUT_OF_MEMORY);
   TRY(pages_create(pool->handle.gpu, bytes, &pages));
   adopt(pool, block_map(POOLED, pages, NULL, bytes, 0), address);
@@ -127,6 +129,8 @@ static void run_release(work_t *work, gpu_t *gpu) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   ENTER();
   TRY(stream_find(&stream));
+  if (!stream->capture)
+    TRY(capture_check_unsafe_call());
   block_t *block = block_at(POINTER(address));
   NEED(block && block->origin == POOLED && block->base == POINTER(address), INVALID_VALUE);
   return stream->capture

@@ -48,7 +48,9 @@ galop_status_t annex_ready(mailboxes_t *self, uint32_t ranks) {
     watch.peer = __builtin_ctz(ranks);
     if (waiter_pause(&waiter)) {
       GALOP_TRY(wait_check_cancelled());
-      GALOP_TRY(peer_watch_check(&watch, waiter_elapsed(&waiter)));
+      galop_status_t status = peer_watch_check(&watch, waiter_elapsed(&waiter));
+      if (status != GALOP_OK)
+        return peer_watch_give_up(&watch, status);
     }
     GALOP_TRY(annex_try_ready(self, &ranks));
   }
