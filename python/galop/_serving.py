@@ -8,6 +8,7 @@ from typing import Any
 
 from galop import _core, _packing
 from galop._function import Function, register
+from galop._request import dense
 from galop._tensor import from_dlpack
 from galop._worker import current_worker
 
@@ -43,6 +44,7 @@ def acknowledge(value: object) -> None:
 def receive_array(array: Any) -> object:
     worker = current_worker()
     assert worker
+    array, _ = dense(array, False)
     if _core.value_travels(array, True) and worker.device != "cpu":
         return from_dlpack(array).copy(worker.device)
     return array

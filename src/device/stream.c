@@ -34,7 +34,7 @@ static void end_stream(galop_stream_t *stream) {
   pthread_mutex_lock(&stream->lock);
   bool unmarked = stream->weak_references && !stream->last_mark &&
                   stream_mark_locked(stream, &stream->last_mark);
-  if (unmarked) {
+  if (unmarked && !stream_in_foreign_capture(stream)) { /* which a wait would spoil */
     pthread_mutex_unlock(&stream->lock);
     bool drained = galop_stream_sync(stream, 0) == GALOP_OK;
     pthread_mutex_lock(&stream->lock);

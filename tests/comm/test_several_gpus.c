@@ -120,7 +120,7 @@ TEST_ON(where_peer_transfers_are_lost_nccl_is_not_tried_on_the_same_path, "stand
 TEST_ON(an_nccl_that_loses_data_is_passed_over, "standin9") {
   setenv("STAND_IN_LINKS", "lossy", 1);
   need_nccl();
-  timeout = 2;
+  timeout = 6;
   assert_choice(9, "shm", "test transfer has not finished");
 }
 

@@ -174,7 +174,8 @@ def all_send_first(device):
     rank, size = place()
     after, before = (rank + 1) % size, (rank - 1) % size
     for _ in range(2):
-        x = strided(torch.zeros(LARGE // 2, 2, device=device))
+        x = torch.zeros(LARGE // 2, 2, device=device)
+        x = x if dist.get_backend() == "nccl" else strided(x)  # that one ignores strides
         sent = ramp(rank, device, LARGE // 2, 2)
         operations = [dist.P2POp(dist.isend, sent, after), dist.P2POp(dist.irecv, x, before)]
         for work in dist.batch_isend_irecv(operations):
@@ -256,7 +257,7 @@ def a_bound_device_and_split_groups(device):
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, device_id=bound)
     dist.all_reduce(x := torch.tensor(1, device=device), group=dist.new_group())
     assert x.item() == size
-    if is_old and backend == "galop":
+    if is_old:  # it cannot split a Python back end, and crashes on a second world of NCCL's
         return
     halves = [list(range(first, size, 2)) for first in range(2)]
     dist.all_reduce(x := torch.tensor(rank, device=device), group=dist.split_group(None, halves))

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <ftw.h>
 #include <glob.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -130,8 +131,22 @@ static bool leaks(const holdings_t *left, const holdings_t *usual) {
   return true;
 }
 
+static void *do_nothing(void *unused) {
+  return NULL;
+}
+
+/* The C library keeps some stacks of ended threads, with an allocation for each. */
+static void fill_stack_cache(void) {
+  pthread_t threads[32];
+  for (size_t i = 0; i < COUNT_OF(threads); i++)
+    assert_int_equal(pthread_create(&threads[i], NULL, do_nothing, NULL), 0);
+  for (size_t i = 0; i < COUNT_OF(threads); i++)
+    pthread_join(threads[i], NULL);
+}
+
 void sweep(galop_status_t (*scenario)(void)) {
   skip_without_injection();
+  fill_stack_cache();
   outcome_t *outcome =
       mmap(NULL, sizeof *outcome, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   assert_true(outcome != MAP_FAILED);

@@ -133,6 +133,19 @@ TEST_ON(running_short_does_not_spoil_the_capture, POOLS) {
   assert_ends_empty(pool);
 }
 
+TEST_ON(a_borrowed_stream_may_come_and_go_within_a_capture, POOLS) {
+  galop_resource_t *pool = open_pool(0);
+  galop_stream_t *stream = open_stream(), *borrowed;
+  begin_capture(stream);
+  assert_ok(galop_stream_borrow(test_device(), galop_stream_handle(stream), &borrowed));
+  char *block = take(pool, MIB, borrowed);
+  assert_ok(galop_fill(block, 3, MIB, borrowed));
+  assert_ok(galop_free(pool, block, MIB, borrowed));
+  galop_release(borrowed);
+  assert_int_equal(driver.destroy_executable(end_capture(stream)), 0);
+  assert_ends_empty(pool);
+}
+
 TEST_ON(a_capture_that_fails_leaves_nothing, "gpu standin1") {
   galop_resource_t *pool = open_pool(0);
   galop_stream_t *stream = open_stream();

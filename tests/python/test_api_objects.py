@@ -82,6 +82,13 @@ def test_arrays_travel_beside_the_pickle_and_arrive_writable(shared):
         assert theirs.flags.writeable and not np.shares_memory(ours, theirs)
 
 
+def test_a_strided_array_reaches_a_process_as_a_dense_tensor():
+    x = np.arange(6.0).reshape(2, 3).T
+    with galop.Session(2, mode="process") as session:
+        total = session.function("allreduce_sum")(session.put(x))
+        assert np.array_equal(np.from_dlpack(total.get()), 2 * x)
+
+
 def test_each_worker_gets_a_copy_of_the_arguments_as_they_were_at_the_call(shared):
     def add_id(request):
         request["x"] += galop.current_worker().id + 1
