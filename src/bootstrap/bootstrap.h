@@ -217,6 +217,10 @@ bool bootstrap_keeps_deadline(const galop_bootstrap_t *bootstrap);
 /* For this thread's waits, while something else keeps the deadline. Returns the old setting. */
 bool bootstrap_suspend_deadline(bool suspended);
 
+/* Whether a session's worker has reached the call that failed, and so communicates no more. That
+ * strands an earlier send whose receive is in a later command, or the reverse. */
+bool bootstrap_is_past_failure(const galop_bootstrap_t *bootstrap, int peer);
+
 /* Fails if `peer` has left, or if its process has ended with no session to report that. */
 galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int peer);
 

@@ -96,9 +96,7 @@ static galop_status_t check_deadline(peer_watch_t *watch, int64_t waited_ns) {
              : GALOP_OK;
 }
 
-/* Whether the peer has reached a failure that lies ahead of this rank, and so communicates no more.
- * That strands a send whose receive is in a later command, or the reverse. */
-static bool is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
+bool bootstrap_is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
   const status_page_t *page = bootstrap->page;
   int place = bootstrap->root_ranks[peer];
   if (!status_page_failed_by(page, NO_FAILURE - 1))
@@ -119,7 +117,7 @@ galop_status_t peer_watch_check(peer_watch_t *watch, int64_t waited_ns) {
   galop_bootstrap_t *bootstrap = watch->bootstrap;
   int peer = watch->peer;
   bool left = has_left(bootstrap, peer); /* first: a failure explains it */
-  watch->is_stranded = is_past_failure(bootstrap, peer);
+  watch->is_stranded = bootstrap_is_past_failure(bootstrap, peer);
   GALOP_TRY(bootstrap_check(bootstrap));
   if (watch->holds_rank)
     show_wait(bootstrap, peer);

@@ -34,6 +34,8 @@ TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES " gpu-
     assert_int_equal(galop_session_failed_worker(s), worker);
     assert_ok(galop_session_recover(s));
     assert_int_equal(galop_session_failed_worker(s), -1);
+    if (strcmp(test_variant(), "gpu-process") == 0) /* they may have queued it, and left poison */
+      x = ramp(s, 2);
     assert_floats(s, x, 3, 30, 31);
     assert_floats(s, builtin(s, "allreduce_sum", ARGS(REF(x), galop_bool(false))), 0, 60, 64);
     assert_floats(s, builtin(s, "allreduce_sum", ARGS(REF(x))), 2, 50, 52);

@@ -67,7 +67,7 @@ static galop_status_t announce_and_launch(mailboxes_t *self, const collective_t 
   if (threads_share_gpu(self->comm)) /* the partners' streams are not known yet */
     GALOP_TRY(leave_on_detour(self, &stream));
   GALOP_TRY(transfers_announce(self, calls, count, needed));
-  GALOP_TRY(transfers_launch(self, calls, count, position, stream));
+  GALOP_TRY(transfers_launch(self, calls, count, position, needed, stream));
   return return_from_detour(stream, calls->stream, transfers_confirm(self, calls, count, needed));
 }
 
@@ -83,7 +83,7 @@ static galop_status_t capture(mailboxes_t *self, const collective_t *calls, int 
                       : bootstrap_is_in_session(comm->bootstrap) ? POSITION_OF_REPLAY
                                                                  : POSITION_UNKNOWN;
   return is_pairwise(calls->signature.operation)
-             ? transfers_launch(self, calls, count, position, stream)
+             ? transfers_launch(self, calls, count, position, NULL, stream)
              : collective_launch(self, calls, position, stream);
 }
 

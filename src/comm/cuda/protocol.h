@@ -131,6 +131,7 @@ typedef struct report {
   /* From a kernel that waits long, again and again. */
   uint8_t awaited[CUDA_MAX_RANKS];
   uint32_t overdue; /* past its deadline: the cause that it asks to be stopped with */
+  uint64_t rows_awaited[2][CUDA_MAX_RANKS]; /* see route_t; of receives, and of sends */
 
   /* From the first kernel that gives up. `cause` is written last. */
   uint32_t cause;
@@ -220,7 +221,8 @@ typedef struct gpu_message {
 
 /* The messages to or from one peer. */
 typedef struct route {
-  char *slots; /* the sender's in the receiver's annex, if a message needs them */
+  char *slots;          /* the sender's in the receiver's annex, if a message needs them */
+  uint64_t rows_needed; /* it cannot end before the peer has called for so many; 0 in a graph */
   uint8_t peer, sends;
   uint8_t first, count;
 } route_t;

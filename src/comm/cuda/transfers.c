@@ -101,7 +101,7 @@ static galop_status_t launch_to_the_end(const mailboxes_t *self, batch_t *batch,
 /* More messages than one kernel takes go in waves, each with the next few of every route. Both ends
  * of a route then cut it at the same places. */
 galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *calls, int count,
-                                uint64_t position, galop_stream_t *stream) {
+                                uint64_t position, rows_needed_t needed, galop_stream_t *stream) {
   int each = count <= MAX_MESSAGES ? count : MAX_MESSAGES / (2 * MAX_PEERS);
   int next[2 * CUDA_MAX_RANKS] = {0}; /* where in `calls` each route goes on */
   batch_t batch;
@@ -115,6 +115,8 @@ galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *cal
           taken++;
         }
       }
+    for (route_t *r = batch.call.routes; needed && r < batch.call.routes + batch.routes; r++)
+      r->rows_needed = needed[r->sends][r->peer];
     GALOP_TRY(launch_to_the_end(self, &batch, stream));
   }
   return GALOP_OK;
@@ -164,6 +166,19 @@ galop_status_t transfers_confirm(const mailboxes_t *self, const collective_t *ca
   for (const collective_t *c = calls; c < calls + count; c++)
     count_rows(self, c, &own_counts(self, c)->launched);
   return await_partners(self, needed, true);
+}
+
+bool transfers_are_stranded(const mailboxes_t *self) {
+  for (int sending = 0; sending < 2; sending++)
+    for (int peer = 0; peer < self->team.size; peer++) {
+      const _Atomic uint64_t *called = &partners_counts(self, sending, peer)->called;
+      uint64_t needed =
+          __atomic_load_n(&mailboxes_report(self)->rows_awaited[sending][peer], __ATOMIC_ACQUIRE);
+      if (*called < needed && bootstrap_is_past_failure(self->comm->bootstrap, peer) &&
+          *called < needed) /* it may have called just before */
+        return true;
+    }
+  return false;
 }
 
 bool transfer_is_waiting(galop_comm_t *comm, void *state, int peer) {

@@ -6,18 +6,23 @@
 
 #include "comm/cuda/mailboxes.h"
 
-/* As for a collective. */
+/* The rows that each peer must have called for: of this rank's receives, and of its sends. */
+typedef uint64_t rows_needed_t[2][CUDA_MAX_RANKS];
+
+/* As for a collective. `needed` is NULL in a capture. */
 galop_status_t transfers_prepare(mailboxes_t *self, const collective_t *calls, int count);
 galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *calls, int count,
-                                uint64_t position, galop_stream_t *stream);
+                                uint64_t position, rows_needed_t needed, galop_stream_t *stream);
 
 /* Outside a capture, these come before and after the launch. Ranks that meet wait in them for the
- * partners that their kernel needs. `needed` passes from the first to the second. */
-typedef uint64_t rows_needed_t[2][CUDA_MAX_RANKS];
+ * partners that their kernel needs. The first fills `needed`. */
 galop_status_t transfers_announce(const mailboxes_t *self, const collective_t *calls, int count,
                                   rows_needed_t needed);
 galop_status_t transfers_confirm(const mailboxes_t *self, const collective_t *calls, int count,
                                  rows_needed_t needed);
+
+/* Whether the stream waits for a transfer that a session's failure keeps the peer from calling. */
+bool transfers_are_stranded(const mailboxes_t *self);
 
 /* The back end's `advance` and `has_send_from`. */
 galop_status_t transfer_advance(galop_comm_t *comm, void *state, const collective_t *c,

@@ -1,6 +1,7 @@
 #include "comm/cuda/watch.h"
 
 #include "comm/cuda/annex.h"
+#include "comm/cuda/transfers.h"
 #include "comm/host.h"
 
 /* Kernels share a report's fields, so these have no C type of their own. */
@@ -131,6 +132,7 @@ void watch_look(void *state) {
   uint32_t cause = find_lost_rank(self, report);
   cause = cause ? cause : find_late_rank(self, report);
   cause = cause || !ranks_use_gates(self->comm) ? cause : watch_gate(self, report);
+  cause = cause || !transfers_are_stranded(self) ? cause : CAUSE(VERDICT_STOPPED, 0);
   if (bootstrap_is_aborted(bootstrap))
     watch_abort(self->comm, self);
   if (cause)

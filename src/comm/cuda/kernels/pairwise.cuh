@@ -66,10 +66,13 @@ class Transfer {
   INLINE Outcome await_turn(const gpu_message_t &message) const {
     if (is_broken(team))
       return FAILED;
+    if (can_move())
+      return route.sends || fits(message) ? READY : FAILED;
+    report_of(team, team.rank)->rows_awaited[route.sends][route.peer] = route.rows_needed;
     if (call.stalling == STALL_WAITS) {
       if (!await(team, [&] { return can_move(); }, [&] { return int(route.peer); }))
         return FAILED;
-    } else if (!can_move() && (call.stalling == STALL_RETURNS || !can_move_after_asking())) {
+    } else if (call.stalling == STALL_RETURNS || !can_move_after_asking()) {
       return STALLED;
     }
     return route.sends || fits(message) ? READY : FAILED;
