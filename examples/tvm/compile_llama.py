@@ -267,7 +267,7 @@ def add_pipeline(builder: Any, module: Any, c: Config) -> None:
     links = []
     for stage in range(c.stages):
         x, cache, parameters = arguments = inputs()
-        with builder.function(f"link{stage}", arguments, attrs, pure=False, private=True):
+        with builder.function(f"link{stage}", arguments, attrs, pure=False):
             if stage > 0:
                 x = builder.emit(
                     relax.call_dps_packed("runtime.disco.recv_from_prev_group", [], out_ty=rows)
