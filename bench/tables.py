@@ -69,6 +69,8 @@ def make_table(host: str, prefix: str) -> str:
     rows = [row for row in rows_of(host) if row["name"].startswith(prefix)]
     if prefix == "cpu_allreduce_deepspeed":
         return against_deepspeed(rows)
+    if prefix == "dispatch":  # the longer names are of another host
+        return table([row for row in rows if row["name"] == prefix])
     if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts"):
         return table(rows)
     others = {
