@@ -182,7 +182,7 @@ static galop_status_t run_trial(const bench_t *bench, trial_t *trial, int64_t by
   bool on_gpu_alone = false;
   if (trial->collective->source != FROM_NOBODY)
     GALOP_TRY(ask_method(trial, &on_gpu_alone));
-  int64_t most = options->device_type != kDLCUDA ? (options->mode == GALOP_MODE_MPI ? 1000 : 20000)
+  int64_t most = options->device_type != kDLCUDA ? (options->mode >= GALOP_MODE_MPI ? 1000 : 20000)
                  : take_turns(bench)             ? 4
                                                  : 200;
   int64_t repeats = (64 << 20) / (bytes + 1) + 1;

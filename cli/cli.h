@@ -15,6 +15,7 @@ int command_run(int argc, char **argv);
 int command_generate(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_nccl(int argc, char **argv);
+int command_worker(int argc, char **argv);
 
 /* Prints the message and where to find help. Returns EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -51,6 +52,7 @@ enum {
   OPTION_WORKERS,
   OPTION_GROUPS,
   OPTION_MODE,
+  OPTION_LISTEN,
   OPTION_DEVICE,
   OPTION_BACKEND,
   OPTION_TIMEOUT,
@@ -64,6 +66,7 @@ enum {
   {"workers", required_argument, NULL, OPTION_WORKERS},                                            \
   {"groups", required_argument, NULL, OPTION_GROUPS},                                              \
   {"mode", required_argument, NULL, OPTION_MODE},                                                  \
+  {"listen", required_argument, NULL, OPTION_LISTEN},                                              \
   {"device", required_argument, NULL, OPTION_DEVICE},                                              \
   {"backend", required_argument, NULL, OPTION_BACKEND},                                            \
   {"timeout", required_argument, NULL, OPTION_TIMEOUT}
@@ -72,6 +75,7 @@ enum {
 #define SESSION_HELP                                                                               \
   "  --groups G          split the workers into G equal groups (default 1)\n"                      \
   "  --mode MODE         thread (default), process, or mpi: a worker for each rank of mpirun\n"    \
+  "  --listen HOST:PORT  take all workers but the first from `galop worker`, on any hosts\n"       \
   "  --device DEVICE     cpu (default) or cuda\n"                                                  \
   "  --backend NAME      for collectives: auto (default), strict, or one that `galop info` "       \
   "lists\n"                                                                                        \

@@ -46,7 +46,7 @@ static json_object *describe_plugin(const char *name) {
 }
 
 static json_object *describe_host(void) {
-  static const char *const plugin_names[] = {"openmpi", "mpich", "nvshmem", "tvm"};
+  static const char *const plugin_names[] = {"openmpi", "mpich", "ucx", "nvshmem", "tvm"};
   json_object *gpus = json_object_new_array(), *backends = json_object_new_array(),
               *plugins = json_object_new_array();
   int gpu_count = 0;

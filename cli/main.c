@@ -14,6 +14,7 @@ static const char help[] =
     "  inspect   the functions of a module, or the tensors of a weights file\n"
     "  run       run a function on every worker\n"
     "  generate  generate text with a model split over workers\n"
+    "  worker    serve a session whose controller is on another host\n"
     "  nccl      run a program with Galop in place of NCCL\n"
     "  bench     time allocation, dispatch or a collective on this host\n"
     "\n"
@@ -23,9 +24,10 @@ static int dispatch(int argc, char **argv) {
   static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
-  } commands[] = {{"info", command_info}, {"inspect", command_inspect},
-                  {"run", command_run},   {"generate", command_generate},
-                  {"nccl", command_nccl}, {"bench", command_bench}};
+  } commands[] = {{"info", command_info},    {"inspect", command_inspect},
+                  {"run", command_run},      {"generate", command_generate},
+                  {"nccl", command_nccl},    {"bench", command_bench},
+                  {"worker", command_worker}};
   if (argc < 2) {
     fputs(help, stderr);
     return EXIT_USAGE;

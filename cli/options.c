@@ -45,6 +45,7 @@ static const char *take_session_option(galop_session_options_t *session, int opt
                     : strcmp(value, "mpi") == 0   ? GALOP_MODE_MPI
                                                   : GALOP_MODE_THREAD;
     return session->mode || strcmp(value, "thread") == 0 ? NULL : "thread, process or mpi";
+  case OPTION_LISTEN: session->address = value; return NULL;
   case OPTION_DEVICE:
     session->device_type = strcmp(value, "cuda") == 0 ? kDLCUDA : kDLCPU;
     return session->device_type == kDLCUDA || strcmp(value, "cpu") == 0 ? NULL : "cpu or cuda";
@@ -83,6 +84,10 @@ int parse_arguments(int argc, char **argv, const grammar_t *grammar, arguments_t
       return usage_error(argv[0], "--%s takes %s, not '%s'", grammar->options[index].name, wanted,
                          optarg);
   }
+  if (out->session.address && (out->session.mode || !out->session.workers))
+    return usage_error(argv[0], "--listen needs --workers, and takes no --mode");
+  if (out->session.address)
+    out->session.mode = GALOP_MODE_NETWORK;
   if (!out->session.workers && out->session.mode != GALOP_MODE_MPI)
     out->session.workers = default_workers;
   if (out->session.groups && out->session.workers % out->session.groups)

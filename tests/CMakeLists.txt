@@ -4,7 +4,7 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_library(test-support OBJECT support/check.c support/ranks.c)
+add_library(test-support OBJECT support/across_hosts.c support/check.c support/ranks.c)
 target_include_directories(test-support PUBLIC support)
 target_include_directories(test-support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_compile_definitions(test-support PUBLIC TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

@@ -1,5 +1,5 @@
 /* How the ranks of a communicator find each other. Each rank has its own handle, used by one
- * thread at a time. The ranks are threads or processes of one host, or the ranks of an MPI job.
+ * thread at a time. The ranks are threads of one process, or processes on any hosts.
  * What is made from a bootstrap retains it, and counts as a use of it. */
 #ifndef GALOP_BOOTSTRAP_H
 #define GALOP_BOOTSTRAP_H
@@ -20,8 +20,12 @@ typedef galop_status_t galop_all_gather_t(void *context, const void *send, size_
 GALOP_API galop_status_t galop_bootstrap_create_threads(int size, double timeout,
                                                         galop_bootstrap_t **out);
 
-/* Collective. Joins ranks of one host that already have a way to talk, such as torch.distributed.
- * `all_gather` is used only during this call. Processes must share a user and a PID namespace. */
+/* Collective. Joins ranks that already have a way to talk, such as torch.distributed. `all_gather`
+ * is used only during this call. Processes of one host and PID namespace must share a user.
+ *
+ * Ranks on several hosts talk through UCX, on the interfaces in $UCX_NET_DEVICES or else the one
+ * that leads to $MASTER_ADDR. They gather the keys that admit a message, so whoever can read what
+ * they gather can send to them. */
 GALOP_API galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *all_gather,
                                                 void *context, double timeout,
                                                 galop_bootstrap_t **out);

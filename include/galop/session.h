@@ -25,12 +25,13 @@ typedef enum galop_mode {
   GALOP_MODE_THREAD = 0,
   GALOP_MODE_PROCESS = 1, /* each worker is a spawned process that ends with the controller */
   GALOP_MODE_MPI = 2,     /* each worker is a rank of an MPI job, on any host */
+  GALOP_MODE_NETWORK = 3, /* worker 0 is a thread, and the others come by galop_worker_join */
 } galop_mode_t;
 
 /* Zero selects the default of every field. */
 typedef struct galop_session_options {
   size_t struct_size;
-  int workers; /* 1 to GALOP_MAX_HOST_RANKS; under MPI, the job's ranks */
+  int workers; /* at most GALOP_MAX_HOST_RANKS on a host; under MPI, the job's ranks */
   int groups;  /* must divide `workers`; each group is a run of consecutive workers */
   galop_mode_t mode;
   DLDeviceType device_type; /* kDLCPU or kDLCUDA */
@@ -41,6 +42,8 @@ typedef struct galop_session_options {
   const void *mpi_comm;    /* under MPI, as in galop_bootstrap_create_mpi */
   bool local_worker0;      /* among process workers, worker 0 is a thread of this process */
   int max_replacements;    /* of one worker, with no successful wait in between; by default 5 */
+  const char *address;     /* for GALOP_MODE_NETWORK: the HOST:PORT to listen on */
+  const char *secret;      /* that its workers must hold; by default $GALOP_SECRET */
 } galop_session_options_t;
 
 /* Returns once every worker is ready. `options` may be NULL.
@@ -256,5 +259,10 @@ GALOP_API galop_status_t galop_builtin_module(galop_module_t **out);
  * own functions and then calls this can be a session's `worker_path`. Returns when the session
  * closes, or at once with GALOP_ERR_STATE in a process that no session spawned. */
 GALOP_API galop_status_t galop_worker_serve(int argc, char **argv);
+
+/* Makes this process a worker of the GALOP_MODE_NETWORK session that listens at `address`, and
+ * returns when that closes. It waits `timeout` for the controller to listen. If the session is
+ * full, it waits to replace a worker. `secret` may be NULL, for $GALOP_SECRET. */
+GALOP_API galop_status_t galop_worker_join(const char *address, const char *secret, double timeout);
 
 #endif

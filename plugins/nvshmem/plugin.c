@@ -155,11 +155,11 @@ static galop_status_t stop(const galop_worker_t *worker) {
   return GALOP_OK;
 }
 
-/* A spawned worker is about to exit, but an MPI rank goes on. Stopping needs every PE, so after a
+/* A spawned worker is about to exit, but any other goes on. Stopping needs every PE, so after a
  * failure the library's memory stays until the process ends. */
 static void end_session(void *unused) {
   const galop_worker_t *worker;
-  if (heap && galop_worker_current(&worker) == GALOP_OK && worker->mode == GALOP_MODE_MPI)
+  if (heap && galop_worker_current(&worker) == GALOP_OK && worker->mode != GALOP_MODE_PROCESS)
     stop(worker);
   if (heap)
     forget_session();

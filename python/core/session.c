@@ -22,8 +22,9 @@ FUNCTION(session_create) {
   int mode, local_worker0, ids[GALOP_MAX_RANKS] = {0};
   DLDevice device;
   PyObject *device_ids, *path;
-  PARSE("iiiO&OsdOO&p", &options.workers, &options.groups, &mode, to_device, &device, &device_ids,
-        &options.backend, &options.timeout, &path, to_address, &options.mpi_comm, &local_worker0);
+  PARSE("iiiO&OsdOO&pzz", &options.workers, &options.groups, &mode, to_device, &device, &device_ids,
+        &options.backend, &options.timeout, &path, to_address, &options.mpi_comm, &local_worker0,
+        &options.address, &options.secret);
   if (!to_device_ids(device_ids, options.workers, ids) ||
       (path != Py_None && !PyArg_Parse(path, "y", &options.worker_path)))
     return NULL;

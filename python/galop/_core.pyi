@@ -110,6 +110,8 @@ def session_create(
     worker_path: bytes | None,
     mpi_comm: int,
     local_worker0: bool,
+    address: str | None,
+    secret: str | None,
     /,
 ) -> Session | None: ...
 def session_close(session: Session, /) -> None: ...

@@ -21,7 +21,7 @@ from galop._tensor import DType, Shape, as_shape
 
 Mode = Literal["thread", "process"]
 _MODES = {"thread": 0, "process": 1}
-_MPI = 2
+_MPI, _NETWORK = 2, 3
 
 
 @final
@@ -77,6 +77,25 @@ class Session(_core.Object):
         Rank 0 gets the session. The others serve until it closes, and then get None."""
         workers = 0 if device_ids is None else len(device_ids)
         return _create(workers, groups, _MPI, device, device_ids, backend, timeout, None, comm)
+
+    @staticmethod
+    def listen(
+        address: str,
+        workers: int,
+        *,
+        secret: str | None = None,
+        groups: int = 1,
+        device: object = "cpu",
+        device_ids: Sequence[int] | None = None,
+        backend: str = "auto",
+        timeout: float | None = None,
+    ) -> Session:
+        """Worker 0 is a thread of this process. Waits for the others to come to `address`, which is
+        HOST:PORT, by `galop worker` on any hosts. They need `secret`, by default $GALOP_SECRET."""
+        if workers < 1:
+            raise Error(f"cannot have {workers} workers", Code.ARGUMENT)
+        given = (workers, groups, _NETWORK, device, device_ids, backend, timeout)
+        return cast(Session, _create(*given, address=address, secret=secret))
 
     def __enter__(self) -> Session:
         return self
@@ -200,9 +219,11 @@ def _create(
     device_ids: Sequence[int] | None,
     backend: str,
     timeout: float | None,
-    worker_path: bytes | None,
-    comm: object,
+    worker_path: bytes | None = None,
+    comm: object = None,
     local_worker0: bool = False,
+    address: str | None = None,
+    secret: str | None = None,
 ) -> Session | None:
     if groups < 1:
         raise Error(f"cannot have {groups} groups", Code.ARGUMENT)
@@ -219,9 +240,12 @@ def _create(
         worker_path,
         mpi_address(comm),
         local_worker0,
+        address,
+        secret,
     )
     if session:
-        session._interpreters = _sending.Interpreters([*_MODES, "mpi"][mode], local_worker0)
+        kinds = [*_MODES, "mpi", "process"]  # `galop worker` embeds Python, as a process does
+        session._interpreters = _sending.Interpreters(kinds[mode], local_worker0)
         _sessions.add(session)
     return session
 

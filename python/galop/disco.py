@@ -6,9 +6,11 @@ Values are TVM's: its tensors, shapes, dtypes and devices. docs/disco.md lists t
 from __future__ import annotations
 
 import importlib
+import subprocess
+import sys
 import threading
 from collections.abc import Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import tvm
 import tvm_ffi
@@ -293,8 +295,8 @@ class _LateSession(Session):
         self._count, self._groups, self._mode = count, groups, mode
         self._imports: list[tuple[str, int]] = []  # each with the first worker that makes it
 
-    def _start(self, device: str, device_ids: Sequence[int] | None = None) -> galop.Session:
-        self._workers = galop.Session(
+    def _create(self, device: str, device_ids: Sequence[int] | None) -> galop.Session:
+        return galop.Session(
             self._count,
             groups=self._groups,
             mode=self._mode,
@@ -302,6 +304,9 @@ class _LateSession(Session):
             device_ids=device_ids,
             local_worker0=self._mode == "process",
         )
+
+    def _start(self, device: str, device_ids: Sequence[int] | None = None) -> galop.Session:
+        self._workers = self._create(device, device_ids)
         for module, first_worker in self._imports:
             self._workers.put(_import)(module, first_worker)
         return self._workers
@@ -351,11 +356,28 @@ class ProcessSession(_LateSession):
         self._imports.append((entrypoint, 1))
 
 
-class SocketSession(Session):
-    """Galop has no such session: MPI starts its workers on other hosts."""
+class SocketSession(_LateSession):
+    """This host is the first node, and starts its own workers. On each other node, run
+    `galop worker HOST:PORT --workers N`. All need the same $GALOP_SECRET."""
 
-    def __init__(self, *args: object, **keywords: object) -> NoReturn:
-        raise NotImplementedError(
-            "Galop crosses hosts through MPI: start the program with mpirun, and on the rank where "
-            "`workers = galop.Session.mpi()` is not None, use `galop.disco.Session(workers)`"
-        )
+    def __init__(
+        self, num_nodes: int, num_workers_per_node: int, num_groups: int, host: str, port: int
+    ) -> None:
+        super().__init__(num_nodes * num_workers_per_node, num_groups, "process")
+        self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._neighbours = num_workers_per_node - 1  # of worker 0, which is a thread
+        self._imports.append(("tvm.exec.disco_worker", 1))
+
+    def _create(self, device: str, device_ids: Sequence[int] | None) -> galop.Session:
+        command = [sys.executable, "-m", "galop", "worker", self._address]
+        started = [subprocess.Popen(command) for _ in range(self._neighbours)]
+        for process in started:  # each ends with the session
+            threading.Thread(target=process.wait, daemon=True).start()
+        try:
+            return galop.Session.listen(
+                self._address, self._count, groups=self._groups, device=device, device_ids=device_ids
+            )
+        except BaseException:
+            for process in started:
+                process.kill()
+            raise

@@ -73,9 +73,6 @@ size_t bootstrap_root_bytes(int size);
 galop_status_t bootstrap_attach(region_t *region, size_t offset, int rank, int64_t timeout_ns,
                                 galop_bootstrap_t **out);
 
-/* Collective. A root over all ranks of a network. */
-galop_status_t bootstrap_join(network_t *network, int64_t timeout_ns, galop_bootstrap_t **out);
-
 /* Equal for ranks that can share memory. */
 static inline int bootstrap_host_of(const galop_bootstrap_t *bootstrap, int rank) {
   return bootstrap->network ? bootstrap->network->ranks[bootstrap->root_ranks[rank]].host : 0;
@@ -195,8 +192,9 @@ typedef struct peer_watch {
   bool is_stranded;  /* the peer has reached a failure that lies ahead of this rank */
   uint64_t progress; /* the peer's, when last seen */
   /* These are times since the wait began. */
-  int64_t progress_at_ns, asked_at_ns;
-  int64_t hopeful_at_ns; /* when the peer was last known to be able to come */
+  int64_t progress_at_ns;
+  int64_t asked_at_ns, surveyed_at_ns; /* the peer, and all that it waits for in turn */
+  int64_t hopeful_at_ns;               /* when the peer was last known to be able to come */
 } peer_watch_t;
 
 /* Fails as bootstrap_wait would. The peer may have done its part just before, so look again. */

@@ -1,64 +1,88 @@
-/* Bootstraps whose ranks may be on several hosts. */
+#include "bootstrap/hosts.h"
+
+#include "base/hash.h"
 #include "base/host.h"
 #include "base/object.h"
 #include "bootstrap/internal.h"
 #include "transport/mpi.h"
 
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-typedef struct address {
-  char version[16];
-  uint64_t processes; /* as host_identity */
-  int64_t pid;
-  uint64_t page; /* its identity */
-  char host[128];
-} address_t;
+static uint64_t hash_text(const char *text) {
+  uint64_t hash = 0;
+  while (text && *text)
+    hash = hash_mix(hash, (unsigned char)*text++);
+  return hash;
+}
+
+host_address_t host_address_here(void) {
+  char name[HOST_NAME_MAX + 1] = "";
+  gethostname(name, sizeof name - 1);
+  return (host_address_t){host_identity(), hash_text(name), hash_text(getenv("GALOP_HOST")),
+                          getpid()};
+}
+
+bool host_is_shared(const host_address_t *a, const host_address_t *b) {
+  bool is_known = a->processes != HOST_UNKNOWN && b->processes != HOST_UNKNOWN;
+  return a->part == b->part && (is_known ? a->processes == b->processes : a->name == b->name);
+}
+
+static const host_address_t *address_at(const host_address_t *all, size_t stride, int rank) {
+  return (const host_address_t *)((const char *)all + (size_t)rank * stride);
+}
+
+void hosts_assign(network_t *network, const host_address_t *all, size_t stride) {
+  const host_address_t *own = address_at(all, stride, network->transport->rank);
+  for (int rank = 0; rank < network->transport->size; rank++) {
+    const host_address_t *theirs = address_at(all, stride, rank);
+    int first = 0;
+    while (!host_is_shared(address_at(all, stride, first), theirs))
+      first++;
+    network->ranks[rank].host = first;
+    /* A process id from another PID namespace would pass for a dead process. */
+    if (host_is_shared(own, theirs) && own->processes != HOST_UNKNOWN &&
+        theirs->processes != HOST_UNKNOWN)
+      atomic_store(&network->page->ranks[rank].pid, (pid_t)theirs->pid);
+  }
+}
 
 static galop_status_t learn_hosts(galop_bootstrap_t *bootstrap) {
-  address_t mine = {GALOP_VERSION, host_identity(), getpid(), bootstrap->page->identity, ""};
-  const char *given = getenv("GALOP_HOST");
-  gethostname(mine.host, sizeof mine.host / 2);
-  text_append(mine.host, sizeof mine.host, "/%s", given ? given : "");
+  struct introduction {
+    char version[16];
+    uint64_t page; /* its identity */
+    host_address_t address;
+  } mine = {GALOP_VERSION, bootstrap->page->identity, host_address_here()};
   GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, NULL));
-  const address_t *all = (const address_t *)bootstrap->gathered;
-  bootstrap->page->identity = all[0].page;
-  for (int rank = 0; rank < bootstrap->size; rank++) {
+  const struct introduction *all = (const struct introduction *)bootstrap->gathered;
+  for (int rank = 0; rank < bootstrap->size; rank++)
     if (strncmp(all[rank].version, mine.version, sizeof mine.version) != 0)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s",
                         bootstrap->rank, mine.version, rank, all[rank].version);
-    int first = 0;
-    while (all[first].processes != all[rank].processes ||
-           strncmp(all[first].host, all[rank].host, sizeof mine.host) != 0)
-      first++;
-    bootstrap->network->ranks[rank].host = first;
-  }
-  /* A process id from another PID namespace would pass for a dead process. */
-  for (int rank = 0; rank < bootstrap->size; rank++)
-    if (bootstrap_is_near(bootstrap, rank) && mine.processes != HOST_UNKNOWN)
-      atomic_store(&bootstrap->page->ranks[rank].pid, (pid_t)all[rank].pid);
+  bootstrap->page->identity = all->page;
+  hosts_assign(bootstrap->network, &all->address, sizeof *all);
   return GALOP_OK;
 }
 
-static galop_status_t join(galop_bootstrap_t *bootstrap, network_t *network) {
-  bootstrap->network = galop_retain(network);
-  bootstrap->page = network->page;
-  GALOP_TRY(bootstrap_open_channel(bootstrap, 0));
-  return learn_hosts(bootstrap);
-}
-
-galop_status_t bootstrap_join(network_t *network, int64_t timeout_ns, galop_bootstrap_t **out) {
+galop_status_t bootstrap_over(network_t *network, int64_t timeout_ns, galop_bootstrap_t **out) {
   galop_bootstrap_t *bootstrap;
   GALOP_TRY(bootstrap_check_size(network->transport->size, GALOP_MAX_RANKS));
   GALOP_TRY(
       bootstrap_new(network->transport->rank, network->transport->size, timeout_ns, &bootstrap));
-  RETURN_OBJECT(join(bootstrap, network), bootstrap, out);
+  bootstrap->network = galop_retain(network);
+  bootstrap->page = network->page;
+  RETURN_OBJECT(bootstrap_open_channel(bootstrap, 0), bootstrap, out);
 }
 
-static galop_status_t open_network(const void *comm, int64_t timeout_ns, network_t **out) {
-  transport_t *transport;
+galop_status_t bootstrap_join(network_t *network, int64_t timeout_ns, galop_bootstrap_t **out) {
+  galop_bootstrap_t *bootstrap;
+  GALOP_TRY(bootstrap_over(network, timeout_ns, &bootstrap));
+  RETURN_OBJECT(learn_hosts(bootstrap), bootstrap, out);
+}
+
+galop_status_t network_with_page(transport_t *transport, network_t **out) {
   region_t *region;
-  GALOP_TRY(mpi_open(comm, timeout_ns, &transport));
   galop_status_t status = region_create(status_page_bytes(transport->size), &region);
   if (status != GALOP_OK) {
     transport->close(transport);
@@ -75,9 +99,11 @@ galop_status_t galop_bootstrap_create_mpi(const void *mpi_comm, double timeout,
                                           galop_bootstrap_t **out) {
   REQUIRE(out);
   int64_t timeout_ns;
+  transport_t *transport;
   network_t *network;
   GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
-  GALOP_TRY(open_network(mpi_comm, timeout_ns, &network));
+  GALOP_TRY(mpi_open(mpi_comm, timeout_ns, &transport));
+  GALOP_TRY(network_with_page(transport, &network));
   galop_status_t status = bootstrap_join(network, timeout_ns, out);
   object_discard(network);
   return status;

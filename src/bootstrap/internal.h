@@ -1,7 +1,7 @@
 #ifndef GALOP_BOOTSTRAP_INTERNAL_H
 #define GALOP_BOOTSTRAP_INTERNAL_H
 
-#include "bootstrap/bootstrap.h"
+#include "bootstrap/hosts.h"
 #include "bootstrap/memfd_handle.h"
 
 /* From the first rank of a subset to the others. */
@@ -51,14 +51,18 @@ void bootstrap_note_process(const galop_bootstrap_t *bootstrap);
 typedef struct hello {
   int rank;
   galop_status_t status;
+  char version[16];
+  host_address_t address;
   memfd_handle_t handle;
   uint64_t session; /* the identity of its status page, if the rank is a worker */
   char message[200];
 } hello_t;
 
-/* As galop_bootstrap_create, but a failure of `all_gather` is returned as it is. */
+/* As galop_bootstrap_create, but a failure of `all_gather` is returned as it is. Unless the
+ * ranks `may_span` hosts, it gathers only hello_t. */
 galop_status_t bootstrap_introduce(int rank, int size, galop_all_gather_t *all_gather,
-                                   void *context, double timeout, galop_bootstrap_t **out);
+                                   void *context, bool may_span, double timeout,
+                                   galop_bootstrap_t **out);
 
 static inline galop_status_t fail_absent(int rank, int64_t timeout_ns) {
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "rank %d has not arrived after %.3g s", rank,

@@ -37,7 +37,7 @@ galop_status_t region_import(const memfd_handle_t *handle, region_t **out) {
   if (handle->host != host && handle->host != HOST_UNKNOWN && host != HOST_UNKNOWN)
     return GALOP_FAIL(GALOP_ERR_UNAVAILABLE,
                       "ranks on different hosts, or in different PID namespaces, cannot share "
-                      "memory: join them with galop_bootstrap_create_mpi");
+                      "memory: join them through a store, an all-gather or MPI");
   *out = handle->pid == getpid() ? region_find(handle->inode) : NULL;
   if (*out)
     return GALOP_OK;

@@ -1,6 +1,9 @@
-/* Making a root on one host: for threads, or for ranks that have some way to all-gather. */
+/* Making a root: for threads, or for ranks that have some way to all-gather. */
 #include "base/object.h"
 #include "bootstrap/internal.h"
+#include "transport/ucx.h"
+
+#include <string.h>
 
 static galop_status_t create_root_region(int size, region_t **out) {
   GALOP_TRY(region_create(bootstrap_root_bytes(size), out));
@@ -34,13 +37,15 @@ typedef struct introduction {
   int rank, size;
   galop_all_gather_t *all_gather;
   void *context;
-  hello_t all[GALOP_MAX_HOST_RANKS];
+  hello_t all[GALOP_MAX_RANKS];
 } introduction_t;
 
 /* There is no status page yet, so a failure travels in the exchange and every rank returns it. */
 static galop_status_t say_hello(introduction_t *ranks, galop_status_t status, region_t *region) {
   hello_t mine = {.rank = ranks->rank,
                   .status = status,
+                  .version = GALOP_VERSION,
+                  .address = host_address_here(),
                   .handle = region_export(region),
                   .session = bootstrap_worker_root() ? bootstrap_worker_root()->page->identity : 0};
   if (status != GALOP_OK)
@@ -51,18 +56,19 @@ static galop_status_t say_hello(introduction_t *ranks, galop_status_t status, re
     if (theirs->rank != rank)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "the all-gather callback put rank %d in place %d",
                         theirs->rank, rank);
+    if (strncmp(theirs->version, mine.version, sizeof mine.version) != 0)
+      return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s",
+                        mine.rank, mine.version, rank, theirs->version);
     if (theirs->status != GALOP_OK)
       return GALOP_FAIL(theirs->status, "rank %d: %.199s", rank, theirs->message);
   }
   return status;
 }
 
-static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, region_t **region,
-                                galop_bootstrap_t **bootstrap) {
-  galop_status_t status = ranks->rank == 0 ? create_root_region(ranks->size, region) : GALOP_OK;
-  GALOP_TRY(say_hello(ranks, status, *region));
-  if (!*region)
-    status = region_import(&ranks->all[0].handle, region);
+static galop_status_t share_memory(introduction_t *ranks, int64_t timeout_ns, region_t **region,
+                                   galop_bootstrap_t **bootstrap) {
+  GALOP_TRY(bootstrap_check_size(ranks->size, GALOP_MAX_HOST_RANKS));
+  galop_status_t status = *region ? GALOP_OK : region_import(&ranks->all[0].handle, region);
   if (status == GALOP_OK && ((status_page_t *)(*region)->base)->size != ranks->size)
     status = GALOP_FAIL(GALOP_ERR_MISMATCH, "it counts %d ranks, and rank 0 another number",
                         ranks->size);
@@ -75,11 +81,67 @@ static galop_status_t introduce(introduction_t *ranks, int64_t timeout_ns, regio
   return GALOP_OK;
 }
 
-/* A session's workers get a bootstrap with its root, which then fails and recovers with it. */
-static galop_status_t join_session(const introduction_t *ranks, galop_bootstrap_t **bootstrap) {
+static galop_status_t swap_cards(introduction_t *ranks, transport_t *transport, card_t *cards) {
+  GALOP_TRY(ranks->all_gather(ranks->context, &transport->card, sizeof *cards, cards));
+  galop_status_t status = transport->begin(transport, ranks->rank, ranks->size, 0);
+  for (int rank = 0; rank < ranks->size && status == GALOP_OK; rank++)
+    status = transport->meet(transport, rank, 0, &cards[rank]);
+  return say_hello(ranks, status, NULL);
+}
+
+static galop_status_t open_network(introduction_t *ranks, network_t **out) {
+  transport_t *transport = NULL;
+  card_t *cards = malloc((size_t)ranks->size * sizeof *cards);
+  galop_status_t status =
+      say_hello(ranks, cards ? ucx_open(NULL, &transport) : FAIL_MEMORY(), NULL);
+  if (transport && status == GALOP_OK)
+    status = swap_cards(ranks, transport, cards);
+  free(cards);
+  if (transport && status != GALOP_OK)
+    transport->close(transport);
+  return status == GALOP_OK ? network_with_page(transport, out) : status;
+}
+
+static galop_status_t cross_hosts(introduction_t *ranks, int64_t timeout_ns,
+                                  galop_bootstrap_t **out) {
+  network_t *network;
+  GALOP_TRY(open_network(ranks, &network));
+  galop_status_t status = network_start_thread(network);
+  if (status == GALOP_OK)
+    status = bootstrap_join(network, timeout_ns, out);
+  object_discard(network);
+  return status;
+}
+
+static bool are_of_one_session(const introduction_t *ranks) {
   for (int rank = 0; rank < ranks->size; rank++)
     if (!ranks->all[rank].session || ranks->all[rank].session != ranks->all[0].session)
-      return GALOP_OK;
+      return false;
+  return true;
+}
+
+/* Workers need the root only until join_session, so a host that is merely divided will do. */
+static bool are_on_one_host(const introduction_t *ranks) {
+  bool ignores_parts = are_of_one_session(ranks);
+  for (int rank = 1; rank < ranks->size; rank++) {
+    host_address_t theirs = ranks->all[rank].address;
+    theirs.part = ignores_parts ? ranks->all->address.part : theirs.part;
+    if (!host_is_shared(&ranks->all->address, &theirs))
+      return false;
+  }
+  return true;
+}
+
+static galop_status_t introduce(introduction_t *ranks, bool may_span, int64_t timeout_ns,
+                                region_t **region, galop_bootstrap_t **out) {
+  galop_status_t status = ranks->rank == 0 ? create_root_region(ranks->size, region) : GALOP_OK;
+  GALOP_TRY(say_hello(ranks, status, *region));
+  return may_span && !are_on_one_host(ranks) ? cross_hosts(ranks, timeout_ns, out)
+                                             : share_memory(ranks, timeout_ns, region, out);
+}
+
+/* A session's workers get a bootstrap with its root, which then fails and recovers with it. */
+static galop_status_t join_session(galop_bootstrap_t **bootstrap) {
   galop_bootstrap_t *root = *bootstrap;
   GALOP_TRY(bootstrap_split(root, 0, 0, bootstrap));
   galop_release(root);
@@ -87,18 +149,19 @@ static galop_status_t join_session(const introduction_t *ranks, galop_bootstrap_
 }
 
 galop_status_t bootstrap_introduce(int rank, int size, galop_all_gather_t *all_gather,
-                                   void *context, double timeout, galop_bootstrap_t **out) {
+                                   void *context, bool may_span, double timeout,
+                                   galop_bootstrap_t **out) {
   int64_t timeout_ns;
-  GALOP_TRY(bootstrap_check_size(size, GALOP_MAX_HOST_RANKS));
+  GALOP_TRY(bootstrap_check_size(size, may_span ? GALOP_MAX_RANKS : GALOP_MAX_HOST_RANKS));
   REQUIRE(rank >= 0 && rank < size && out);
   GALOP_TRY(timeout_to_ns(timeout, &timeout_ns));
   /* Not allocated: a rank that failed before the first exchange would strand the others in it. */
   introduction_t ranks = {.rank = rank, .size = size, .all_gather = all_gather, .context = context};
   region_t *region = NULL;
   galop_bootstrap_t *bootstrap = NULL;
-  galop_status_t status = introduce(&ranks, timeout_ns, &region, &bootstrap);
-  if (status == GALOP_OK)
-    status = join_session(&ranks, &bootstrap);
+  galop_status_t status = introduce(&ranks, may_span, timeout_ns, &region, &bootstrap);
+  if (status == GALOP_OK && are_of_one_session(&ranks))
+    status = join_session(&bootstrap);
   galop_release(region);
   RETURN_OBJECT(status, bootstrap, out);
 }
@@ -120,6 +183,6 @@ static galop_status_t call_back(void *context, const void *send, size_t bytes, v
 galop_status_t galop_bootstrap_create(int rank, int size, galop_all_gather_t *all_gather,
                                       void *context, double timeout, galop_bootstrap_t **out) {
   REQUIRE(all_gather);
-  return bootstrap_introduce(rank, size, call_back, &(callback_t){all_gather, context}, timeout,
-                             out);
+  return bootstrap_introduce(rank, size, call_back, &(callback_t){all_gather, context}, true,
+                             timeout, out);
 }

@@ -61,5 +61,5 @@ galop_status_t galop_bootstrap_create_store(int rank, int size, const galop_stor
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "a rank %d has already used the prefix '%s'", rank,
                       prefix);
   self.round = 0;
-  return bootstrap_introduce(rank, size, all_gather, &self, timeout, out);
+  return bootstrap_introduce(rank, size, all_gather, &self, true, timeout, out);
 }

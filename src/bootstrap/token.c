@@ -153,7 +153,7 @@ galop_status_t galop_bootstrap_create_token(int rank, int size, const galop_toke
   if (self.listener >= 0)
     close(self.listener);
   if (status == GALOP_OK)
-    status = bootstrap_introduce(rank, size, all_gather, &self, timeout, out);
+    status = bootstrap_introduce(rank, size, all_gather, &self, false, timeout, out);
   for (int peer = 0; peer < size; peer++)
     if (self.sockets[peer] >= 0)
       close(self.sockets[peer]);

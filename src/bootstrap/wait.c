@@ -1,6 +1,7 @@
 /* Waiting for a peer, and every way that such a wait can end badly. */
 #include "base/host.h"
 #include "base/trace.h"
+#include "bootstrap/circle.h"
 #include "bootstrap/internal.h"
 
 static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
@@ -9,7 +10,11 @@ static bool has_left(const galop_bootstrap_t *bootstrap, int peer) {
 }
 
 static galop_status_t fail_left(const galop_bootstrap_t *bootstrap, int peer) {
-  const failure_t *own = &bootstrap->page->ranks[bootstrap->root_ranks[peer]].failure;
+  const rank_status_t *member = &bootstrap->page->ranks[bootstrap->root_ranks[peer]];
+  const failure_t *own = &member->failure;
+  if (atomic_load(&member->is_lost))
+    return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has ended, or its host cannot be reached",
+                      bootstrap_name(bootstrap, peer));
   bool has_failed = !bootstrap_is_in_session(bootstrap) && failure_is_written(own);
   return GALOP_FAIL(GALOP_ERR_PEER_LOST, "rank %d has left the communicator%s%s",
                     bootstrap_name(bootstrap, peer), has_failed ? ", after a failure: " : "",
@@ -80,10 +85,10 @@ static galop_status_t check_deadline(peer_watch_t *watch, int64_t waited_ns) {
   if (!watch->has_deadline)
     return GALOP_OK;
   int64_t timeout_ns = bootstrap->timeout_ns;
-  bool ask = waited_ns > watch->asked_at_ns + timeout_ns / 32 ||
+  bool ask = waited_ns > watch->surveyed_at_ns + timeout_ns / 32 ||
              waited_ns > watch->progress_at_ns + timeout_ns - ASK_AHEAD_NS;
   if (ask)
-    watch->asked_at_ns = waited_ns;
+    watch->surveyed_at_ns = waited_ns;
   uint64_t progress = peers_progress(watch, ask);
   if (progress != watch->progress)
     watch->progress_at_ns = waited_ns;
@@ -128,6 +133,10 @@ galop_status_t peer_watch_check(peer_watch_t *watch, int64_t waited_ns) {
     return watch->is_stranded ? bootstrap_fail_aborted(bootstrap) : fail_left(bootstrap, peer);
   if (waited_ns > 10 * MILLISECOND)
     GALOP_TRY(check_alive(bootstrap, peer));
+  if (bootstrap->network && waited_ns > watch->asked_at_ns + 200 * MILLISECOND) {
+    watch->asked_at_ns = waited_ns; /* which also finds out if it is lost */
+    network_ask(bootstrap->network, bootstrap->root_ranks[peer]);
+  }
   return check_deadline(watch, waited_ns);
 }
 
@@ -148,7 +157,8 @@ static bool has_reached(const _Atomic uint64_t *counter, uint64_t target) {
 
 static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
                                const _Atomic uint64_t *counter, uint64_t target,
-                               galop_status_t (*check)(void *context), void *context) {
+                               galop_status_t (*check)(void *context), void *context,
+                               circle_watch_t *circle) {
   waiter_t waiter =
       waiter_start_polling(bootstrap_poller(bootstrap),
                            bootstrap_wakeup(bootstrap, bootstrap->rank), bootstrap->root->crowded);
@@ -161,8 +171,13 @@ static galop_status_t wait_for(galop_bootstrap_t *bootstrap, int peer,
       status = bootstrap_abort_on(bootstrap, wait_check_cancelled());
     if (status == GALOP_OK && check)
       status = check(context);
-    if (status != GALOP_OK && !has_reached(counter, target))
+    if (status == GALOP_OK)
+      status = circle_look(circle, waiter_elapsed(&waiter));
+    if (has_reached(counter, target))
+      break;
+    if (status != GALOP_OK)
       return peer_watch_give_up(&watch, status);
+    circle_confirm(circle);
   }
   return GALOP_OK;
 }
@@ -173,7 +188,10 @@ galop_status_t bootstrap_wait(galop_bootstrap_t *bootstrap, int peer,
   if (has_reached(counter, target))
     return GALOP_OK;
   int64_t began_ns = trace_is_on() ? trace_enter("wait for a peer") : 0;
-  galop_status_t status = wait_for(bootstrap, peer, counter, target, check, context);
+  circle_watch_t circle;
+  circle_begin(&circle, bootstrap, peer);
+  galop_status_t status = wait_for(bootstrap, peer, counter, target, check, context, &circle);
+  circle_end(&circle);
   bootstrap_end_wait(bootstrap);
   if (began_ns)
     trace_leave(began_ns, EVENT_WAIT, &(int){bootstrap_name(bootstrap, peer)}, sizeof(int));

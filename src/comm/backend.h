@@ -84,6 +84,7 @@ typedef struct backend {
 extern const backend_t shm_backend, cluster_backend; /* for host tensors */
 extern const backend_t staged_backend; /* carries GPU tensors through the host, and so blocks */
 extern const backend_t mpi_backend;    /* the same, for ranks on any hosts */
+extern const backend_t ucx_backend;
 extern const backend_t cuda_backend;
 extern const backend_t nccl_backend;
 

@@ -12,7 +12,7 @@
 #include <string.h>
 
 static const backend_t *const backends[] = {&staged_backend, &cuda_backend, &nccl_backend,
-                                            &mpi_backend};
+                                            &mpi_backend, &ucx_backend};
 
 const char *galop_comm_backend_name(int index) {
   return index >= 0 && (size_t)index < LENGTH(backends) ? backends[index]->name : NULL;
@@ -60,10 +60,18 @@ static bool needs_gpu(const backend_t *backend) {
   return backend == &cuda_backend || backend == &nccl_backend;
 }
 
+/* NULL if no network has joined the ranks. */
+static const backend_t *backend_of_network(const galop_comm_t *comm) {
+  const network_t *network = comm->bootstrap->network;
+  return !network ? NULL : network_outlasts_ranks(network) ? &ucx_backend : &mpi_backend;
+}
+
 static galop_status_t check_fit(const galop_comm_t *comm, const backend_t *backend) {
-  if (backend == &mpi_backend && !comm->bootstrap->network)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the mpi back end needs ranks that MPI has joined");
-  if (backend != &mpi_backend && backend != &nccl_backend && bootstrap_spans_hosts(comm->bootstrap))
+  bool is_of_network = backend == &mpi_backend || backend == &ucx_backend;
+  if (is_of_network && backend != backend_of_network(comm))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs ranks that %s has joined",
+                      backend->name, backend == &mpi_backend ? "MPI" : "UCX");
+  if (!is_of_network && backend != &nccl_backend && bootstrap_spans_hosts(comm->bootstrap))
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "the %s back end needs all ranks on one host",
                       backend->name);
   if (!needs_gpu(backend) || comm->device.device_type == kDLCUDA)
@@ -123,7 +131,8 @@ static galop_status_t open_best(galop_comm_t *comm) {
     GALOP_TRY(open_best_for_gpus(comm));
   if (comm->engines[MAIN_ENGINE].backend)
     return GALOP_OK;
-  return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? &mpi_backend : &staged_backend);
+  return open_engine(comm, bootstrap_spans_hosts(comm->bootstrap) ? backend_of_network(comm)
+                                                                  : &staged_backend);
 }
 
 galop_status_t comm_open_engines(galop_comm_t *comm, const galop_comm_t *parent) {

@@ -40,8 +40,12 @@ void galop_comm_abort(galop_comm_t *comm, const char *reason) {
 }
 
 bool galop_comm_rank_is_lost(const galop_comm_t *comm, int rank) {
-  return comm && rank >= 0 && rank < comm->bootstrap->size &&
-         bootstrap_check_present(comm->bootstrap, rank) != GALOP_OK;
+  if (!comm || rank < 0 || rank >= comm->bootstrap->size)
+    return false;
+  const galop_bootstrap_t *ranks = comm->bootstrap;
+  return (ranks->network && network_outlasts_ranks(ranks->network) &&
+          network_finds_silent(ranks->network, ranks->root_ranks[rank], ranks->timeout_ns)) ||
+         bootstrap_check_present(ranks, rank) != GALOP_OK;
 }
 
 galop_status_t comm_fail_in(galop_comm_t *comm, operation_t operation, galop_status_t status) {

@@ -2,6 +2,7 @@
 #include "comm/host.h"
 #include "device/device.h"
 #include "transport/mpi.h"
+#include "transport/ucx.h"
 
 #include <stdlib.h>
 
@@ -38,6 +39,13 @@ const backend_t staged_backend = {
 
 const backend_t mpi_backend = {.name = "mpi",
                                .available = mpi_check,
+                               .stages = true,
+                               .post = post,
+                               .post_waits = post_waits,
+                               .algorithm = algorithm};
+
+const backend_t ucx_backend = {.name = "ucx",
+                               .available = ucx_check,
                                .stages = true,
                                .post = post,
                                .post_waits = post_waits,

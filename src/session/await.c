@@ -12,7 +12,7 @@ bool workers_go_on(const galop_session_t *session, const failure_t *cause) {
  * call is not dying, and one that stays in it for long is only busy. */
 static void await_hidden_death(galop_session_t *session, const failure_t *cause) {
   galop_status_t status = cause->status;
-  if (session->control->settings.mode != GALOP_MODE_PROCESS ||
+  if (!replaces_workers(&session->control->settings) ||
       (status != GALOP_ERR_PEER_LOST && status != GALOP_ERR_NOT_FOUND &&
        status != GALOP_ERR_SYSTEM))
     return;
@@ -111,7 +111,7 @@ static bool failure_ends_wait(const galop_session_t *session, int worker, until_
   case UNTIL_ANY_FAILURE: return true;
   case UNTIL_STOPPED: return status_page_failed_by(page, 0);
   case UNTIL_UNSERVED: return !control_serves(session->control, worker);
-  default: return status_page_has_death(page) && session->launcher->relay;
+  default: return status_page_has_death(page) && session->control->settings.mode == GALOP_MODE_MPI;
   }
 }
 

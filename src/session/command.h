@@ -32,7 +32,7 @@ enum {
   COMMAND_REPLIES = 1,    /* GALOP_CALL_REPLY */
   COMMAND_IS_TIMED = 2,   /* the last argument is not the function's, but its timeout in ns */
   COMMAND_HAS_COPIES = 4, /* some argument is ARG_ENCODED or ARG_UPLOADED */
-  /* The rest are for the journal, and so never cross a network. */
+  /* The rest are for the journal. */
   COMMAND_OUTLASTS_DEATH = 8, /* survivors run it, since the dead worker's replacement will */
   COMMAND_RESTORES = 16,      /* it is repeated; a communicator in `result` is made anew in place */
   COMMAND_IS_QUIET = 32,      /* its failure is not the session's */

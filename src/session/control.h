@@ -28,12 +28,17 @@ static inline bool shares_objects(const settings_t *settings, int worker) {
   return settings->mode == GALOP_MODE_THREAD || (settings->local_worker0 && worker == 0);
 }
 
+/* Whether a recovery puts new workers in the place of dead ones. */
+static inline bool replaces_workers(const settings_t *settings) {
+  return settings->mode == GALOP_MODE_PROCESS || settings->mode == GALOP_MODE_NETWORK;
+}
+
 /* What concerns one worker, besides its entry on the status page. */
 typedef struct worker_slot {
   OWN_LINE _Atomic bool has_request;
   eventcount_t server_wakeup;
   _Atomic uint64_t wake_controller_at; /* a position; the worker does not before reaching it */
-  _Atomic bool is_dead;                /* its process has been reaped */
+  _Atomic bool is_dead;                /* its process has been reaped, or given up */
   _Atomic int64_t timeout_ns;          /* of the call that it is in, if that has its own; else 0 */
   _Atomic uint64_t declined[2];        /* positions of the latest calls that it declined, in turn */
   _Atomic bool is_broken;              /* only a new process can go on, as after a GPU's fault */

@@ -199,7 +199,7 @@ static galop_status_t issue_in_program(galop_session_t *session, const order_t *
 
 galop_status_t journal_issue(galop_session_t *session, const order_t *order, galop_ref_t *subject,
                              repeat_t repeat, galop_ref_t **out) {
-  if (session->control->settings.mode != GALOP_MODE_PROCESS)
+  if (!replaces_workers(&session->control->settings))
     return session_issue(session, order, out);
   if (order->kind == COMMAND_BEGIN || order->kind == COMMAND_RECORD || order->kind == COMMAND_END)
     return issue_in_program(session, order, subject, out);

@@ -1,4 +1,4 @@
-/* Workers as the ranks of an MPI job. Each rank runs its worker on a thread. Another thread polls
+/* Workers as the ranks of a network. Each rank runs its worker on a thread. Another thread polls
  * the network now and then, so that a rank hears and answers while its worker is in a long call. */
 #include "session/launcher.h"
 
@@ -31,7 +31,8 @@ static galop_status_t await_stops(relay_t *relay, int64_t grace_ns) {
   waiter_t waiter =
       waiter_start_polling(relay_poller(relay), &relay->control->controller_wakeup, true);
   for (int rank = 1; rank < relay->size; rank++)
-    while (!atomic_load(&relay->stopped[rank]))
+    while (!atomic_load(&relay->stopped[rank]) &&
+           !atomic_load(&relay->control->slots[rank].is_dead))
       if (waiter_pause(&waiter) && waiter_elapsed(&waiter) > grace_ns)
         return GALOP_FAIL(GALOP_ERR_TIMEOUT, "worker %d did not stop", rank);
   return GALOP_OK;

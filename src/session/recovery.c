@@ -1,6 +1,7 @@
-/* Recovering from a failure, and replacing the process workers that did not survive it. */
+/* Recovering from a failure, and replacing the workers that did not survive it. */
 #include "base/log.h"
 #include "session/controller.h"
+#include "session/membership.h"
 #include "session/reply.h"
 
 static galop_status_t await_all(galop_session_t *session) {
@@ -9,6 +10,16 @@ static galop_status_t await_all(galop_session_t *session) {
 
 static bool has_processes(const galop_session_t *session) {
   return session->control->settings.mode == GALOP_MODE_PROCESS;
+}
+
+static bool has_lobby(const galop_session_t *session) {
+  return session->control->settings.mode == GALOP_MODE_NETWORK;
+}
+
+/* Whether a death stands that no replacement can mend. */
+static bool is_doomed(const galop_session_t *session) {
+  return status_page_has_death(session->page) && !has_processes(session) &&
+         !(has_lobby(session) && session->page->death.rank > 0);
 }
 
 /* The old process must be gone first, since the new one needs its memory. */
@@ -40,34 +51,72 @@ static galop_status_t check_not_hopeless(const galop_session_t *session) {
 }
 
 /* The new worker will start at the next command. */
-static void prepare_for_new_worker(galop_session_t *session, int id) {
-  worker_slot_t *slot = &session->control->slots[id];
+static void mark_start(galop_session_t *session, int id) {
   log_line(LOG_WARNING, "replacing worker %d", id);
-  status_page_forget_rank(session->page, id);
-  replies_forget(session->control, id);
-  slot->start_position = session_position(session);
-  slot->lost_registers = session->next_register;
-  atomic_store(&slot->has_request, false);
-  atomic_store(&slot->timeout_ns, 0);
-  atomic_store(&slot->is_broken, false);
-  atomic_store(&slot->is_dead, false);
+  session->control->slots[id].start_position = session_position(session);
+  session->control->slots[id].lost_registers = session->next_register;
+}
+
+static void count_replacement(galop_session_t *session, int id) {
   session->histories[id].replacements++;
   session->histories[id].replacements_in_a_row++;
   session->histories[id].is_bare = true;
 }
 
+static void prepare_for_new_process(galop_session_t *session, int id) {
+  worker_slot_t *slot = &session->control->slots[id];
+  mark_start(session, id);
+  status_page_forget_rank(session->page, id);
+  replies_forget(session->control, id);
+  atomic_store(&slot->has_request, false);
+  atomic_store(&slot->timeout_ns, 0);
+  atomic_store(&slot->is_broken, false);
+  atomic_store(&slot->is_dead, false);
+  count_replacement(session, id);
+}
+
 /* Forgets the failure too. No death can be noted meanwhile, and so none is lost. */
-static galop_status_t replace_dead_workers(galop_session_t *session) {
+static galop_status_t replace_dead_processes(galop_session_t *session) {
   processes_pause(session->launcher);
   galop_status_t status = check_not_hopeless(session);
   if (status == GALOP_OK) {
     for (int id = 0; id < galop_session_workers(session); id++)
       if (atomic_load(&session->control->slots[id].is_dead))
-        prepare_for_new_worker(session, id);
+        prepare_for_new_process(session, id);
     status_page_clear(session->page);
   }
   processes_resume(session->launcher);
   return status;
+}
+
+/* Starts an epoch, which forgets the failure, unless it returns a worker that is dead. Else 0. */
+static int start_epoch_unless_dead(galop_session_t *session) {
+  network_t *network = session->launcher->relay->network;
+  int id = galop_session_workers(session) - 1;
+  pthread_mutex_lock(&network->lock);
+  while (id && !atomic_load(&session->control->slots[id].is_dead))
+    id--;
+  if (!id)
+    network_start_epoch(network);
+  pthread_mutex_unlock(&network->lock);
+  return id;
+}
+
+static galop_status_t replace_lost_workers(galop_session_t *session) {
+  for (int id; (id = start_epoch_unless_dead(session)); count_replacement(session, id)) {
+    galop_status_t status = check_not_hopeless(session);
+    if (status == GALOP_OK) {
+      mark_start(session, id);
+      if ((status = members_replace(session->launcher->relay, id)) != GALOP_OK)
+        galop_error_set("worker %d is lost, and no other has taken its place: %s", id,
+                        galop_error_message());
+    }
+    if (status != GALOP_OK) { /* replacing another has cleared the page */
+      status_page_raise_death(session->page, id, galop_error_message());
+      return status;
+    }
+  }
+  return GALOP_OK;
 }
 
 static galop_status_t forget_failure(galop_session_t *session) {
@@ -78,11 +127,10 @@ static galop_status_t forget_failure(galop_session_t *session) {
   pipe_reset(&control->from_worker);
   session->cause = NULL;
   if (has_processes(session))
-    return replace_dead_workers(session);
+    return replace_dead_processes(session);
   if (session->launcher->relay)
-    network_start_epoch(session->launcher->relay->network);
-  else
-    status_page_clear(session->page);
+    return replace_lost_workers(session);
+  status_page_clear(session->page);
   return GALOP_OK;
 }
 
@@ -111,9 +159,11 @@ static galop_status_t attempt(galop_session_t *session) {
   if (cause && cause->position >= RING_START)
     journal_note_failure(session, cause->position);
   GALOP_TRY(kill_broken_workers(session));
+  if (has_lobby(session))
+    members_cut_lost(session->launcher->relay);
   GALOP_TRY(forget_failure(session));
 
-  int64_t ids[GALOP_MAX_HOST_RANKS];
+  int64_t ids[GALOP_MAX_RANKS];
   galop_shape_t bare = {{.type = GALOP_TYPE_SHAPE}, ids, 0};
   for (int id = 0; id < galop_session_workers(session); id++)
     if (session->histories[id].is_bare)
@@ -133,15 +183,17 @@ static galop_status_t attempt(galop_session_t *session) {
 }
 
 static bool is_worth_repeating(galop_session_t *session, galop_status_t status) {
-  return status == GALOP_ERR_PEER_LOST && has_processes(session) &&
-         status_page_has_death(session->page) && check_not_hopeless(session) == GALOP_OK;
+  return status == GALOP_ERR_PEER_LOST && status_page_has_death(session->page) &&
+         !is_doomed(session) && check_not_hopeless(session) == GALOP_OK;
 }
 
 galop_status_t galop_session_recover(galop_session_t *session) {
   GALOP_TRY(session_check_can_wait(session, GALOP_ALL_WORKERS));
   GALOP_TRY(gate_check(session));
-  if (status_page_has_death(session->page) && !has_processes(session))
+  if (is_doomed(session))
     return session_status(session);
+  if (has_lobby(session))
+    members_cut_lost(session->launcher->relay);
   unsigned cancels = atomic_load(&session->cancels);
   GALOP_TRY(await_all(session));
   gate_enter_alone(session);

@@ -9,6 +9,7 @@
 #define GALOP_SESSION_RELAY_H
 
 #include "session/control.h"
+#include "session/lobby.h"
 #include "session/validation.h"
 
 enum {
@@ -18,7 +19,14 @@ enum {
   MESSAGE_DECLINED, /* the sender's `declined` */
   MESSAGE_CLOSE,    /* from rank 0, which sets `closing` on the others; contents: `grace_ns` */
   MESSAGE_STOPPED,  /* the answer, once a rank's worker has */
+  MESSAGE_MEMBER,   /* from rank 0; contents: member_news_t */
+  MESSAGE_CHANGED,  /* sets `has_changed_weight` */
 };
+
+typedef struct member_news {
+  int64_t rank;
+  member_t member; /* which has it from now on */
+} member_news_t;
 
 typedef struct relay {
   galop_object_t header;
@@ -28,6 +36,8 @@ typedef struct relay {
   network_t *network;
   galop_bootstrap_t *bootstrap; /* for this rank's worker */
   channel_t *copies;            /* between the controller and the other ranks' workers */
+  member_t *members;            /* NULL under MPI */
+  lobby_t *lobby;               /* the controller's, unless under MPI */
   int rank, size;
   _Atomic uint64_t position; /* of the next command to ship, or to arrive */
   _Atomic int64_t grace_ns;  /* for stopping, once `closing` is set */
@@ -44,7 +54,17 @@ typedef struct relay {
 } relay_t;
 
 /* Collective. The control block's settings are left for the caller. */
-galop_status_t relay_open(const void *mpi_comm, int64_t timeout_ns, relay_t **out);
+galop_status_t relay_open_mpi(const void *mpi_comm, int64_t timeout_ns, relay_t **out);
+
+/* Local. The same for a transport that has met `members`. It takes both over, even on failure. */
+galop_status_t relay_open_among(transport_t *transport, member_t *members, int64_t timeout_ns,
+                                relay_t **out);
+
+/* With the network's lock. */
+void relay_note_member(relay_t *relay, const member_news_t *news);
+
+/* Tells all that this rank must be replaced, with this thread's message as the reason. */
+void relay_give_up(relay_t *relay);
 
 /* For a worker that is about to run the command at `position`. Accepts NULL. */
 static inline void relay_ship(relay_t *relay, uint64_t position) {

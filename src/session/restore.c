@@ -87,7 +87,7 @@ static size_t choose_auditors(galop_session_t *session, const int64_t *workers, 
  */
 static galop_status_t audit_weights(galop_session_t *session, const int64_t *workers,
                                     bool one_by_one) {
-  int auditors[GALOP_MAX_HOST_RANKS];
+  int auditors[GALOP_MAX_RANKS];
   size_t count = choose_auditors(session, workers, auditors), turn = 0;
   recipe_t *recipe;
   TAILQ_FOREACH(recipe, &session->journal.recipes, link) {

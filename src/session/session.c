@@ -2,6 +2,7 @@
 #include "base/object.h"
 #include "base/sized.h"
 #include "session/controller.h"
+#include "session/membership.h"
 #include "session/reply.h"
 #include "session/settings.h"
 
@@ -119,7 +120,7 @@ static galop_status_t start_or_serve(const galop_session_options_t *options,
   relay_t *relay;
   galop_session_t *session = NULL;
   GALOP_TRY(timeout_to_ns(options->timeout, &timeout_ns));
-  GALOP_TRY(relay_open(options->mpi_comm, timeout_ns, &relay));
+  GALOP_TRY(relay_open_mpi(options->mpi_comm, timeout_ns, &relay));
   galop_status_t status = settings_agree(options, relay);
   if (status == GALOP_OK)
     status = relay->rank ? serve_as_rank(relay) : start(relay->region, options, relay, &session);
@@ -127,10 +128,21 @@ static galop_status_t start_or_serve(const galop_session_options_t *options,
   RETURN_OBJECT(status, session, out);
 }
 
+static galop_status_t start_listening(const galop_session_options_t *options,
+                                      galop_session_t **out) {
+  relay_t *relay;
+  GALOP_TRY(members_convene(options, &relay));
+  galop_status_t status = start(relay->region, options, relay, out);
+  object_discard(relay);
+  return status;
+}
+
 galop_status_t galop_session_create(const galop_session_options_t *options, galop_session_t **out) {
   REQUIRE(out);
   galop_session_options_t chosen;
   GALOP_TRY(sized_struct_read(&chosen, sizeof chosen, options));
+  if (chosen.mode == GALOP_MODE_NETWORK)
+    return start_listening(&chosen, out);
   return chosen.mode == GALOP_MODE_MPI ? start_or_serve(&chosen, out) : start_here(&chosen, out);
 }
 

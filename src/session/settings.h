@@ -9,4 +9,11 @@ galop_status_t settings_choose(const galop_session_options_t *options, settings_
 /* Collective. Fills in those of the relay's control block, and checks that the ranks agree. */
 galop_status_t settings_agree(const galop_session_options_t *options, relay_t *relay);
 
+/* For the controller of GALOP_MODE_NETWORK. A worker that chooses its own device has the id -1. */
+galop_status_t settings_choose_for_network(const galop_session_options_t *options, settings_t *out);
+
+/* For its workers. Fills in the relay's settings from what the controller has said. */
+galop_status_t settings_adopt(const galop_session_options_t *options, int device_id,
+                              relay_t *relay);
+
 #endif

@@ -94,7 +94,12 @@ static galop_status_t check_subject(validator_t *validator, const command_t *com
     DEMAND(command->arg_count == 1, "an assignment has no value");
     return check_target(validator, command->subject);
   case COMMAND_SET: return check_target(validator, command->subject);
-  case COMMAND_RESET: DEMAND(!command->arg_count, "it replaces a rank"); break;
+  case COMMAND_RESET:
+    DEMAND(!command->arg_count || command->args->type == GALOP_TYPE_SHAPE, "it lists no workers");
+    break;
+  case COMMAND_REJOIN: DEMAND(command->arg_count == 1, "it lacks its epoch"); break;
+  case COMMAND_AUDIT: return check_source(command->subject, 0);
+  case COMMAND_LOSE: return check_target(validator, command->subject);
   case COMMAND_TRACE: DEMAND(command->subject <= TRACE_STOP, "tracing has no such step"); break;
   default:
     DEMAND(command->kind <= COMMAND_RESUME && command->kind != COMMAND_CHDIR,
@@ -108,7 +113,7 @@ static galop_status_t check_command(validator_t *validator, const command_t *com
     DEMAND(!command->release_count, "padding releases registers");
     return GALOP_OK;
   }
-  DEMAND(command->flags < COMMAND_OUTLASTS_DEATH, "it has an unknown flag");
+  DEMAND(command->flags < 2 * COMMAND_IS_QUIET, "it has an unknown flag");
   GALOP_TRY(check_lists(command, command->kind == COMMAND_RECORD ? validator->locals : 0));
   GALOP_TRY(check_subject(validator, command));
   return command->result == NO_OPERAND ? GALOP_OK : check_target(validator, command->result);

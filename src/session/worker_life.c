@@ -45,6 +45,8 @@ void worker_break(worker_t *worker) {
   const settings_t *settings = &worker->control->settings;
   if (settings->mode == GALOP_MODE_PROCESS && !shares_objects(settings, worker->public.id))
     atomic_store(&worker->slot->is_broken, true);
+  if (settings->mode == GALOP_MODE_NETWORK && worker->public.id)
+    relay_give_up(worker->relay);
 }
 
 static galop_status_t fill_fixed_registers(worker_t *worker) {

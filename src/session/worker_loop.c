@@ -127,9 +127,12 @@ static galop_status_t resume(worker_t *worker) {
 
 static galop_status_t audit(worker_t *worker, operand_t index) {
   galop_value_t value;
-  if (register_read(worker, index, &value) == GALOP_OK &&
-      origin_differs(&value, worker->public.stream))
-    atomic_store(&worker->control->has_changed_weight, true);
+  if (register_read(worker, index, &value) != GALOP_OK ||
+      !origin_differs(&value, worker->public.stream))
+    return GALOP_OK;
+  atomic_store(&worker->control->has_changed_weight, true);
+  if (worker->relay && worker->public.id)
+    relay_say(worker->relay, 0, MESSAGE_CHANGED, NULL, 0);
   return GALOP_OK;
 }
 

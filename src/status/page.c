@@ -110,6 +110,9 @@ void status_page_forget_rank(status_page_t *page, int rank) {
   atomic_store(&status->awaited, 0);
   atomic_store(&status->waited_at_ns, 0);
   atomic_store(&status->pid, 0);
+  atomic_store(&status->asked_at_ns, 0);
+  atomic_store(&status->left, false);
+  atomic_store(&status->is_lost, false);
   status_page_set_activity(page, rank, &(label_t){""});
   forget(&page->death);
 }

@@ -25,8 +25,9 @@ typedef struct rank_status {
   _Atomic int awaited_name;     /* that rank's number in the communicator */
   _Atomic int64_t waited_at_ns; /* when it was last seen waiting long for a peer */
   _Atomic pid_t pid;            /* 0 if it is on another host */
-  _Atomic int64_t asked_at_ns;  /* these three are for a rank across a network */
+  _Atomic int64_t asked_at_ns;  /* these are for a rank across a network */
   _Atomic bool answered, left;
+  _Atomic bool is_lost; /* it has left without a word */
   failure_t failure; /* outside a session it stops nothing, and only explains why the rank left */
 } rank_status_t;
 

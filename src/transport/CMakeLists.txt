@@ -1,1 +1,1 @@
-add_layer(transport channel.c mpi.c network.c progress.c)
+add_layer(transport channel.c mpi.c network.c progress.c ucx.c)

@@ -28,7 +28,7 @@ struct channel {
 
 /* So that tiny messages fill the window too. */
 static uint64_t weight_of(const message_t *message) {
-  return message->bytes + 256;
+  return message->bytes + message->lent.size + 256;
 }
 
 static void reset(channel_t *channel) {

@@ -15,12 +15,44 @@ galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes,
   return GALOP_OK;
 }
 
+galop_status_t message_of_data(const network_t *network, galop_bytes_t head, galop_bytes_t body,
+                               message_t **out) {
+  bool lends = network_outlasts_ranks(network) && body.size >= 4096;
+  GALOP_TRY(message_create(MESSAGE_DATA, NULL, head.size + (lends ? 0 : body.size), out));
+  char *rest = mempcpy(message_contents(*out), head.data, head.size);
+  if (lends)
+    (*out)->lent = body;
+  else if (body.size)
+    memcpy(rest, body.data, body.size);
+  return GALOP_OK;
+}
+
+void network_cut(network_t *network, int rank) {
+  pthread_mutex_lock(&network->lock);
+  network->transport->cut(network->transport, rank);
+  pthread_mutex_unlock(&network->lock);
+}
+
+void network_take_back(network_t *network, int rank) {
+  pthread_mutex_lock(&network->lock);
+  uint64_t lent = network->ranks[rank].lent;
+  pthread_mutex_unlock(&network->lock);
+  for (waiter_t waiter = waiter_start_polling(&network->poller, NULL, true);
+       atomic_load(&network->transport->delivered[rank]) < lent; waiter_pause(&waiter))
+    if (waiter_elapsed(&waiter) > 2 * SECOND) {
+      network_cut(network, rank);
+      return;
+    }
+}
+
 void network_send(network_t *network, int to, message_t *message) {
   if (atomic_load(&network->page->ranks[to].left))
     return;
   if (message_header(message)->epoch != network->epoch) /* it may be on its way to another rank */
     message_header(message)->epoch = network->epoch;
   network->ranks[to].sent++;
+  if (message->lent.size)
+    network->ranks[to].lent = network->ranks[to].sent;
   network_break_on(network, network->transport->send(network->transport, to, message));
 }
 
@@ -87,6 +119,20 @@ void network_ask(network_t *network, int rank) {
   pthread_mutex_lock(&network->lock);
   network_post(network, rank, MESSAGE_ASK, NULL, 0);
   pthread_mutex_unlock(&network->lock);
+}
+
+bool network_finds_silent(network_t *network, int rank, int64_t timeout_ns) {
+  int64_t patience_ns = MIN(timeout_ns, 5 * SECOND);
+  const rank_status_t *member = &network->page->ranks[rank];
+  if (rank == network->transport->rank)
+    return false;
+  network_ask(network, rank);
+  waiter_t waiter = waiter_start_polling(&network->poller, NULL, true);
+  for (; !atomic_load(&member->answered) && !atomic_load(&member->left); waiter_pause(&waiter))
+    if (clock_ns() - atomic_load(&member->asked_at_ns) > patience_ns &&
+        waiter_elapsed(&waiter) > MILLISECOND)
+      return true;
+  return false;
 }
 
 bool network_is_usable_here(const network_t *network) {

@@ -1,9 +1,9 @@
 /* A network joins ranks that share no memory. Each has a status page of its own, and the network
  * keeps them alike: it tells every rank of a failure, and asks a late rank what it is doing.
  *
- * It has no thread. Whoever waits runs its poller, which takes in every message that has come, so a
- * send never depends on what its receiver is waiting for. A recovery starts a new epoch, and
- * messages of earlier ones are dropped. */
+ * Whoever waits runs its poller, which takes in every message that has come, so a send never
+ * depends on what its receiver is waiting for. A recovery starts a new epoch, and messages of
+ * earlier ones are dropped. */
 #ifndef GALOP_TRANSPORT_NETWORK_H
 #define GALOP_TRANSPORT_NETWORK_H
 
@@ -40,12 +40,26 @@ typedef struct failure_news {
   char message[MESSAGE_BYTES]; /* cut after its NUL */
 } failure_news_t;
 
+enum { LONGEST_CHAIN = 16 };
+
+/* Ranks of one communicator that each wait for the next, and have had all that the next has sent.
+ */
+typedef struct wait_chain {
+  uint64_t communicator;
+  uint32_t length;
+  struct {
+    int32_t rank;  /* in the communicator */
+    uint32_t wait; /* tells that rank's waits apart */
+  } links[LONGEST_CHAIN];
+} wait_chain_t;
+
 /* Of a MESSAGE_ANSWER. */
 typedef struct answer {
   label_t activity;
   uint64_t position, calls, operations;
   int awaited, awaited_name;
   uint8_t waiting;
+  wait_chain_t chain; /* that begins with this rank, if it has a length */
 } answer_t;
 
 static inline message_header_t *message_header(message_t *message) {
@@ -75,24 +89,35 @@ typedef struct network {
   region_t *region; /* holds the status page */
   status_page_t *page;
   pthread_t opener;
-  _Atomic uint32_t channels_made;
+  _Atomic uint64_t channels_made;
   _Atomic bool has_untold_aborts; /* of channels */
+
+  pthread_t thread; /* see network_start_thread */
+  bool has_thread;
+  _Atomic bool is_ending;
+  eventcount_t thread_wakeup;
 
   pthread_mutex_t lock; /* over the transport, and all below */
   listener_t *listener;
   uint32_t epoch;
   bool told_own_failure, told_outside_failure, told_death;
   struct channel *channels;
-  message_t *early; /* for channels that this rank has yet to make, oldest first */
+  message_t *early;   /* for channels that this rank has yet to make, oldest first */
+  wait_chain_t chain; /* for answers */
   struct {
-    int host;      /* the lowest rank on the same host; fixed once the ranks have met */
-    uint64_t sent; /* messages */
+    _Atomic int host;   /* the lowest rank on the same host; only a replacement changes it */
+    uint64_t sent;      /* messages */
+    uint64_t lent;      /* the number of the last that lent memory */
+    wait_chain_t chain; /* from its latest answer */
   } ranks[];
 } network_t;
 
 /* Takes over `transport`, even on failure. `listener` may be NULL. */
 galop_status_t network_create(transport_t *transport, region_t *region, status_page_t *page,
                               listener_t *listener, network_t **out);
+
+/* Has a thread poll it now and then, so that this rank hears and answers while it computes. */
+galop_status_t network_start_thread(network_t *network);
 
 bool network_is_usable_here(const network_t *network); /* on this thread */
 
@@ -106,12 +131,26 @@ void network_flush(network_t *network);
  * a little later. */
 void network_ask(network_t *network, int rank);
 
+/* Whether it goes on after a rank is lost. All its ranks then answer at once, even while busy. */
+static inline bool network_outlasts_ranks(const network_t *network) {
+  return network->transport->cut;
+}
+
+/* For such a network. Whether `rank` leaves a question open for 5 s, or `timeout_ns` if less. */
+bool network_finds_silent(network_t *network, int rank, int64_t timeout_ns);
+
+/* For such a network. Gives `rank` up for good. */
+void network_cut(network_t *network, int rank);
+
 /* How long before a deadline to begin asking. */
 #define ASK_AHEAD_NS (400 * MILLISECOND)
 
-/* Forgets all failures and messages. One rank calls it, while all are idle; the others follow when
- * they next hear from it. */
+/* Forgets all failures and messages. One rank calls it with the lock, while all are idle; the
+ * others follow when they next hear from it. */
 void network_start_epoch(network_t *network);
+
+/* With the lock. Puts another process in the place of `rank`, and forgets its death. */
+void network_replace(network_t *network, int rank, uint32_t generation, const card_t *card);
 
 /* Makes a failure a death on the status page, with this thread's message. */
 static inline void network_break_on(network_t *network, galop_status_t status) {
@@ -128,6 +167,15 @@ static inline void network_note_failure(network_t *network, const failure_t *cau
 /* A message with room for `bytes` of contents, which are copied from `contents` if that is given.
  */
 galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes, message_t **out);
+
+/* A MESSAGE_DATA whose contents are `head` and then `body`. A large body is not copied if the
+ * transport can do without, and must then stay until it is delivered, or see network_take_back. */
+galop_status_t message_of_data(const network_t *network, galop_bytes_t head, galop_bytes_t body,
+                               message_t **out);
+
+/* After a failure: returns once no message to `rank` uses lent memory. A rank that does not take
+ * them in soon is cut. */
+void network_take_back(network_t *network, int rank);
 
 /* With a failure_news_t as its contents. */
 galop_status_t message_of_failure(uint32_t kind, const failure_t *failure, bool is_death,

@@ -1,5 +1,6 @@
 /* The table behind a network: it carries messages between ranks, whole and in order for each pair.
- * The MPI plug-ins implement it. Its user makes one call at a time, and no call blocks. */
+ * The MPI and UCX plug-ins implement it. Its user makes one call at a time, and none waits for
+ * another rank. */
 #ifndef GALOP_TRANSPORT_OPS_H
 #define GALOP_TRANSPORT_OPS_H
 
@@ -12,6 +13,12 @@
 
 typedef struct transport transport_t;
 
+/* All that another rank needs in order to send to one. It holds a key, so keep it within the job.
+ */
+typedef struct card {
+  uint64_t words[256];
+} card_t;
+
 struct transport {
   int rank, size;
   bool any_thread;             /* if false, only the thread that opened it may call it */
@@ -22,8 +29,17 @@ struct transport {
   galop_status_t (*send)(transport_t *transport, int to, message_t *message);
   /* Moves transfers on, and gives the next message or NULL. An empty one is a rank's last. */
   galop_status_t (*receive)(transport_t *transport, message_t **out);
-  /* Sends every rank the empty message, and frees the transport once they have done the same. */
+  /* Has the other ranks get the empty message, and frees the transport. It may wait briefly. */
   void (*close)(transport_t *transport);
+
+  /* The rest is UCX's alone, since an MPI job has its ranks from the launcher and ends with the
+   * first that it loses. A rank's generation counts the processes that it has replaced. */
+  card_t card;
+  galop_status_t (*begin)(transport_t *transport, int rank, int size, uint32_t generation);
+  galop_status_t (*meet)(transport_t *transport, int rank, uint32_t generation, const card_t *card);
+  /* Gives a rank up as lost. That ends the use of memory which messages to it have lent, so only a
+   * transport that has this takes such messages. */
+  void (*cut)(transport_t *transport, int rank);
 };
 
 #endif

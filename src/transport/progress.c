@@ -1,5 +1,6 @@
 /* A network's life, and its poller, which takes in messages and acts on them. */
 #include "base/object.h"
+#include "base/thread.h"
 #include "transport/channel.h"
 
 #include <string.h>
@@ -31,6 +32,7 @@ static void answer(network_t *network, int to) {
   answer.awaited = atomic_load(&self->awaited);
   answer.awaited_name = atomic_load(&self->awaited_name);
   answer.waiting = rank_is_waiting(self);
+  answer.chain = network->chain;
   network_post(network, to, MESSAGE_ANSWER, &answer, sizeof answer);
 }
 
@@ -43,6 +45,7 @@ static void hear_answer(network_t *network, int rank, const answer_t *answer) {
   atomic_store(&member->operations, answer->operations);
   atomic_store(&member->awaited_name, answer->awaited_name);
   atomic_store(&member->awaited, answer->awaited);
+  network->ranks[rank].chain = answer->chain;
   atomic_store(&member->answered, true);
 }
 
@@ -54,12 +57,20 @@ static void enter_epoch(network_t *network, uint32_t epoch) {
 }
 
 void network_start_epoch(network_t *network) {
-  pthread_mutex_lock(&network->lock);
   enter_epoch(network, network->epoch + 1);
-  pthread_mutex_unlock(&network->lock);
 }
 
-static void hear_farewell(network_t *network, int rank) {
+void network_replace(network_t *network, int rank, uint32_t generation, const card_t *card) {
+  galop_status_t status = network->transport->meet(network->transport, rank, generation, card);
+  network->ranks[rank].sent = network->ranks[rank].lent = 0;
+  network->told_death = false;
+  status_page_forget_rank(network->page, rank);
+  status_page_clear(network->page);
+  network_break_on(network, status);
+}
+
+static void hear_farewell(network_t *network, int rank, bool is_loss) {
+  atomic_store(&network->page->ranks[rank].is_lost, is_loss);
   atomic_store(&network->page->ranks[rank].left, true);
   if (network->listener)
     network->listener->rank_left(network->listener, rank);
@@ -90,6 +101,7 @@ static bool is_well_formed(const network_t *network, message_t *message) {
   case MESSAGE_ASK: return bytes == 0;
   case MESSAGE_ANSWER:
     return bytes == sizeof(answer_t) &&
+           ((const answer_t *)message_contents(message))->chain.length <= LONGEST_CHAIN &&
            (unsigned)((const answer_t *)message_contents(message))->awaited <=
                (unsigned)network->transport->size;
   case MESSAGE_ABORT:
@@ -129,7 +141,7 @@ static bool receive_one(network_t *network) {
   if (!message)
     return false;
   if (!message->bytes)
-    hear_farewell(network, message->from);
+    hear_farewell(network, message->from, message->is_loss);
   if (!message->bytes || !open_message(network, message))
     message_release(message);
   return true;
@@ -158,8 +170,26 @@ bool network_drain(network_t *network) {
   return taken;
 }
 
+static void *poll_now_and_then(void *self) {
+  network_t *network = self;
+  while (!atomic_load(&network->is_ending))
+    if (!network_drain(network))
+      eventcount_sleep_unless(&network->thread_wakeup, &network->is_ending, 20 * MILLISECOND);
+  return NULL;
+}
+
+galop_status_t network_start_thread(network_t *network) {
+  GALOP_TRY(thread_start(&network->thread, poll_now_and_then, network));
+  network->has_thread = true;
+  return GALOP_OK;
+}
+
 static void destroy_network(void *self) {
   network_t *network = self;
+  atomic_store(&network->is_ending, true);
+  eventcount_wake(&network->thread_wakeup);
+  if (network->has_thread)
+    pthread_join(network->thread, NULL);
   network_tell_failures(network);
   channels_reset(network);
   network_note_failure(network, status_page_cause(network->page));

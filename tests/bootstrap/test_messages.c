@@ -43,7 +43,7 @@ static void make_pending(uint32_t kind, const void *contents, size_t bytes) {
 /* Whether the pending message breaks a new session's network. */
 static bool is_refused(void) {
   relay_t *relay;
-  assert_ok(relay_open(NULL, SECOND, &relay));
+  assert_ok(relay_open_mpi(NULL, SECOND, &relay));
   assert_true(relay_poller(relay)->poll(relay_poller(relay)));
   const status_page_t *page = relay->network->page;
   bool refused = status_page_has_death(page) && strstr(page->death.message, "malformed message");
@@ -95,7 +95,7 @@ TEST(news_of_a_failure_needs_a_rank_a_status_and_a_whole_message) {
 TEST(a_gathering_refuses_data_that_is_shorter_than_its_stamp) {
   relay_t *relay;
   char all[2] = "";
-  assert_ok(relay_open(NULL, SECOND, &relay));
+  assert_ok(relay_open_mpi(NULL, SECOND, &relay));
   make_pending(MESSAGE_DATA, "x", 1);
   gathering_t both_are_rank_0 = {.channel = relay->bootstrap->channel,
                                  .members = (int[]){0, 0},

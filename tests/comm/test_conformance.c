@@ -42,9 +42,10 @@ TEST_ON(ranks,
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false, default_backend());
 }
 
-TEST_ON(posted_operations, "thread-1 thread-2 thread-heavy-5 process-3 openmpi-3 mpich-apart-3 "
-                           "gpu-thread-1 gpu-thread-3 gpu-process-2 gpu-nccl-2 gpu-openmpi-2 "
-                           "standin2-nccl-2 standin4-nccl-thread-3") {
+TEST_ON(posted_operations,
+        "thread-1 thread-2 thread-heavy-5 process-3 openmpi-3 mpich-apart-3 ucx-3 "
+        "gpu-thread-1 gpu-thread-3 gpu-process-2 gpu-nccl-2 gpu-openmpi-2 "
+        "standin2-nccl-2 standin4-nccl-thread-3") {
   galop_session_t *session = open_session(variant_ranks(), 1, 30);
   call(session, "posted", NO_ARGS);
   if (variant_ranks() > 1) { /* a recovery leaves nothing of them to be matched later */
@@ -91,16 +92,21 @@ TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank,
   assert_ok(galop_session_close(session));
 }
 
+static const char *network_backend(void) {
+  return strstr(test_variant(), "ucx") ? "ucx" : "mpi";
+}
+
 TEST_ON(hosts, "openmpi-1 openmpi-2 openmpi-3 openmpi-together-3 openmpi-dealt-7 "
-               "mpich-2 mpich-4 mpich-apart-5") {
+               "mpich-2 mpich-4 mpich-apart-5 ucx-1 ucx-2 ucx-3 ucx-together-3 ucx-apart-4 "
+               "ucx-heavy-8 ucx-fours-heavy-8") {
   int ranks = variant_ranks();
   bool on_one_host = ranks == 1 || strstr(test_variant(), "together");
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false,
-          on_one_host ? "shm" : "mpi");
+          on_one_host ? "shm" : network_backend());
 }
 
-TEST_ON(groups_across_hosts, "openmpi") {
-  conform(open_session(6, 2, 0), 70000, true, "mpi");
+TEST_ON(groups_across_hosts, "openmpi ucx") {
+  conform(open_session(6, 2, 0), 70000, true, network_backend());
 }
 
 TEST_ON(groups_within_hosts, "mpich") {
@@ -166,7 +172,7 @@ static void check_large(int workers, int64_t bytes) {
   assert_int_equal(shared_bytes(), before);
 }
 
-TEST_ON(a_message_larger_than_the_caches, MODES_AND_DEVICES " gpu-nccl" MPIS) {
+TEST_ON(a_message_larger_than_the_caches, MODES_AND_DEVICES " gpu-nccl" NETWORKS) {
   check_large(3, (40 << 20) + 8);
 }
 

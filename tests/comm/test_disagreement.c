@@ -25,7 +25,7 @@ static void expect(galop_session_t *session, galop_status_t status, const char *
 #define WORLD galop_bool(false)
 #define SUM galop_int(GALOP_SUM)
 
-TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES " gpu-nccl" MPIS) {
+TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES " gpu-nccl" NETWORKS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, differing(s, SHAPE(8), SHAPE(100000)), F32);
   builtin(s, "allreduce", ARGS(x, SUM, WORLD, x));
@@ -43,7 +43,7 @@ TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES " gpu-nccl" MPIS) {
   expect(s, GALOP_ERR_MISMATCH, "root 0", "root 2");
 }
 
-TEST_ON(on_the_operation, MODES_AND_DEVICES MPIS) {
+TEST_ON(on_the_operation, MODES_AND_DEVICES NETWORKS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, SHAPE(8), F32);
   call_on(s, 0, "barrier", NO_ARGS);
@@ -52,7 +52,7 @@ TEST_ON(on_the_operation, MODES_AND_DEVICES MPIS) {
   expect(s, GALOP_ERR_MISMATCH, "rank 0 called barrier", "called broadcast(8 of float32, root 0");
 }
 
-TEST_ON(on_uneven_counts, "thread process gpu-thread" MPIS) {
+TEST_ON(on_uneven_counts, "thread process gpu-thread" NETWORKS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t part = tensor(s, SHAPE(2), F32), whole = tensor(s, SHAPE(6), F32);
   builtin(s, "allgather", ARGS(part, WORLD, whole, differing(s, SHAPE(2, 1, 3), SHAPE(2, 2, 2))));
@@ -64,7 +64,8 @@ TEST_ON(on_uneven_counts, "thread process gpu-thread" MPIS) {
   expect(s, GALOP_ERR_MISMATCH, "rank 0 sends", "which expects 2");
 }
 
-TEST_ON(between_a_send_and_its_receive, MODES_AND_DEVICES " gpu-nccl standin4-nccl-thread" MPIS) {
+TEST_ON(between_a_send_and_its_receive,
+        MODES_AND_DEVICES " gpu-nccl standin4-nccl-thread" NETWORKS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, differing(s, SHAPE(8), SHAPE(9)), F32);
   builtin(s, "send_recv", ARGS(x, WORLD, x, galop_int(0), galop_int(2)));

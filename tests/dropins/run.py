@@ -27,6 +27,8 @@ from forked import run_jobs
 
 def run_case(case, arguments, rank, folder):
     os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(arguments.ranks), "LOCAL_RANK": "0"}
+    if arguments.divide:
+        os.environ |= {"GALOP_HOST": str(rank * arguments.divide // arguments.ranks), "UCX_NET_DEVICES": "lo"}
     if arguments.hosts:
         os.environ["NCCL_HOSTID"] = f"host{rank}"
     store = dist.FileStore(str(folder / "store"), arguments.ranks)
@@ -66,6 +68,7 @@ def main():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="all on one GPU")
     parser.add_argument("--ranks", type=int, default=3)
     parser.add_argument("--hosts", action="store_true", help="NCCL takes each rank for a host")
+    parser.add_argument("--divide", type=int, help="Galop takes the ranks for so many hosts")
     parser.add_argument("--jobs", type=int, default=1, help="cases to run at once")
     parser.add_argument("--seconds", type=float, default=120, help="for each case")
     arguments = parser.parse_args()

@@ -7,7 +7,7 @@
 #define WORLD galop_bool(false)
 #define REF galop_object
 
-TEST_ON(collectives_act_within_a_group_or_across_all, MODES_AND_DEVICES MPIS) {
+TEST_ON(collectives_act_within_a_group_or_across_all, MODES_AND_DEVICES NETWORKS) {
   galop_session_t *s = open_session(4, 2, 0);
   galop_value_t x = REF(ramp(s, 2)), sum = galop_int(GALOP_SUM), one = galop_int(1);
   galop_ref_t *y = ramp(s, 2), *single = ramp(s, 1), *three = ramp(s, 3), *four = ramp(s, 4);
@@ -51,7 +51,7 @@ TEST_ON(collectives_act_within_a_group_or_across_all, MODES_AND_DEVICES MPIS) {
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(tensors_pass_between_groups_and_workers, MODES MPIS) {
+TEST_ON(tensors_pass_between_groups_and_workers, MODES NETWORKS) {
   galop_session_t *s = open_session(4, 2, 0);
   galop_ref_t *x = ramp(s, 2);
   call_on(s, 1, "send_to_next_group", ARGS(REF(x)));

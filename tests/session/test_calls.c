@@ -14,7 +14,7 @@ static galop_value_t value_on(galop_session_t *session, galop_ref_t *ref, int wo
   return value;
 }
 
-TEST_ON(every_kind_of_argument_arrives, MODES MPIS) {
+TEST_ON(every_kind_of_argument_arrives, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 0);
   galop_value_t blob;
   assert_ok(galop_bytes_create("a\0b", 3, &blob));
@@ -47,7 +47,7 @@ TEST_ON(every_kind_of_argument_arrives, MODES MPIS) {
   assert_int_equal(((galop_shape_t *)value_on(s, first, 0).as.pointer)->dims[0], 6);
 }
 
-TEST_ON(a_full_ring_holds_the_controller_back_and_loses_nothing, MODES MPIS) {
+TEST_ON(a_full_ring_holds_the_controller_back_and_loses_nothing, MODES NETWORKS) {
   enum { CALLS = 60000 };
   static char text[200000];
   memset(text, 'x', sizeof text - 1);
@@ -70,7 +70,7 @@ TEST_ON(a_full_ring_holds_the_controller_back_and_loses_nothing, MODES MPIS) {
   release_all(sum, identity, add, module);
 }
 
-TEST_ON(released_references_free_their_tensors, MODES_AND_DEVICES MPIS) {
+TEST_ON(released_references_free_their_tensors, MODES_AND_DEVICES NETWORKS) {
   enum { TENSORS = 10000 };
   static galop_ref_t *tensors[TENSORS];
   galop_session_t *s = open_session(2, 1, 0);
@@ -81,7 +81,7 @@ TEST_ON(released_references_free_their_tensors, MODES_AND_DEVICES MPIS) {
   assert_int_equal(int_on(s, probe(s, "live_bytes", NO_ARGS), 1), 0);
 }
 
-TEST_ON(tensors_go_to_and_from_any_worker, MODES_AND_DEVICES MPIS) {
+TEST_ON(tensors_go_to_and_from_any_worker, MODES_AND_DEVICES NETWORKS) {
   enum { COUNT = 700001 }; /* more than the pipe holds */
   static int32_t sent[COUNT], received[COUNT];
   galop_session_t *s = open_session(3, 1, 0);
@@ -105,7 +105,7 @@ TEST_ON(tensors_go_to_and_from_any_worker, MODES_AND_DEVICES MPIS) {
   assert_int_equal(received[5], 35);
 }
 
-TEST_ON(a_thread_shares_its_tensor_and_a_process_copies_it, MODES MPIS) {
+TEST_ON(a_thread_shares_its_tensor_and_a_process_copies_it, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 0);
   galop_ref_t *x = ramp(s, 2);
   galop_tensor_t *got = value_on(s, x, 1).as.pointer;
@@ -179,7 +179,7 @@ TEST(a_communicator_cannot_go_to_a_second_worker) {
                "a communicator is one rank's");
 }
 
-TEST_ON(workers_know_their_place, MODES_AND_DEVICES MPIS) {
+TEST_ON(workers_know_their_place, MODES_AND_DEVICES NETWORKS) {
   galop_session_t *s = open_session(4, 2, 0);
   assert_int_equal(int_on(s, builtin(s, "worker_id", NO_ARGS), 3), 3);
   assert_int_equal(int_on(s, builtin(s, "worker_rank", NO_ARGS), 3), 3);
@@ -270,7 +270,7 @@ TEST_ON(a_functions_relative_path_follows_the_controllers_folder, MODES) {
   leave_folder(top);
 }
 
-TEST_ON(syncing_one_worker_does_not_wait_for_another, MODES MPIS) {
+TEST_ON(syncing_one_worker_does_not_wait_for_another, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 200);
   call_on(s, 1, "barrier", NO_ARGS);
   assert_ok(galop_session_sync(s, 0));

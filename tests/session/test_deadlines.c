@@ -16,7 +16,7 @@ TEST_ON(a_call_may_outlast_the_sessions_timeout_if_it_says_so_or_gets_on, MODES 
   assert_ok(galop_session_recover(s));
 }
 
-TEST_ON(a_calls_short_timeout_passes_under_polls_and_short_waits_too, MODES " openmpi") {
+TEST_ON(a_calls_short_timeout_passes_under_polls_and_short_waits_too, MODES " openmpi ucx") {
   galop_session_t *s = open_session(2, 1, NEVER);
   for (int polls = 0; polls < 2; polls++) {
     galop_ref_t *slow =

@@ -19,7 +19,7 @@ static void assert_no_child_remains(void) {
   assert_int_equal(errno, ECHILD);
 }
 
-TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES " gpu-nccl" MPIS) {
+TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES " gpu-nccl" NETWORKS) {
   galop_session_t *s = open_session(4, 2, 200);
   galop_ref_t *x = ramp(s, 2);
   for (int worker = 0; worker < 4; worker++) {
@@ -43,7 +43,7 @@ TEST_ON(a_failure_frees_peers_and_the_session_recovers, MODES_AND_DEVICES " gpu-
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(collectives_before_a_failure_still_finish, "thread process gpu-thread" MPIS) {
+TEST_ON(collectives_before_a_failure_still_finish, "thread process gpu-thread" NETWORKS) {
   galop_session_t *s = open_session(4, 2, 200);
   galop_ref_t *x = ramp(s, 2);
   probe(s, "sleep_on", ARGS(galop_int(3), galop_float(0.3)));
@@ -54,7 +54,7 @@ TEST_ON(collectives_before_a_failure_still_finish, "thread process gpu-thread" M
   assert_floats(s, x, 2, 50, 52);
 }
 
-TEST_ON(only_what_depends_on_a_failed_call_fails, MODES MPIS) {
+TEST_ON(only_what_depends_on_a_failed_call_fails, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 0);
   galop_ref_t *failed = probe(s, "fail_on", ARGS(galop_int(1)));
   galop_ref_t *dependent = builtin(s, "identity", ARGS(REF(failed)));
@@ -156,7 +156,7 @@ TEST_ON(a_stopped_worker_is_named_with_its_call, "process") {
   assert_no_child_remains();
 }
 
-TEST_ON(a_slow_worker_is_named_with_its_call, MODES MPIS) {
+TEST_ON(a_slow_worker_is_named_with_its_call, MODES NETWORKS) {
   galop_session_t *s = open_session(3, 1, 2);
   probe(s, "sleep_on", ARGS(galop_int(1), galop_float(3)));
   builtin(s, "barrier", NO_ARGS);
@@ -166,7 +166,7 @@ TEST_ON(a_slow_worker_is_named_with_its_call, MODES MPIS) {
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(a_worker_that_leaves_out_a_collective_is_named_with_its_rank, MODES " openmpi") {
+TEST_ON(a_worker_that_leaves_out_a_collective_is_named_with_its_rank, MODES " openmpi ucx") {
   galop_session_t *s = open_session(4, 2, 1);
   call_on(s, 2, "barrier", ARGS(galop_bool(true)));
   assert_fails(galop_session_sync(s, ALL), GALOP_ERR_TIMEOUT, "rank 1 (worker 3) has not arrived");
@@ -188,7 +188,7 @@ TEST_ON(waiting_behind_a_long_queue_does_not_time_out, MODES " mpich") {
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(a_long_program_of_short_calls_does_not_time_out, "thread openmpi") {
+TEST_ON(a_long_program_of_short_calls_does_not_time_out, "thread openmpi ucx") {
   galop_session_t *s = open_session(2, 1, 1);
   galop_ref_t *program;
   assert_ok(galop_program_begin(s, 0, NULL));
@@ -237,7 +237,7 @@ static void *cancel_soon(void *session) {
   return NULL;
 }
 
-TEST_ON(another_thread_can_cancel_a_wait, MODES MPIS) {
+TEST_ON(another_thread_can_cancel_a_wait, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 200);
   pthread_t thread;
   call_on(s, 0, "barrier", NO_ARGS);
@@ -267,7 +267,7 @@ static double cpu_seconds(pid_t pid) {
   return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
-TEST_ON(an_idle_session_uses_under_one_percent_of_a_core, MODES MPIS) {
+TEST_ON(an_idle_session_uses_under_one_percent_of_a_core, MODES NETWORKS) {
   enum { WORKERS = 4 };
   galop_session_t *s = open_session(WORKERS, 1, 0);
   galop_ref_t *pid = probe(s, "pid", NO_ARGS);
@@ -283,5 +283,5 @@ TEST_ON(an_idle_session_uses_under_one_percent_of_a_core, MODES MPIS) {
   sleep_seconds(2);
   for (int i = 0; i < count; i++)
     used += cpu_seconds(pids[i]);
-  assert_true(used < (test_uses_mpi() ? 0.02 * count : 0.02)); /* each rank must poll */
+  assert_true(used < (test_spans_hosts() ? 0.02 * count : 0.02)); /* each rank must poll */
 }

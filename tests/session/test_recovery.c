@@ -30,12 +30,13 @@ static void assert_stays_in_step(galop_session_t *s, galop_ref_t *comm) {
     assert_floats(s, sum, worker, 20, 24);
 }
 
-TEST_ON(a_communicator_from_the_sessions_bootstrap_recovers, MODES_AND_DEVICES " gpu-nccl" MPIS) {
+TEST_ON(a_communicator_from_the_sessions_bootstrap_recovers,
+        MODES_AND_DEVICES " gpu-nccl" NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   assert_stays_in_step(s, probe(s, "make_comm", ARGS(galop_bool(false))));
 }
 
-TEST_ON(a_communicator_from_another_bootstrap_recovers, MODES_AND_DEVICES MPIS) {
+TEST_ON(a_communicator_from_another_bootstrap_recovers, MODES_AND_DEVICES NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   assert_stays_in_step(s, probe(s, "make_comm", ARGS(galop_bool(true))));
 }
@@ -72,7 +73,7 @@ TEST_ON(a_communicator_that_one_worker_has_dropped_does_not_hinder_recovery, MOD
 
 /* Worker 2 waits for worker 0 in turn. The cause is still worker 1's. */
 TEST_ON(a_transfer_whose_other_half_is_abandoned_is_given_up,
-        MODES_AND_DEVICES MPIS " openmpi-apart") {
+        MODES_AND_DEVICES NETWORKS " openmpi-apart") {
   galop_session_t *s = open_session(3, 1, NEVER);
   galop_ref_t *x = ramp(s, 1 << 21);
   const char *halves[] = {"send_to_worker", "recv_from_worker"};
@@ -87,7 +88,7 @@ TEST_ON(a_transfer_whose_other_half_is_abandoned_is_given_up,
   }
 }
 
-TEST_ON(every_wait_reports_the_earliest_call_that_failed, MODES MPIS) {
+TEST_ON(every_wait_reports_the_earliest_call_that_failed, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   fail_late_on_worker_1(s);
   probe(s, "fail_on", ARGS(galop_int(0)));
@@ -96,7 +97,7 @@ TEST_ON(every_wait_reports_the_earliest_call_that_failed, MODES MPIS) {
   recover_from_worker_1(s);
 }
 
-TEST_ON(closing_after_a_failure_finishes_the_other_calls, MODES MPIS) {
+TEST_ON(closing_after_a_failure_finishes_the_other_calls, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   char path[] = "/tmp/galop-calls-XXXXXX";
   int fd = mkstemp(path);

@@ -20,7 +20,7 @@ static galop_ref_t *replay(galop_session_t *session, galop_ref_t *program, galop
   return until_the_end(result);
 }
 
-TEST_ON(a_program_takes_parameters_constants_and_outer_values, MODES MPIS) {
+TEST_ON(a_program_takes_parameters_constants_and_outer_values, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, 0);
   galop_ref_t *id = builtin(s, "worker_id", NO_ARGS), *x = begin_with_parameter(s);
   galop_ref_t *shifted = probe(s, "add", ARGS(REF(x), galop_int(100)));
@@ -48,7 +48,7 @@ TEST_ON(a_replay_frees_each_value_after_its_last_use, "thread") {
 }
 
 TEST_ON(a_graph_replays_collectives_and_allocations_with_new_inputs,
-        MODES_AND_DEVICES " gpu-nccl" MPIS) {
+        MODES_AND_DEVICES " gpu-nccl" NETWORKS) {
   bool on_gpu = test_device().device_type == kDLCUDA;
   int rounds = on_gpu && test_uses_processes() ? 10 : 1000;
   galop_session_t *s = open_session(3, 1, 30);
@@ -68,7 +68,7 @@ TEST_ON(a_graph_replays_collectives_and_allocations_with_new_inputs,
   assert_ok(galop_session_close(s));
 }
 
-TEST_ON(a_failed_step_is_named_and_the_program_runs_again, "thread process gpu-thread" MPIS) {
+TEST_ON(a_failed_step_is_named_and_the_program_runs_again, "thread process gpu-thread" NETWORKS) {
   galop_session_t *s = open_session(2, 1, 30);
   galop_ref_t *x = ramp(s, 2), *worker = begin_with_parameter(s);
   probe(s, "fail_on", ARGS(REF(worker), REF(x)));

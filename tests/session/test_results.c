@@ -41,7 +41,7 @@ static bool is_done(galop_session_t *s, galop_ref_t *ref, int worker) {
   return done;
 }
 
-TEST_ON(a_result_does_not_wait_for_a_later_call, MODES_AND_DEVICES " standin2-thread" MPIS) {
+TEST_ON(a_result_does_not_wait_for_a_later_call, MODES_AND_DEVICES " standin2-thread" NETWORKS) {
   enum { LONG = 700001 };
   static float host[LONG];
   galop_session_t *s = open_session(2, 1, NEVER);
@@ -108,7 +108,7 @@ TEST_ON(a_symmetric_tensor_waits_for_the_barrier_after_a_peers_write, MODES) {
   assert_floats(s, x, 0, 7);
 }
 
-TEST_ON(a_wait_gives_the_first_that_is_done_or_gives_up_harmlessly, MODES MPIS) {
+TEST_ON(a_wait_gives_the_first_that_is_done_or_gives_up_harmlessly, MODES NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   galop_ref_t *refs[3];
   size_t first;
@@ -176,7 +176,7 @@ static void collect_when_notified(void *ref) {
   sem_post(&stream.notified);
 }
 
-TEST_ON(one_thread_submits_and_recovers_while_others_collect, MODES " openmpi") {
+TEST_ON(one_thread_submits_and_recovers_while_others_collect, MODES " openmpi ucx") {
   galop_session_t *s = stream.session = open_session(2, 1, NEVER);
   galop_ref_t *add = function_of(s, PROBE, "add"), *id = builtin(s, "worker_id", NO_ARGS);
   pthread_t threads[COLLECTORS];
@@ -258,7 +258,7 @@ static galop_value_t ones(int64_t count) {
   return REF(until_the_end(tensor));
 }
 
-TEST_ON(arguments_of_any_size_are_copied_with_no_wait, MODES " gpu-process" MPIS) {
+TEST_ON(arguments_of_any_size_are_copied_with_no_wait, MODES " gpu-process" NETWORKS) {
   enum { LARGE = 3000001 };
   static char text[LARGE];
   memset(text, 'x', LARGE - 1);
@@ -287,7 +287,7 @@ TEST_ON(arguments_of_any_size_are_copied_with_no_wait, MODES " gpu-process" MPIS
   galop_value_clear(&got);
 }
 
-TEST_ON(a_value_that_cannot_travel_is_packed_or_fails_only_its_request, "process" MPIS) {
+TEST_ON(a_value_that_cannot_travel_is_packed_or_fails_only_its_request, "process" NETWORKS) {
   galop_session_t *s = open_session(2, 1, NEVER);
   galop_ref_t *function = function_of(s, NULL, "identity");
   assert_fails(galop_session_get(s, function, 1, &(galop_value_t){0}), GALOP_ERR_ARGUMENT,
@@ -295,7 +295,7 @@ TEST_ON(a_value_that_cannot_travel_is_packed_or_fails_only_its_request, "process
   assert_fails(galop_session_read(s, ramp(s, 2), 1, HOST(&(float){0}, GALOP_FLOAT32, 1)),
                GALOP_ERR_ARGUMENT, "cannot copy 2 of float32 into 1");
   galop_ref_t *box = submit(s, SERVING, "make_box", REPLY, NO_ARGS);
-  assert_int_equal(int_on(s, box, 1), test_uses_mpi() ? 0 : 1000);
+  assert_int_equal(int_on(s, box, 1), test_spans_hosts() ? 0 : 1000);
   submit(s, SERVING, "bump_box", NULL, ARGS(REF(box)));
   assert_int_equal(int_on(s, box, 1), 1);
   galop_ref_t *unsent = submit(s, SERVING, "make_box", NULL, NO_ARGS);
@@ -316,7 +316,7 @@ static void assert_details(galop_session_t *s, galop_ref_t *ref, const char *exp
   galop_value_clear(&details);
 }
 
-TEST_ON(a_failure_has_details_and_spares_the_session_if_all_decline, MODES MPIS) {
+TEST_ON(a_failure_has_details_and_spares_the_session_if_all_decline, MODES NETWORKS) {
   static char story[100000];
   memset(story, 's', sizeof story - 1);
   galop_session_t *s = open_session(2, 1, NEVER);

@@ -1,4 +1,4 @@
-#include "check.h"
+#include "across_hosts.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@ static struct test {
 } tests[512];
 static size_t test_count;
 static const char *variant;
-static char **command_line;
+char **command_line;
 static _Thread_local int own_gpu;
 
 static void *held[8192];
@@ -51,11 +51,11 @@ void use_gpu_of_rank(int rank) {
 
 bool test_uses_processes(void) {
   return strstr(variant, "process") || (strstr(variant, "nccl") && !strstr(variant, "thread")) ||
-         test_uses_mpi();
+         test_spans_hosts();
 }
 
-bool test_uses_mpi(void) {
-  return strstr(variant, "mpi");
+bool test_spans_hosts(void) {
+  return strstr(variant, "mpi") || strstr(variant, "ucx");
 }
 
 void skip_because(const char *reason) {
@@ -214,28 +214,6 @@ void act_as_nccl_host(const char *name) {
   setenv("NCCL_IB_DISABLE", "1", 1);
 }
 
-static void become_rank(int ranks) {
-  bool is_open_mpi = strstr(variant, "openmpi");
-  const char *given = getenv(is_open_mpi ? "OMPI_COMM_WORLD_RANK" : "PMI_RANK");
-  char number[16];
-  if (!given) {
-    char *launcher = is_open_mpi ? TEST_FOLDER "/mpiexec-openmpi" : TEST_FOLDER "/mpiexec-mpich";
-    snprintf(number, sizeof number, "%d", ranks);
-    execv(launcher, (char *[]){launcher, "-n", number, command_line[0], command_line[1], NULL});
-    skip_because("this build found no such MPI");
-  }
-  int rank = (int)strtol(given, NULL, 10);
-  int host = strstr(variant, "together")              ? 0
-             : strstr(variant, "dealt")               ? rank % 3
-             : strstr(variant, "apart") || ranks == 2 ? rank
-                                                      : rank / 2;
-  snprintf(number, sizeof number, "%d", host);
-  setenv("GALOP_HOST", number, 1);
-  snprintf(number, sizeof number, "%d", rank);
-  if (strstr(variant, "nccl"))
-    act_as_nccl_host(number);
-}
-
 void need_nccl(void) {
   if (galop_comm_backend_check("nccl") != GALOP_OK &&
       (!stand_in_gpus() || message_has("this build has no NCCL")))
@@ -261,10 +239,12 @@ galop_session_t *open_session(int workers, int groups, double timeout) {
                                      .timeout = timeout};
   if (strstr(variant, "nccl"))
     allow_nccl(&options);
-  if (test_uses_mpi()) {
+  if (strstr(variant, "mpi")) {
     become_rank(workers);
     options.mode = GALOP_MODE_MPI;
   }
+  if (strstr(variant, "ucx"))
+    invite_workers(&options);
   galop_session_t *session;
   assert_ok(galop_session_create(&options, &session));
   if (!session) /* this rank has served */

@@ -17,8 +17,9 @@
 void register_test(const char *name, const char *variants, CMUnitTestFunction body);
 
 /* One case for each word of `variants`. "gpu" in the word selects the GPU, "process" process
- * workers, "openmpi" or "mpich" the ranks of that MPI, and "heavy" marks a case that sanitizer runs
- * leave out. MPI ranks act as hosts of two, unless the word has "apart", "dealt" or "together".
+ * workers, "openmpi" or "mpich" the ranks of that MPI, "ucx" those of `galop worker`, and "heavy"
+ * marks a case that sanitizer runs leave out. Ranks of those kinds act as hosts of two, unless the
+ * word has "apart", "fours", "dealt" or "together".
  * "nccl" selects that back end on process workers unless it says "thread", or with "auto" or
  * "strict" lets those use it. "standin4" selects the stand-in driver with that many GPUs; such a
  * word has no "gpu". */
@@ -32,7 +33,7 @@ void register_test(const char *name, const char *variants, CMUnitTestFunction bo
 #define TEST(name) TEST_ON(name, "cpu")
 #define DEVICES "cpu gpu"
 #define MODES "thread process"
-#define MPIS " openmpi mpich"
+#define NETWORKS " openmpi mpich ucx"
 #define MODES_AND_DEVICES "thread process gpu-thread gpu-process"
 
 const char *test_variant(void);
@@ -42,8 +43,8 @@ int stand_in_gpus(void); /* 0 if the variant has no stand-in driver */
 /* From now on, test_device() on this thread is that rank's. Ranks take the GPUs in turn. */
 void use_gpu_of_rank(int rank);
 
-bool test_uses_processes(void); /* MPI ranks count */
-bool test_uses_mpi(void);
+bool test_uses_processes(void); /* ranks of a network count */
+bool test_spans_hosts(void);
 
 /* A function of the stand-in driver: one of CUDA's, or of stand_in/stand_in.h. */
 #define DRIVER(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, DRIVER_TEXT(name)))

@@ -59,8 +59,6 @@ def test_it_has_every_name_of_tvms():
     for name in disco.__all__:
         public = {x for x in vars(getattr(theirs, name)) if not x.startswith("_")}
         assert public <= set(dir(getattr(disco, name)))
-    with pytest.raises(NotImplementedError, match="mpirun"):
-        disco.SocketSession(2, 1, 1, "localhost", 0)
 
 
 def test_values_are_tvms(session):

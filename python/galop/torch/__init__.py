@@ -21,7 +21,7 @@ def communicator(
     backend: str = "auto",
     timeout: float | None = None,
 ) -> Communicator:
-    """Collective. A communicator of the ranks of a process group, which must be on one host.
+    """Collective. A communicator of the ranks of a process group.
     `torch.distributed` only introduces them; it takes no part in the collectives. `timeout`
     bounds every wait for a rank, this one included."""
     rank, size = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
