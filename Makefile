@@ -37,7 +37,7 @@ run:
 	  -- "$$model"
 
 test:
-	@$(call test_with,,install mpi plots tvm,$$python bench/peers.py mpi &&)
+	@$(call test_with,,install mpi ucx plots tvm,$$python bench/peers.py mpi &&)
 
 test-gpu:
 	@$(call test_with,-m gpu --require-gpu)
@@ -49,12 +49,12 @@ check-gpus:
 	$$python bench/check_gpus.py --build $(BUILD)
 
 lint:
-	@python=$$(scripts/setup.sh run test lint plots tvm) && \
+	@python=$$(scripts/setup.sh run test lint plots tvm ucx) && \
 	$(call compile,-DGALOP_TESTS=ON -DGALOP_BENCH=ON) && scripts/lint.sh $$python $(BUILD)
 
 # With no network, it goes on without the plots and the tools for two hosts.
 bench:
-	@python=$$(scripts/setup.sh run test mpi plots || scripts/setup.sh run test) && \
+	@python=$$(scripts/setup.sh run test mpi ucx plots || scripts/setup.sh run test) && \
 	$(call compile,-DGALOP_BENCH=ON) && \
 	MAKEFLAGS=-s $$python bench/run.py --build $(BUILD) --only '$(ONLY)'
 

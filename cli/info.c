@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const char help[] = "Usage: galop info [--json]\n"
                            "Shows the version, the CPU, the GPUs, and whether each back end and\n"
@@ -46,15 +47,21 @@ static json_object *describe_plugin(const char *name) {
 }
 
 static json_object *describe_host(void) {
-  static const char *const plugin_names[] = {"openmpi", "mpich", "ucx", "nvshmem", "tvm"};
+  static const char *const plugin_names[] = {"openmpi", "mpich", "nvshmem", "tvm"};
   json_object *gpus = json_object_new_array(), *backends = json_object_new_array(),
               *plugins = json_object_new_array();
   int gpu_count = 0;
   galop_device_count(kDLCUDA, &gpu_count); /* with none, the cuda back end says why */
   for (int id = 0; id < gpu_count; id++)
     json_object_array_add(gpus, describe_device((DLDevice){kDLCUDA, id}));
-  for (int i = 0; galop_comm_backend_name(i); i++)
-    json_object_array_add(backends, describe_backend(galop_comm_backend_name(i)));
+  /* These come first: an MPI may load a UCX of its own, which other programs would not find. */
+  json_object *ucx_backend = describe_backend("ucx");
+  json_object_array_add(plugins, describe_plugin("ucx"));
+  const char *name;
+  for (int i = 0; (name = galop_comm_backend_name(i)); i++)
+    json_object_array_add(backends, strcmp(name, "ucx") == 0 ? json_object_get(ucx_backend)
+                                                             : describe_backend(name));
+  json_object_put(ucx_backend);
   for (size_t i = 0; i < sizeof plugin_names / sizeof *plugin_names; i++)
     json_object_array_add(plugins, describe_plugin(plugin_names[i]));
   return JSON_RECORD({"version", json_text(galop_version())},

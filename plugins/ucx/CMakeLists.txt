@@ -12,5 +12,7 @@ endif()
 add_plugin(ucx library.c link.c plugin.c)
 target_link_libraries(galop-ucx PRIVATE galop-internals Threads::Threads)
 target_include_directories(galop-ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
-target_compile_definitions(galop-ucx PRIVATE UCX_FOLDER="${UCX_INCLUDE_DIR}/../lib")
+if(NOT SKBUILD) # there the folder is temporary, and anyone could make it again
+  target_compile_definitions(galop-ucx PRIVATE UCX_FOLDER="${UCX_INCLUDE_DIR}/../lib")
+endif()
 message(STATUS "UCX: ${UCX_INCLUDE_DIR}")

@@ -36,8 +36,11 @@ static void *open_best(void) {
     return dlopen(chosen, RTLD_NOW);
   if (galop_python_sites_search(NULL, find_in_site, path))
     return dlopen(path, RTLD_NOW);
-  void *handle = dlopen(UCX_FOLDER "/" SONAME, RTLD_NOW);
-  return handle ? handle : dlopen(SONAME, RTLD_NOW);
+#ifdef UCX_FOLDER
+  if (access(UCX_FOLDER "/" SONAME, F_OK) == 0)
+    return dlopen(UCX_FOLDER "/" SONAME, RTLD_NOW);
+#endif
+  return dlopen(SONAME, RTLD_NOW);
 }
 
 /* As it loads, UCX takes the fatal signals and SIGHUP for its own debugging. */

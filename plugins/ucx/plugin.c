@@ -5,6 +5,7 @@
 
 #include <galop/module.h>
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -115,7 +116,8 @@ static galop_status_t check(void *context, const galop_value_t *args, int32_t co
   galop_status_t status = library_open();
   pthread_mutex_unlock(&lock);
   GALOP_TRY(status);
-  const char *version = ucx.ucp_get_version_string();
+  char version[64];
+  snprintf(version, sizeof version, "UCX %s", ucx.ucp_get_version_string());
   return galop_string_create(version, strlen(version), result);
 }
 

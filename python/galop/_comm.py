@@ -66,7 +66,7 @@ class Bootstrap(_core.Object):
         all_gather: Callable[[bytes], Iterable[bytes]],
         timeout: float | None = None,
     ) -> Bootstrap:
-        """Collective, for ranks of one host that can already talk. `all_gather` takes this rank's
+        """Collective, for ranks on any hosts that can already talk. `all_gather` takes this rank's
         bytes and gives every rank's, in order. It is used only here, and has its own deadline."""
         return _core.bootstrap_create(rank, size, lambda x: b"".join(all_gather(x)), timeout or 0)
 
@@ -84,7 +84,7 @@ class Bootstrap(_core.Object):
     def from_store(
         store: Any, rank: int, size: int, *, prefix: str = "galop", timeout: float | None = None
     ) -> Bootstrap:
-        """Collective, for ranks of one host. `store` is as those of torch.distributed, with `set`,
+        """Collective, for ranks on any hosts. `store` is as those of torch.distributed, with `set`,
         `get`, `check` and `compare_set`. A prefix serves one set of ranks at a time."""
         with Rendezvous(store, prefix, rank, size, timeout or _core.default_timeout) as rendezvous:
             return Bootstrap(rank, size, rendezvous.all_gather, timeout)

@@ -12,6 +12,7 @@ from reference import TOLERANCE, Reference, generate, write_reference
 from safetensors.numpy import load_file, save_file
 
 from harness import (
+    BUILD,
     DEVICES,
     MODES,
     MPIS,
@@ -25,6 +26,7 @@ from harness import (
     succeed,
     without_torch,
 )
+from hosts import Hosts
 
 TOKENS = 32
 PROMPT = [504, 1296, 4201, 282, 5208, 359]  # "The three laws of motion are"
@@ -77,6 +79,23 @@ def test_the_real_checkpoint_across_two_hosts(real, tmp_path, mpi, ranks, groups
         return result
 
     real.assert_agrees(tmp_path, "--mode", "mpi", "--groups", groups, check=on_two_hosts)
+
+
+@pytest.mark.heavy
+def test_the_real_checkpoint_with_a_stage_on_each_of_two_hosts(real, tmp_path, monkeypatch):
+    monkeypatch.setenv("GALOP_SECRET", "a secret of this test")
+    address = "10.0.0.1:29400"
+
+    def on_two_hosts(*command, stdin):
+        with Hosts(2) as hosts:
+            for host in range(2):
+                hosts.start(host, BUILD / "galop", "worker", address, "--workers", host + 1)
+            result = succeed(*hosts.on(0), *command, stdin=stdin)
+            assert hosts.bytes_sent(1) > 0
+            return result
+
+    options = ["--listen", address, "--workers", 4, "--groups", 2]
+    real.assert_agrees(tmp_path, *options, check=on_two_hosts)
 
 
 @pytest.mark.gpu

@@ -79,12 +79,14 @@ static void choose_address(void) {
 void invite_workers(galop_session_options_t *options) {
   if (galop_comm_backend_check("ucx") != GALOP_OK)
     skip_because(galop_error_message());
+  options->mode = GALOP_MODE_NETWORK;
+  if ((options->address = getenv("GALOP_TEST_ADDRESS"))) /* tests/hosts starts the workers */
+    return;
   choose_address();
   setenv("GALOP_SECRET", "a secret of this test", 1);
   unsetenv("UCX_NET_DEVICES");
   act_as_host(0);
   for (int rank = 1; rank < options->workers; rank++)
     invite_worker(host_of(rank, options->workers));
-  options->mode = GALOP_MODE_NETWORK;
   options->address = address;
 }
