@@ -1,5 +1,5 @@
-/* mpiexec -n RANKS collectives [--hosts] NAME...: Galop's collectives against this MPI's, in the
- * same processes and on the same float32 buffers. With --hosts, the ranks may be on several.
+/* mpiexec -n RANKS collectives [--through-mpi] NAME...: Galop's collectives against this MPI's, in
+ * the same processes and on the same float32 buffers. Galop crosses hosts by UCX, or through MPI.
  * Built with DEEPSPEED, its peer is DeepSpeed's allreduce instead, in place and in bfloat16 too.
  *
  * Unchanged buffers would flatter whoever reads a peer's memory directly. So the input is rewritten
@@ -237,7 +237,7 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &t.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &t.size);
   must(t.size % 2 == 0, "the ranks must pair up");
-  if (argc > 1 && strcmp(argv[1], "--hosts") == 0)
+  if (argc > 1 && strcmp(argv[1], "--through-mpi") == 0)
     MUST(galop_bootstrap_create_mpi(NULL, 0, &bootstrap));
   else
     MUST(galop_bootstrap_create(t.rank, t.size, all_gather, NULL, 0, &bootstrap));

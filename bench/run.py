@@ -30,7 +30,7 @@ COLLECTIVES = [
     "send_recv",
     "barrier",
 ]
-ACROSS_HOSTS = ["allreduce", "allgather", "broadcast", "send_recv", "barrier"]
+BY_UCX = ["env", "UCX_NET_DEVICES=wire"]
 GPU_COLLECTIVES = ["gpu_allreduce", "gpu_plain_calls", "gpu_rms_norm", "gpu_processes"]
 GPU_PEERS = {
     "flashinfer": f"FlashInfer {peers.FLASHINFER_VERSION}",
@@ -140,7 +140,7 @@ def across_hosts(build: Path, mpis: list[str]) -> Iterator[Row]:
             print("cpu_hosts is skipped", file=sys.stderr)
             return
         peer_name = f"{MPI_NAMES[mpi]} {peers.MPI_VERSIONS[mpi]}"
-        for name, case, ours, peer in measure(*launcher, program, "--hosts", *ACROSS_HOSTS):
+        for name, case, ours, peer in measure(*launcher, *BY_UCX, program, *COLLECTIVES):
             yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
 
 

@@ -59,36 +59,43 @@ static galop_status_t send_run(galop_bootstrap_t *bootstrap, const gathering_t *
   return status;
 }
 
-static galop_status_t receive_run(galop_bootstrap_t *bootstrap, const gathering_t *g, int peer,
-                                  run_t run) {
-  message_t *message;
-  GALOP_TRY(net_receive(bootstrap, g->channel, peer, &message));
-  const stamp_t *theirs = (const stamp_t *)message_contents(message);
-  const char *from = (const char *)(theirs + 1);
-  galop_status_t status = GALOP_OK;
-  if (message_content_bytes(message) < sizeof *theirs) {
-    status = GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d",
-                        bootstrap->rank, peer);
-  } else if (message_content_bytes(message) != sizeof *theirs + run.head_bytes + run.tail_bytes ||
-             memcmp(theirs, &g->stamp, sizeof *theirs) != 0) {
-    status = g->fail_mismatch(bootstrap->rank, &g->stamp, peer, theirs);
-  } else {
-    memcpy(g->all + run.offset, from, run.head_bytes);
-    memcpy(g->all, from + run.head_bytes, run.tail_bytes);
-  }
-  message_release(message);
+galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering_t *g, int peer,
+                                   size_t bytes, message_t **out) {
+  GALOP_TRY(net_receive(bootstrap, g->channel, peer, out));
+  const stamp_t *theirs = (const stamp_t *)message_contents(*out);
+  size_t got = message_content_bytes(*out);
+  if (got == sizeof *theirs + bytes && memcmp(theirs, &g->stamp, sizeof *theirs) == 0)
+    return GALOP_OK;
+  galop_status_t status =
+      got < sizeof *theirs
+          ? GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d",
+                       bootstrap->rank, peer)
+          : g->fail_mismatch(bootstrap->rank, &g->stamp, peer, theirs);
+  message_release(*out);
   return status;
 }
 
-/* Bruck's algorithm: what a rank holds doubles with each step. */
+static galop_status_t receive_run(galop_bootstrap_t *bootstrap, const gathering_t *g, int peer,
+                                  run_t run) {
+  message_t *message;
+  GALOP_TRY(net_receive_stamped(bootstrap, g, peer, run.head_bytes + run.tail_bytes, &message));
+  const char *from = message_contents(message) + sizeof g->stamp;
+  memcpy(g->all + run.offset, from, run.head_bytes);
+  memcpy(g->all, from + run.head_bytes, run.tail_bytes);
+  message_release(message);
+  return GALOP_OK;
+}
+
+/* Bruck's algorithm: a rank holds the units of those just before it, and twice as many after each
+ * step. */
 galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *g) {
   for (int held = 1; held < g->count; held *= 2) {
-    int members = MIN(held, g->count - held);
-    GALOP_TRY(send_run(bootstrap, g, member_at(g, g->index - held), run_of(g, g->index, members)));
-    GALOP_TRY(receive_run(bootstrap, g, member_at(g, g->index + held),
-                          run_of(g, g->index + held, members)));
+    int members = MIN(held, g->count - held), first = g->count + g->index + 1 - members;
+    GALOP_TRY(send_run(bootstrap, g, member_at(g, g->index + held), run_of(g, first, members)));
+    GALOP_TRY(
+        receive_run(bootstrap, g, member_at(g, g->index - held), run_of(g, first - held, members)));
   }
   for (int held = 1; held < g->count; held *= 2)
-    GALOP_TRY(net_flush(bootstrap, g->channel, member_at(g, g->index - held)));
+    GALOP_TRY(net_flush(bootstrap, g->channel, member_at(g, g->index + held)));
   return GALOP_OK;
 }

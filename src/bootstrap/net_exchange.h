@@ -31,8 +31,13 @@ typedef struct gathering {
   galop_status_t (*fail_mismatch)(int rank, const stamp_t *ours, int peer, const stamp_t *theirs);
 } gathering_t;
 
+/* As net_receive, for a message that must have the gathering's stamp and then `bytes`. */
+galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering_t *gathering,
+                                   int peer, size_t bytes, message_t **out);
+
 /* Collective. Fills in everyone's units, in log2(count) steps. It succeeds only if all stamps are
- * equal, since each rank checks what it hears before it passes anything on. */
+ * equal, since each rank checks what it hears before it passes anything on. A rank first sends to
+ * the next, and hears from the one before. */
 galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *gathering);
 
 #endif

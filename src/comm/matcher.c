@@ -27,7 +27,8 @@ struct matcher {
   peer_t peers[];
 };
 
-void matcher_clear(matcher_t *m) {
+static void empty(void *self) {
+  matcher_t *m = self;
   for (host_transfer_t *buffer = TAILQ_FIRST(&m->unexpected), *next; buffer; buffer = next) {
     next = TAILQ_NEXT(buffer, link);
     free(buffer);
@@ -42,13 +43,15 @@ void matcher_clear(matcher_t *m) {
   }
 }
 
-static void destroy_matcher(void *self) {
-  matcher_clear(self);
+void matcher_clear(matcher_t *m) {
+  if (m->ops.take_back)
+    m->ops.take_back(m->state);
+  empty(m);
 }
 
 galop_status_t matcher_create(const fragment_ops_t *ops, void *state, int rank, int size,
                               matcher_t **out) {
-  static const galop_class_t matcher_class = {"matcher", destroy_matcher};
+  static const galop_class_t matcher_class = {"matcher", empty};
   matcher_t *m = object_new(&matcher_class, sizeof *m + (size_t)size * sizeof *m->peers);
   if (!m)
     return FAIL_MEMORY();
@@ -56,7 +59,7 @@ galop_status_t matcher_create(const fragment_ops_t *ops, void *state, int rank, 
   m->state = state;
   m->rank = rank;
   m->size = size;
-  matcher_clear(m);
+  empty(m);
   *out = m;
   return GALOP_OK;
 }

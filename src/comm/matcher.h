@@ -47,6 +47,8 @@ typedef struct fragment_ops {
   void (*pop)(void *state, int peer, char *to, size_t whole);
   /* Waits until `push` or `peek` can go on for a transfer with a named peer. */
   galop_status_t (*await)(void *state, const host_transfer_t *transfer);
+  /* Optional. After a failure, returns once no data that was pushed is still being read. */
+  void (*take_back)(void *state);
 } fragment_ops_t;
 
 static inline host_transfer_t host_transfer_of(const collective_t *c) {

@@ -82,10 +82,9 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
     if (bytes < sizeof x)                                                                          \
       store_part(to, part, bytes);                                                                 \
   }                                                                                                \
-  INLINE void name##_vector(char *out, const char *const *inputs, int count, size_t at,            \
-                            size_t bytes, galop_reduction_t reduction) {                           \
-    wide a = name##_load(inputs[0] + at, bytes);                                                   \
-    for (int i = 1; i < count; i++) {                                                              \
+  INLINE wide name##_fold(wide a, const char *const *inputs, int count, size_t at, size_t bytes,   \
+                          galop_reduction_t reduction) {                                           \
+    for (int i = 0; i < count; i++) {                                                              \
       wide b = name##_load(inputs[i] + at, bytes), also_b = b;                                     \
       if (reduction == GALOP_MIN)                                                                  \
         a = SELECT((b < a) | (b != also_b), b, a);                                                 \
@@ -96,10 +95,41 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
       else                                                                                         \
         a = (wide)((wrapping)a + (wrapping)b);                                                     \
     }                                                                                              \
+    return a;                                                                                      \
+  }                                                                                                \
+  INLINE void name##_finish(char *to, wide a, int count, size_t bytes,                             \
+                            galop_reduction_t reduction) {                                         \
     for (size_t i = 0; reduction == GALOP_AVG && !IS_INTEGER(lane) && i < WIDTH / sizeof(lane);    \
          i++)                                                                                      \
       a[i] /= (lane)count;                                                                         \
-    name##_store(out + at, a, bytes);                                                              \
+    name##_store(to, a, bytes);                                                                    \
+  }                                                                                                \
+  INLINE void name##_vector(char *out, const char *const *inputs, int count, size_t at,            \
+                            size_t bytes, galop_reduction_t reduction) {                           \
+    wide a = name##_load(inputs[0] + at, bytes);                                                   \
+    a = name##_fold(a, inputs + 1, count - 1, at, bytes, reduction);                               \
+    name##_finish(out + at, a, count, bytes, reduction);                                           \
+  }                                                                                                \
+  INLINE void name##_carry_vector(const carry_t *c, size_t at, size_t bytes) {                     \
+    const size_t widening = sizeof(wide) / (sizeof(stored));                                       \
+    int first = !c->before;                                                                        \
+    wide a = first ? name##_load(c->inputs[0] + at, bytes)                                         \
+                   : (wide)load_up_to(c->before + at * widening, bytes * widening);                \
+    a = name##_fold(a, c->inputs + first, c->count - first, at, bytes, c->reduction);              \
+    if (c->total)                                                                                  \
+      name##_finish(c->out + at, a, c->total, bytes, c->reduction);                                \
+    else                                                                                           \
+      store_up_to(c->out + at * widening, (u8_t)a, bytes * widening);                              \
+  }                                                                                                \
+  static void name##_carry(const carry_t *given) {                                                 \
+    const carry_t c = *given; /* which the stores could otherwise change */                        \
+    fp_mode_t mode = fp_mode_enter();                                                              \
+    size_t at = 0;                                                                                 \
+    for (; at + sizeof(stored) <= c.bytes; at += sizeof(stored))                                   \
+      name##_carry_vector(&c, at, sizeof(stored));                                                 \
+    if (at < c.bytes)                                                                              \
+      name##_carry_vector(&c, at, c.bytes % sizeof(stored));                                       \
+    fp_mode_leave(mode);                                                                           \
   }                                                                                                \
   INLINE void name##_loop(char *out, const char *const *inputs, int count, size_t bytes,           \
                           galop_reduction_t reduction) {                                           \
@@ -319,6 +349,7 @@ const cpu_loops_t CPU_LOOPS = {
                reduce_complex64, reduce_complex128, reduce_bool},
     .sum_in_slot = {FOR_EACH_VECTOR_TYPE(_in_slot), [NUMBER_COMPLEX64] = reduce_float32_in_slot,
                     reduce_float64_in_slot},
+    .carry = {FOR_EACH_VECTOR_TYPE(_carry)},
     .scale = scale,
     .norm = norm_loop,
     .copy_from_slot = copy_from_slot,

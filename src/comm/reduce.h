@@ -14,10 +14,32 @@ typedef void reduce_t(char *out, const char *const *inputs, int count, size_t by
 /* Adds `own` to `slot`, and copies the sum to `to`, which may be `own`. */
 typedef void sum_in_slot_t(char *slot, char *to, const char *own, size_t bytes);
 
+/* A stretch of a reduction. A partial result is in the type that the elements are combined in. */
+typedef struct carry {
+  char *out;
+  const char *before; /* the partial result of the earlier inputs, or NULL if there are none */
+  const char *const *inputs;
+  int count;
+  size_t bytes; /* of an input */
+  galop_reduction_t reduction;
+  int total; /* how many inputs there have been if these are the last; 0 to leave `out` partial */
+} carry_t;
+
+static inline bool can_carry(number_t number, galop_reduction_t reduction) {
+  return number <= NUMBER_BFLOAT16 && reduction < GALOP_AND &&
+         (reduction != GALOP_AVG || number > NUMBER_UINT64);
+}
+
+/* How many times larger a partial result is than an input. */
+static inline size_t carry_widening(number_t number) {
+  return number == NUMBER_FLOAT16 || number == NUMBER_BFLOAT16 ? 2 : 1;
+}
+
 /* A slot is memory that one peer has just written, and that this rank writes next. */
 typedef struct cpu_loops {
   reduce_t *reduce[NUMBER_NONE];
   sum_in_slot_t *sum_in_slot[NUMBER_NONE]; /* NULL for float8 and bool */
+  void (*carry[NUMBER_BFLOAT16 + 1])(const carry_t *carry);
   void (*scale)(const scaling_t *scaling);
   void (*norm)(const norm_t *norm);
   void (*copy_from_slot)(char *to, const char *slot, size_t bytes);

@@ -33,16 +33,22 @@ void network_cut(network_t *network, int rank) {
   pthread_mutex_unlock(&network->lock);
 }
 
-void network_take_back(network_t *network, int rank) {
-  pthread_mutex_lock(&network->lock);
-  uint64_t lent = network->ranks[rank].lent;
-  pthread_mutex_unlock(&network->lock);
-  for (waiter_t waiter = waiter_start_polling(&network->poller, NULL, true);
-       atomic_load(&network->transport->delivered[rank]) < lent; waiter_pause(&waiter))
-    if (waiter_elapsed(&waiter) > 2 * SECOND) {
-      network_cut(network, rank);
-      return;
+void network_take_back(network_t *network, const int *ranks, int count) {
+  stopwatch_t stalled = {0}; /* for all, since ranks of one host are lost together */
+  for (const int *rank = ranks; rank < ranks + count; rank++) {
+    pthread_mutex_lock(&network->lock);
+    uint64_t lent = network->ranks[*rank].lent;
+    pthread_mutex_unlock(&network->lock);
+    const _Atomic uint64_t *delivered = &network->transport->delivered[*rank];
+    waiter_t waiter = waiter_start_polling(&network->poller, NULL, true);
+    for (uint64_t seen = *delivered; seen < lent; seen = *delivered) {
+      waiter_pause(&waiter);
+      if (*delivered != seen)
+        stalled = (stopwatch_t){0};
+      else if (stopwatch_read(&stalled) > 2 * SECOND && waiter_elapsed(&waiter) > 100 * MILLISECOND)
+        network_cut(network, *rank);
     }
+  }
 }
 
 void network_send(network_t *network, int to, message_t *message) {

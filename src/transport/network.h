@@ -173,9 +173,9 @@ galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes,
 galop_status_t message_of_data(const network_t *network, galop_bytes_t head, galop_bytes_t body,
                                message_t **out);
 
-/* After a failure: returns once no message to `rank` uses lent memory. A rank that does not take
- * them in soon is cut. */
-void network_take_back(network_t *network, int rank);
+/* After a failure: returns once no message to `ranks` uses lent memory. A rank that takes none in
+ * for 2 s is cut. */
+void network_take_back(network_t *network, const int *ranks, int count);
 
 /* With a failure_news_t as its contents. */
 galop_status_t message_of_failure(uint32_t kind, const failure_t *failure, bool is_death,

@@ -109,6 +109,15 @@ TEST_ON(groups_across_hosts, "openmpi ucx") {
   conform(open_session(6, 2, 0), 70000, true, network_backend());
 }
 
+TEST_ON(pairs_of_a_job_so_large_that_a_piece_fills_their_window, "ucx-apart-heavy") {
+  galop_session_t *s = open_session(60, 30, 0);
+  galop_ref_t *sum = builtin(s, "allreduce_sum", ARGS(galop_object(ramp(s, 400000))));
+  galop_value_t got;
+  assert_ok(galop_session_get(s, sum, 59, &got));
+  const galop_tensor_t *tensor = until_the_end(got.as.object);
+  assert_true(((const float *)tensor->dl.data)[399999] == 580 + 590 + 2 * 399999);
+}
+
 TEST_ON(groups_within_hosts, "mpich") {
   conform(open_session(4, 2, 0), 70000, true, "shm");
 }

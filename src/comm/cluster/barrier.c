@@ -9,6 +9,14 @@ static galop_status_t fail_mismatch(int rank, const stamp_t *ours, int peer,
                            &(signature_t){.words = {theirs->words[0], theirs->words[1]}});
 }
 
+galop_status_t receive_stamped(cluster_t *k, const signature_t *signature, int peer, size_t bytes,
+                               message_t **out) {
+  return net_receive_stamped(
+      k->bootstrap,
+      &(gathering_t){k->channel, .stamp = stamp_of(signature), .fail_mismatch = fail_mismatch},
+      peer, bytes, out);
+}
+
 static char *unit_of(cluster_t *k, int rank, size_t unit) {
   return k->gathered + (size_t)k->place[rank] * unit;
 }
@@ -25,10 +33,9 @@ static galop_status_t all_gather(cluster_t *k, const signature_t *signature, siz
   GALOP_TRY(move_near(k, signature, unit_of(k, k->rank, unit), unit_of(k, k->leaders[host], unit),
                       unit, false));
   if (leads)
-    GALOP_TRY(net_all_gather(
-        k->bootstrap,
-        &(gathering_t){k->channel, k->hosts, host, k->leaders, k->starts, unit, k->gathered,
-                       (stamp_t){{signature->words[0], signature->words[1]}}, fail_mismatch}));
+    GALOP_TRY(net_all_gather(k->bootstrap,
+                             &(gathering_t){k->channel, k->hosts, host, k->leaders, k->starts, unit,
+                                            k->gathered, stamp_of(signature), fail_mismatch}));
   for (int i = 0; i < k->near->size; i++) {
     k->near_to[i] = (span_t){0, leads ? all : 0};
     k->near_from[i] = (span_t){0, i == 0 ? all : 0};
@@ -58,9 +65,17 @@ galop_status_t cluster_post(galop_comm_t *comm, void *state, const collective_t 
   cluster_t *k = state;
   const collective_t *c = calls;
   operation_t operation = c->signature.operation;
+  if (k->size == 2) {
+    galop_status_t status = run_as_pair(k, c);
+    if (status != GALOP_OK)
+      cluster_take_back(k);
+    return status;
+  }
   bool sends_one_part = c->multicast || operation == OP_REDUCE || operation == OP_GATHER;
   if (sends_one_part && c->longest <= BARRIER_BYTES / (size_t)k->size)
     return run_in_barrier(k, c);
+  if (suits_chain(k, c))
+    return run_in_chain(k, c);
   GALOP_TRY(cluster_barrier(k, &c->signature));
   return run_rounds(k, c);
 }

@@ -1,11 +1,11 @@
 /* Collectives between ranks on several hosts: shared memory inside a host, the network between.
  *
- * Every collective begins with a barrier, in which each host's first rank speaks for the others.
+ * Most collectives begin with a barrier, in which each host's first rank speaks for the others.
  * That checks all signatures in log2(hosts) hops, and carries a small payload along. Larger data
  * then goes in bounded rounds, straight to the ranks that need it.
  *
- * No host sends a partial sum, since that would change the order of additions. A result therefore
- * has the same bits however the ranks are placed. */
+ * Two ranks, and an allreduce of ranks in blocks, go faster ways: see pair.c and chain.c. Every way
+ * combines inputs in rank order, so a result has the same bits however the ranks are placed. */
 #ifndef GALOP_COMM_CLUSTER_CLUSTER_H
 #define GALOP_COMM_CLUSTER_CLUSTER_H
 
@@ -21,5 +21,6 @@ galop_status_t cluster_push(void *state, host_transfer_t *send, bool *done);
 galop_status_t cluster_peek(void *state, int peer, fragment_t *out);
 void cluster_pop(void *state, int peer, char *to, size_t whole);
 galop_status_t cluster_await(void *state, const host_transfer_t *transfer);
+void cluster_take_back(void *state);
 
 #endif

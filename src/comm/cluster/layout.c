@@ -23,6 +23,7 @@ static void destroy_cluster(void *self) {
 static void order_by_host(cluster_t *k) {
   bool placed[GALOP_MAX_RANKS] = {0};
   int count = 0;
+  k->fewest_near = k->size;
   for (int leader = 0; leader < k->size; leader++) {
     if (placed[leader])
       continue;
@@ -35,8 +36,12 @@ static void order_by_host(cluster_t *k) {
       k->place[peer] = count;
       k->order[count++] = peer;
     }
+    k->fewest_near = MIN(k->fewest_near, count - k->starts[k->hosts]);
     k->starts[++k->hosts] = count;
   }
+  k->is_in_blocks = true;
+  for (int peer = 0; peer < k->size; peer++)
+    k->is_in_blocks &= k->place[peer] == peer;
 }
 
 static galop_status_t connect_hosts(cluster_t *k) {
@@ -73,7 +78,7 @@ static galop_status_t reset(galop_comm_t *comm, void *state) {
 
 static const host_ops_t host_ops = {
     cluster_barrier, cluster_agree_on_counts,
-    .fragments = {cluster_push, cluster_peek, cluster_pop, cluster_await}};
+    .fragments = {cluster_push, cluster_peek, cluster_pop, cluster_await, cluster_take_back}};
 
 const backend_t cluster_backend = {.name = "cluster",
                                    .open = open_cluster,
@@ -90,4 +95,9 @@ galop_status_t move_near(cluster_t *k, const signature_t *signature, const char 
                                           .from = k->near_from,
                                           .longest = longest,
                                           .multicast = multicast});
+}
+
+void cluster_take_back(void *state) {
+  const galop_bootstrap_t *all = ((cluster_t *)state)->bootstrap;
+  network_take_back(all->network, all->root_ranks, all->size);
 }

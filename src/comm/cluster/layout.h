@@ -17,7 +17,9 @@ struct cluster {
   channel_t *channel, *pairs;
   const cpu_loops_t *loops;
   int rank, size, hosts;
-  size_t piece; /* the most bytes between two ranks in one round */
+  int fewest_near;   /* ranks on any host */
+  bool is_in_blocks; /* each host has consecutive ranks */
+  size_t piece;      /* the most bytes between two ranks in one round */
 
   int order[GALOP_MAX_RANKS];      /* the ranks, host by host */
   int place[GALOP_MAX_RANKS];      /* of each rank in that order */
@@ -52,6 +54,23 @@ static inline void reduce_received(const cluster_t *k, const signature_t *signat
   k->loops->reduce[number_of(signature->dtype)](out, k->inputs, k->size, bytes,
                                                 signature->reduction);
 }
+
+static inline stamp_t stamp_of(const signature_t *signature) {
+  return (stamp_t){{signature->words[0], signature->words[1]}};
+}
+
+static inline char *after_stamp(message_t *message) {
+  return message_contents(message) + sizeof(stamp_t);
+}
+
+/* Takes a message from `peer`, which must have the call's stamp and then `bytes`. */
+galop_status_t receive_stamped(cluster_t *k, const signature_t *signature, int peer, size_t bytes,
+                               message_t **out);
+
+/* These two need no barrier. A rank that begins one instead finds the wrong stamp, or shows it. */
+galop_status_t run_as_pair(cluster_t *k, const collective_t *collective);
+galop_status_t run_in_chain(cluster_t *k, const collective_t *collective);
+bool suits_chain(const cluster_t *k, const collective_t *collective);
 
 /* Runs a collective in rounds, after its barrier. */
 galop_status_t run_rounds(cluster_t *k, const collective_t *collective);

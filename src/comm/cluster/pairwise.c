@@ -27,10 +27,9 @@ static galop_status_t push_far(cluster_t *k, host_transfer_t *send) {
   fragment_header_t header = {send->signature, send->tag};
   size_t bytes = MIN(send->bytes - send->moved, FRAGMENT_BYTES);
   message_t *message;
-  GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof header + bytes, &message));
-  char *data = mempcpy(message_contents(message), &header, sizeof header);
-  if (bytes)
-    memcpy(data, send->data + send->moved, bytes);
+  GALOP_TRY(message_of_data(k->bootstrap->network, (galop_bytes_t){(char *)&header, sizeof header},
+                            (galop_bytes_t){bytes ? send->data + send->moved : NULL, bytes},
+                            &message));
   channel_send(k->pairs, k->bootstrap->root_ranks[send->peer], message);
   message_release(message);
   send->moved += bytes;

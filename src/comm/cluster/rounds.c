@@ -139,7 +139,7 @@ static galop_status_t reduce_by_slices(cluster_t *k, const collective_t *c, span
 }
 
 galop_status_t run_rounds(cluster_t *k, const collective_t *c) {
-  bool sliced = c->reduces && c->signature.operation != OP_REDUCE_SCATTER && k->size > 2;
+  bool sliced = c->reduces && c->signature.operation != OP_REDUCE_SCATTER;
   size_t limit = sliced ? (size_t)k->size * k->piece : k->piece;
   for (size_t done = 0; done < c->longest; done += limit) {
     if (sliced)

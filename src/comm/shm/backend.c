@@ -43,7 +43,7 @@ static galop_status_t await(void *shm, const host_transfer_t *transfer) {
 }
 
 static const host_ops_t host_ops = {
-    barrier, agree_on_counts, shm_note_queued, {push, peek, pop, await}};
+    barrier, agree_on_counts, shm_note_queued, {push, peek, pop, await, NULL}};
 
 const backend_t shm_backend = {
     .name = "shm", .open = open_shm, .post = post, .reset = reset, .host = &host_ops};
