@@ -9,7 +9,7 @@ if(NOT GALOP_UCX OR NOT UCX_INCLUDE_DIR)
   return()
 endif()
 
-add_plugin(ucx library.c link.c plugin.c)
+add_plugin(ucx inbound.c library.c link.c outbound.c plugin.c)
 target_link_libraries(galop-ucx PRIVATE galop-internals Threads::Threads)
 target_include_directories(galop-ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 if(NOT SKBUILD) # there the folder is temporary, and anyone could make it again

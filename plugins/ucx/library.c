@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SONAME "libucp.so.0"
@@ -83,4 +84,38 @@ galop_status_t ucx_status(ucs_status_t status, const char *call) {
   return GALOP_FAIL(status == UCS_ERR_NO_MEMORY ? GALOP_ERR_MEMORY : GALOP_ERR_UNAVAILABLE,
                     "%s failed: %s%s%s", call, ucx.ucs_status_string(status),
                     *latest_line ? "; UCX says: " : "", latest_line);
+}
+
+/* A variable that the user has set stands. */
+static galop_status_t set_default(ucp_config_t *config, const char *variable, const char *value) {
+  const char *name = variable + strlen("UCX_");
+  if (ucx.minor < 15 && strncmp(name, "TCP_", strlen("TCP_")) == 0)
+    name += strlen("TCP_");
+  return getenv(variable) ? GALOP_OK
+                          : ucx_status(ucx.ucp_config_modify(config, name, value), variable);
+}
+
+/* Over TCP a whole fragment goes in one write, from where it lies. That is as fast as a bare
+ * socket, and needs none of UCX's remote writes, which anyone who connects could use. */
+static galop_status_t configure(ucp_config_t *config, const char *interface) {
+  GALOP_TRY(set_default(config, "UCX_TCP_PUT_ENABLE", "n"));
+  GALOP_TRY(set_default(config, "UCX_TCP_RX_SEG_SIZE", "264k"));
+  GALOP_TRY(set_default(config, "UCX_RNDV_THRESH", "inf"));
+  GALOP_TRY(set_default(config, "UCX_ZCOPY_THRESH", "4k"));
+  if (!interface)
+    return GALOP_OK;
+  GALOP_TRY(set_default(config, "UCX_TLS", "tcp"));
+  return set_default(config, "UCX_NET_DEVICES", interface);
+}
+
+galop_status_t library_start(const char *interface, ucp_context_h *out) {
+  ucp_config_t *config;
+  TRY_UCX(ucp_config_read, NULL, NULL, &config);
+  galop_status_t status = configure(config, interface);
+  ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
+  if (status == GALOP_OK)
+    status = ucx_status(ucx.ucp_init_version(ucx.major, ucx.minor, &parameters, config, out),
+                        "ucp_init");
+  ucx.ucp_config_release(config);
+  return status;
 }

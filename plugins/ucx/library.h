@@ -41,6 +41,9 @@ extern library_t ucx;
 /* Fails with what to install. One thread at a time may call it. */
 galop_status_t library_open(void);
 
+/* `interface` is the only one to use, or NULL to leave that to UCX's settings. */
+galop_status_t library_start(const char *interface, ucp_context_h *out);
+
 /* Fails with UCX's own words unless `status` is UCS_OK. */
 galop_status_t ucx_status(ucs_status_t status, const char *call);
 

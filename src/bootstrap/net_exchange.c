@@ -64,7 +64,8 @@ galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering
   GALOP_TRY(net_receive(bootstrap, g->channel, peer, out));
   const stamp_t *theirs = (const stamp_t *)message_contents(*out);
   size_t got = message_content_bytes(*out);
-  if (got == sizeof *theirs + bytes && memcmp(theirs, &g->stamp, sizeof *theirs) == 0)
+  if (got >= sizeof *theirs && got + (*out)->landed == sizeof *theirs + bytes &&
+      memcmp(theirs, &g->stamp, sizeof *theirs) == 0)
     return GALOP_OK;
   galop_status_t status =
       got < sizeof *theirs

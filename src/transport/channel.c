@@ -11,6 +11,7 @@ typedef struct peer_state {
   uint64_t taken, taken_bytes, credited_bytes;
   uint64_t sent_bytes, last_send;
   message_t *first, *last;
+  const landing_t *landing;
 } peer_state_t;
 
 struct channel {
@@ -28,7 +29,7 @@ struct channel {
 
 /* So that tiny messages fill the window too. */
 static uint64_t weight_of(const message_t *message) {
-  return message->bytes + message->lent.size + 256;
+  return message->bytes + message->lent.size + message->landed + 256;
 }
 
 static void reset(channel_t *channel) {
@@ -60,11 +61,36 @@ static void enqueue(channel_t *channel, message_t *message) {
   atomic_fetch_add(&peer->arrived, 1);
 }
 
+static channel_t *find_channel(const network_t *network, uint64_t id) {
+  channel_t *channel = network->channels;
+  while (channel && channel->id != id)
+    channel = channel->next;
+  return channel;
+}
+
+void channel_expect(channel_t *channel, int rank, const landing_t *landing) {
+  pthread_mutex_lock(&channel->network->lock);
+  channel->peers[rank].landing = landing;
+  pthread_mutex_unlock(&channel->network->lock);
+}
+
+bool channel_offer(void *network, int from, galop_bytes_t head, galop_bytes_t body) {
+  message_header_t header;
+  if (head.size < sizeof header)
+    return false;
+  memcpy(&header, head.data, sizeof header);
+  const channel_t *channel = find_channel(network, header.channel);
+  const peer_state_t *peer = channel ? &channel->peers[from] : NULL;
+  return peer && peer->landing && !peer->first && header.kind == MESSAGE_DATA &&
+         header.epoch == ((network_t *)network)->epoch &&
+         peer->landing->land(peer->landing,
+                             (galop_bytes_t){head.data + sizeof header, head.size - sizeof header},
+                             body);
+}
+
 bool channel_deliver(network_t *network, message_t *message) {
   const message_header_t *header = message_header(message);
-  channel_t *channel = network->channels;
-  while (channel && channel->id != header->channel)
-    channel = channel->next;
+  channel_t *channel = find_channel(network, header->channel);
   if (header->kind == MESSAGE_CREDIT) {
     if (channel)
       atomic_store(&channel->peers[message->from].credit, *(uint64_t *)message_contents(message));
@@ -205,6 +231,7 @@ message_t *channel_take(channel_t *channel, int rank) {
   pthread_mutex_lock(&channel->network->lock);
   message_t *message = peer->first;
   peer->first = message->next;
+  peer->landing = NULL;
   peer->taken++;
   peer->taken_bytes += weight_of(message);
   if (peer->taken_bytes - peer->credited_bytes >= channel->window / 2)

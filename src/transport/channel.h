@@ -19,6 +19,10 @@ typedef struct gate {
   uint64_t target;
 } gate_t;
 
+static inline bool gate_is_open(gate_t gate) {
+  return atomic_load(gate.counter) >= gate.target;
+}
+
 /* An id that no other rank makes, with room for a use. */
 uint64_t channel_new_id(network_t *network);
 
@@ -46,8 +50,20 @@ gate_t channel_delivery(const channel_t *channel, int rank);
 gate_t channel_arrival(const channel_t *channel, int rank);
 message_t *channel_take(channel_t *channel, int rank);
 
+/* Saves a copy: takes the body of a message_of_data as it arrives. `land` runs on any thread that
+ * polls, with the network's lock, and returns false to leave the message whole. */
+typedef struct landing landing_t;
+struct landing {
+  bool (*land)(const landing_t *landing, galop_bytes_t head, galop_bytes_t body);
+};
+
+/* For the message that channel_take will give next, if that has yet to come. `landing` is used
+ * until that take, or until this is called with NULL. */
+void channel_expect(channel_t *channel, int rank, const landing_t *landing);
+
 /* For the network, under its lock. Delivering returns true if the message is kept. */
 bool channel_deliver(network_t *network, message_t *message);
+bool channel_offer(void *network, int from, galop_bytes_t head, galop_bytes_t body);
 void channels_tell_aborts(network_t *network);
 void channels_reset(network_t *network);
 

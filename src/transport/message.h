@@ -1,5 +1,5 @@
 /* Messages: what a network carries. They are counted, so that one may go to many ranks. A transport
- * never writes to other memory, which is why a receive can be abandoned at any point.
+ * itself never writes to other memory, which is why a receive can be abandoned at any point.
  *
  * It is all inline, since the plug-ins make and release messages too. */
 #ifndef GALOP_TRANSPORT_MESSAGE_H
@@ -28,6 +28,7 @@ typedef struct message {
   int from;
   bool is_loss; /* of an empty one: the rank has not left, but ended or been cut off */
   size_t bytes;
+  size_t landed;      /* that many more came, and went straight to a landing (channel.h) */
   galop_bytes_t lent; /* is sent after `data`, which then has MESSAGE_HEAD_BYTES at most */
   _Alignas(16) char data[];
 } message_t;
@@ -47,6 +48,7 @@ static inline message_t *message_new(buffer_cache_t *cache, size_t bytes) {
   atomic_init(&message->references, 1);
   message->is_loss = false;
   message->bytes = bytes;
+  message->landed = 0;
   message->lent = (galop_bytes_t){0};
   return message;
 }

@@ -168,6 +168,8 @@ static inline void network_note_failure(network_t *network, const failure_t *cau
  */
 galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes, message_t **out);
 
+enum { LEAST_LENT_BYTES = 4096 };
+
 /* A MESSAGE_DATA whose contents are `head` and then `body`. A large body is not copied if the
  * transport can do without, and must then stay until it is delivered, or see network_take_back. */
 galop_status_t message_of_data(const network_t *network, galop_bytes_t head, galop_bytes_t body,

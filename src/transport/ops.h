@@ -40,6 +40,10 @@ struct transport {
   /* Gives a rank up as lost. That ends the use of memory which messages to it have lent, so only a
    * transport that has this takes such messages. */
   void (*cut)(transport_t *transport, int rank);
+  /* The user may set these. Its calls then offer it the lent part of the very next message, from
+   * the transport's own buffer. If it returns true, the message comes without that part. */
+  bool (*offer)(void *user, int from, galop_bytes_t head, galop_bytes_t body);
+  void *user;
 };
 
 #endif

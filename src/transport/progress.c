@@ -209,6 +209,8 @@ galop_status_t network_create(transport_t *transport, region_t *region, status_p
   }
   network->poller.poll = poll_network;
   network->transport = transport;
+  transport->offer = channel_offer;
+  transport->user = network;
   network->region = galop_retain(region);
   network->page = page;
   network->opener = pthread_self();

@@ -43,6 +43,33 @@ TEST_ON(on_count_dtype_reduction_or_root, MODES_AND_DEVICES " gpu-nccl" NETWORKS
   expect(s, GALOP_ERR_MISMATCH, "root 0", "root 2");
 }
 
+/* Each count takes another way across hosts. */
+static void disagree_on_the_way(int workers) {
+  galop_session_t *s = open_session(workers, 1, 1000);
+  const int64_t counts[][2] = {{8, 300000}, {300000, 8}, {300000, 20000}, {20000, 300000}};
+  for (size_t i = 0; i < COUNT_OF(counts); i++)
+    for (int first = 0; first < workers; first += workers > 2 ? 2 : 1) { /* a whole host differs */
+      galop_ref_t *shape = builtin(s, "identity", ARGS(SHAPE(counts[i][0])));
+      for (int worker = first; worker < first + (workers > 2 ? 2 : 1); worker++)
+        assert_ok(galop_session_set(s, shape, worker, SHAPE(counts[i][1])));
+      galop_value_t x = tensor(s, galop_object(shape), F32);
+      builtin(s, "allreduce", ARGS(x, SUM, WORLD, x));
+      assert_fails(galop_session_sync(s, GALOP_ALL_WORKERS), GALOP_ERR_MISMATCH,
+                   "300000 of float32");
+      assert_ok(galop_session_recover(s));
+    }
+  assert_floats(s, builtin(s, "allreduce_sum", ARGS(galop_object(ramp(s, 1)))), 1,
+                (float)(5 * workers * (workers - 1)));
+}
+
+TEST_ON(on_the_way_between_two_ranks, "mpich ucx") {
+  disagree_on_the_way(2);
+}
+
+TEST_ON(on_the_way_among_three_hosts, "mpich ucx") {
+  disagree_on_the_way(6);
+}
+
 TEST_ON(on_the_operation, MODES_AND_DEVICES NETWORKS) {
   galop_session_t *s = open_session(3, 1, 30);
   galop_value_t x = tensor(s, SHAPE(8), F32);

@@ -57,6 +57,21 @@ def survive(*place):
         say(set(x.tolist()))
 
 
+def abandon(kind, *place):
+    """Rank 0 gives up, and takes its tensor back, before rank 1 takes part."""
+    comm, x = meet(*place, 1), np.ones(4 << 20, np.float32)
+    calls = {"allreduce": [comm.allreduce] * 2}
+    calls["recv"] = [lambda x: comm.recv(x, 1), lambda x: comm.send(x, 0)]
+    calls["send"] = [lambda x: comm.send(x, 1), lambda x: comm.recv(x, 0)]
+    await_the_test()
+    with contextlib.suppress(galop.Error):
+        calls[kind][comm.rank](x)
+        say("no failure")
+    x[:] = -7 if comm.rank == 0 else x
+    await_the_test()
+    say(*sorted(set(np.unique(x).tolist()) - {1, 2}), "seen")
+
+
 def wait_in_a_circle(*place):
     comm = meet(*place, 1000)
     try:

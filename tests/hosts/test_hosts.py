@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,9 @@ def python(hosts, host, *arguments):
     return hosts.start(host, sys.executable, PROGRAMS, *arguments)
 
 
-def ranks_of(hosts, name, each, folder):
+def ranks_of(hosts, name, each, *arguments):
     size = hosts.count * each
-    return [python(hosts, rank // each, name, folder, rank, size) for rank in range(size)]
+    return [python(hosts, rank // each, name, *arguments, rank, size) for rank in range(size)]
 
 
 def hear(process):
@@ -140,6 +141,21 @@ def test_the_survivors_of_a_host_shrink(count, each, fate, tmp_path):
             assert (hear(rank), hear(rank)) == (str(lost), str({float(len(survivors))}))
         for rank in survivors:
             finish(rank)
+
+
+@in_python
+@pytest.mark.parametrize("kind", ["allreduce", "send", "recv"])
+def test_a_tensor_that_was_taken_back_is_neither_written_nor_sent(kind, tmp_path):
+    with Hosts(2) as hosts:
+        first, second = ranks_of(hosts, "abandon", 1, kind, tmp_path)
+        assert (hear(first), hear(second)) == ("ready", "ready")
+        hosts.cut_off(1)
+        tell(second)
+        assert ask(first, "go") == "ready"
+        hosts.plug_in(1)
+        assert hear(second) == "ready"
+        time.sleep(2)  # TCP sends again what was lost
+        assert (ask(first, "look"), ask(second, "look")) == ("-7.0 seen", "seen")
 
 
 @in_python

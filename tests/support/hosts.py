@@ -78,5 +78,8 @@ class Hosts(contextlib.ExitStack):
         """Its packets vanish, and no side is told."""
         self.ip(f"link set port{host} nomaster")
 
+    def plug_in(self, host):
+        self.ip(f"link set port{host} master hub")
+
     def bytes_sent(self, host):
         return int(Path(f"/proc/{self.pids[host]}/root/sys/class/net/wire/statistics/tx_bytes").read_text())

@@ -9,6 +9,12 @@
 /* The most that a barrier carries, for all ranks together. */
 #define BARRIER_BYTES ((size_t)64 << 10)
 
+/* How much of a span goes in one message between two ranks. A span that would just fit is
+ * halved, so that its sender and receiver work at once. */
+static inline size_t fragment_for(size_t span_bytes) {
+  return span_bytes > FRAGMENT_BYTES ? FRAGMENT_BYTES : FRAGMENT_BYTES / 2;
+}
+
 struct cluster {
   galop_object_t header;
   galop_bootstrap_t *bootstrap;

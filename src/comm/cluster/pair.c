@@ -16,7 +16,7 @@ static galop_status_t pass(const cluster_t *k, gate_t gate) {
 
 static galop_status_t send_piece(cluster_t *k, const collective_t *c, size_t done, flow_t *flow) {
   int peer = !k->rank, in_network = k->bootstrap->root_ranks[peer];
-  size_t bytes = piece_of(c->to[peer], done, FRAGMENT_BYTES);
+  size_t bytes = piece_of(c->to[peer], done, fragment_for(c->longest));
   if (done && !bytes)
     return GALOP_OK;
   if (done)
@@ -33,40 +33,78 @@ static galop_status_t send_piece(cluster_t *k, const collective_t *c, size_t don
   return GALOP_OK;
 }
 
-/* The call may be in place, so the same piece must have been `sent` before anything is written. */
-static galop_status_t take_piece(cluster_t *k, const collective_t *c, size_t done, gate_t sent) {
-  int peer = !k->rank;
-  size_t bytes = piece_of(c->from[peer], done, FRAGMENT_BYTES);
-  message_t *message;
-  GALOP_TRY(pass(k, sent));
-  if (!bytes && done)
-    return GALOP_OK;
-  GALOP_TRY(receive_stamped(k, &c->signature, peer, bytes, &message));
-  k->inputs[peer] = after_stamp(message);
-  if (bytes && c->reduces) {
-    k->inputs[k->rank] = c->send + c->to[k->rank].offset + done;
-    reduce_received(k, &c->signature, c->recv + c->from[peer].offset + done, bytes);
-  } else if (bytes) {
-    memcpy(c->recv + c->from[peer].offset + done, k->inputs[peer], bytes);
+/* One that comes from the peer. */
+typedef struct piece {
+  landing_t landing;
+  const cluster_t *k;
+  const collective_t *c;
+  size_t done, bytes;
+  gate_t free; /* of a call in place: opens when what it overwrites has been sent */
+} piece_t;
+
+static void store(const piece_t *piece, const char *theirs) {
+  const collective_t *c = piece->c;
+  int rank = piece->k->rank;
+  char *to = c->recv + c->from[!rank].offset + piece->done;
+  if (!c->reduces) {
+    memcpy(to, theirs, piece->bytes);
+    return;
   }
+  const char *ours = c->send + c->to[rank].offset + piece->done;
+  piece->k->loops->reduce[number_of(c->signature.dtype)](
+      to, (const char *[]){rank ? theirs : ours, rank ? ours : theirs}, 2, piece->bytes,
+      c->signature.reduction);
+}
+
+static bool land(const landing_t *landing, galop_bytes_t head, galop_bytes_t body) {
+  const piece_t *piece = (const piece_t *)landing;
+  stamp_t stamp = stamp_of(&piece->c->signature);
+  bool fits = gate_is_open(piece->free) && body.size == piece->bytes && head.size == sizeof stamp &&
+              memcmp(head.data, &stamp, sizeof stamp) == 0;
+  if (fits)
+    store(piece, body.data);
+  return fits;
+}
+
+static galop_status_t take_piece(cluster_t *k, const piece_t *piece) {
+  message_t *message;
+  GALOP_TRY(pass(k, piece->free));
+  GALOP_TRY(receive_stamped(k, &piece->c->signature, !k->rank, piece->bytes, &message));
+  if (piece->bytes && !message->landed)
+    store(piece, after_stamp(message));
   message_release(message);
   return GALOP_OK;
 }
 
 static void copy_own_piece(const cluster_t *k, const collective_t *c, size_t done) {
-  size_t bytes = c->reduces ? 0 : piece_of(c->from[k->rank], done, FRAGMENT_BYTES);
+  size_t bytes = c->reduces ? 0 : piece_of(c->from[k->rank], done, fragment_for(c->longest));
   if (bytes && c->recv + c->from[k->rank].offset != c->send + c->to[k->rank].offset)
     memcpy(c->recv + c->from[k->rank].offset + done, c->send + c->to[k->rank].offset + done, bytes);
+}
+
+/* Sends the piece after the one at `done`, and takes the peer's at `done`. */
+static galop_status_t exchange(cluster_t *k, const collective_t *c, size_t done, flow_t *flow) {
+  int peer = !k->rank, in_network = k->bootstrap->root_ranks[peer];
+  piece_t piece = {{land},    k, c, done, piece_of(c->from[peer], done, fragment_for(c->longest)),
+                   flow->sent};
+  if (!piece.bytes || !c->to[peer].bytes ||
+      c->recv + c->from[peer].offset != c->send + c->to[peer].offset)
+    piece.free.target = 0;
+  if (piece.bytes >= LEAST_LENT_BYTES)
+    channel_expect(k->channel, in_network, &piece.landing);
+  galop_status_t status = send_piece(k, c, done + fragment_for(c->longest), flow);
+  copy_own_piece(k, c, done);
+  if (status == GALOP_OK && (piece.bytes || !done))
+    status = take_piece(k, &piece);
+  if (status != GALOP_OK)
+    channel_expect(k->channel, in_network, NULL);
+  return status;
 }
 
 galop_status_t run_as_pair(cluster_t *k, const collective_t *c) {
   flow_t flow;
   GALOP_TRY(send_piece(k, c, 0, &flow));
-  for (size_t done = 0; done == 0 || done < c->longest; done += FRAGMENT_BYTES) {
-    gate_t sent = flow.sent;
-    GALOP_TRY(send_piece(k, c, done + FRAGMENT_BYTES, &flow));
-    copy_own_piece(k, c, done);
-    GALOP_TRY(take_piece(k, c, done, sent));
-  }
-  return GALOP_OK;
+  for (size_t done = 0; done == 0 || done < c->longest; done += fragment_for(c->longest))
+    GALOP_TRY(exchange(k, c, done, &flow));
+  return pass(k, flow.sent);
 }
