@@ -40,10 +40,10 @@ typedef struct galop_session_options {
   double timeout;          /* the longest that any wait may see no progress, in seconds */
   const char *worker_path; /* by default $GALOP_WORKER, or galop-worker beside the library */
   const void *mpi_comm;    /* under MPI, as in galop_bootstrap_create_mpi */
-  bool local_worker0;      /* among process workers, worker 0 is a thread of this process */
-  int max_replacements;    /* of one worker, with no successful wait in between; by default 5 */
-  const char *address;     /* for GALOP_MODE_NETWORK: the HOST:PORT to listen on */
-  const char *secret;      /* that its workers must hold; by default $GALOP_SECRET */
+  bool local_worker0;   /* among processes, worker 0 is a thread that shares values with this one */
+  int max_replacements; /* of one worker, with no successful wait in between; by default 5 */
+  const char *address;  /* for GALOP_MODE_NETWORK: the HOST:PORT to listen on */
+  const char *secret;   /* that its workers must hold; by default $GALOP_SECRET */
 } galop_session_options_t;
 
 /* Returns once every worker is ready. `options` may be NULL.

@@ -89,13 +89,15 @@ class Session(_core.Object):
         device_ids: Sequence[int] | None = None,
         backend: str = "auto",
         timeout: float | None = None,
+        local_worker0: bool = False,
     ) -> Session:
-        """Worker 0 is a thread of this process. Waits for the others to come to `address`, which is
-        HOST:PORT, by `galop worker` on any hosts. They need `secret`, by default $GALOP_SECRET."""
+        """Waits for all workers but the first to come to `address`, which is HOST:PORT, by `galop
+        worker` on any hosts. They need `secret`, by default $GALOP_SECRET. Worker 0 is a thread of
+        this process, but gets and gives copies as the others do, unless `local_worker0`."""
         if workers < 1:
             raise Error(f"cannot have {workers} workers", Code.ARGUMENT)
         given = (workers, groups, _NETWORK, device, device_ids, backend, timeout)
-        return cast(Session, _create(*given, address=address, secret=secret))
+        return cast(Session, _create(*given, None, None, local_worker0, address, secret))
 
     def __enter__(self) -> Session:
         return self

@@ -375,7 +375,12 @@ class SocketSession(_LateSession):
             threading.Thread(target=process.wait, daemon=True).start()
         try:
             return galop.Session.listen(
-                self._address, self._count, groups=self._groups, device=device, device_ids=device_ids
+                self._address,
+                self._count,
+                groups=self._groups,
+                device=device,
+                device_ids=device_ids,
+                local_worker0=True,
             )
         except BaseException:
             for process in started:

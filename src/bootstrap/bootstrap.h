@@ -222,6 +222,10 @@ bool bootstrap_is_past_failure(const galop_bootstrap_t *bootstrap, int peer);
 /* Fails if `peer` has left, or if its process has ended with no session to report that. */
 galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int peer);
 
+/* The rank that holds up this rank's present wait, or -1. Across a network the awaited rank may
+ * only be passing data on, so this asks it whom it waits for, and so on, which takes a moment. */
+int bootstrap_find_late(const galop_bootstrap_t *bootstrap);
+
 /* Fails with a timeout that names `peer` and says what it is doing. */
 galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer);
 

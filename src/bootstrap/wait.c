@@ -33,6 +33,29 @@ galop_status_t bootstrap_check_present(const galop_bootstrap_t *bootstrap, int p
   return has_left(bootstrap, peer) ? fail_left(bootstrap, peer) : check_alive(bootstrap, peer);
 }
 
+static int rank_at(const galop_bootstrap_t *bootstrap, int place) {
+  int rank = bootstrap->size - 1;
+  while (rank >= 0 && bootstrap->root_ranks[rank] != place)
+    rank--;
+  return rank;
+}
+
+int bootstrap_find_late(const galop_bootstrap_t *bootstrap) {
+  int late = rank_at(bootstrap, atomic_load(&bootstrap_self(bootstrap)->awaited) - 1);
+  for (int hops = 0; bootstrap->network && late >= 0 && hops < bootstrap->size; hops++) {
+    int place = bootstrap->root_ranks[late];
+    const rank_status_t *member = &bootstrap->page->ranks[place];
+    if (network_finds_silent(bootstrap->network, place, 200 * MILLISECOND) ||
+        !rank_is_waiting(member))
+      break;
+    int next = rank_at(bootstrap, atomic_load(&member->awaited) - 1);
+    if (next < 0 || next == bootstrap->rank)
+      break;
+    late = next;
+  }
+  return late;
+}
+
 galop_status_t bootstrap_fail_late(const galop_bootstrap_t *bootstrap, int peer) {
   int place = bootstrap->root_ranks[peer];
   label_t activity = status_page_activity(bootstrap->page, place);

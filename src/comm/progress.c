@@ -167,11 +167,11 @@ static int awaited_rank(const task_t *task) {
 }
 
 static galop_status_t fail_overdue(const task_t *task, int64_t timeout_ns) {
-  const rank_status_t *self = bootstrap_self(task->comm->bootstrap);
+  bool is_running = task->kind == TASK_JOB && task->comm->queue->runs_job;
+  int late = is_running ? bootstrap_find_late(task->comm->bootstrap) : -1;
   char detail[64] = "";
-  if (task->kind == TASK_JOB && task->comm->queue->runs_job && atomic_load(&self->awaited))
-    text_append(detail, sizeof detail, "; rank %d has not arrived",
-                atomic_load(&self->awaited_name));
+  if (late >= 0)
+    text_append(detail, sizeof detail, "; rank %d has not arrived", late);
   return GALOP_FAIL(GALOP_ERR_TIMEOUT, "%s is not done after %.3g s%s",
                     signature_text(&task->call.signature).text, to_seconds(timeout_ns), detail);
 }

@@ -30,8 +30,9 @@ static galop_status_t choose_common(const galop_session_options_t *options, int 
                            .groups = options->groups ? options->groups : 1,
                            .mode = options->mode,
                            .device_type = options->device_type ? options->device_type : kDLCPU};
-  if (options->local_worker0 && options->mode != GALOP_MODE_PROCESS)
-    return GALOP_FAIL(GALOP_ERR_ARGUMENT, "local_worker0 is only for GALOP_MODE_PROCESS");
+  if (options->local_worker0 && !replaces_workers(settings))
+    return GALOP_FAIL(GALOP_ERR_ARGUMENT,
+                      "local_worker0 is only for GALOP_MODE_PROCESS and GALOP_MODE_NETWORK");
   if (options->mpi_comm && options->mode != GALOP_MODE_MPI)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT, "an MPI communicator is only for GALOP_MODE_MPI");
   if ((options->address || options->secret) && options->mode != GALOP_MODE_NETWORK)

@@ -136,7 +136,7 @@ static inline bool network_outlasts_ranks(const network_t *network) {
   return network->transport->cut;
 }
 
-/* For such a network. Whether `rank` leaves a question open for 5 s, or `timeout_ns` if less. */
+/* Whether `rank` leaves a question open for 5 s, or `timeout_ns` if less. */
 bool network_finds_silent(network_t *network, int rank, int64_t timeout_ns);
 
 /* For such a network. Gives `rank` up for good. */

@@ -27,8 +27,6 @@ from forked import run_jobs
 
 def run_case(case, arguments, rank, folder):
     os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(arguments.ranks), "LOCAL_RANK": "0"}
-    if arguments.divide:
-        os.environ |= {"GALOP_HOST": str(rank * arguments.divide // arguments.ranks), "UCX_NET_DEVICES": "lo"}
     if arguments.hosts:
         os.environ["NCCL_HOSTID"] = f"host{rank}"
     store = dist.FileStore(str(folder / "store"), arguments.ranks)
@@ -60,6 +58,12 @@ def find_bodies(pattern, arguments):
     return found or sys.exit(f"no case is named {pattern}")
 
 
+def on_its_host(body, arguments, rank, folder):
+    host = rank * arguments.divide // arguments.ranks
+    os.environ |= {"GALOP_HOST": str(host), "UCX_NET_DEVICES": "lo"}
+    body(rank, folder)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+")
@@ -77,6 +81,9 @@ def main():
     bodies = {}
     for pattern in arguments.names:
         bodies |= find_bodies(pattern, arguments)
+    for name, body in bodies.items():
+        if arguments.divide and callable(body):
+            bodies[name] = functools.partial(on_its_host, body, arguments)
     if arguments.device == "cpu" and any("compiled" in name for name in bodies):
         torch.compile(torch.neg, backend="aot_eager")(torch.ones(1))  # the first takes seconds
     gc.freeze()  # or each rank would copy all of PyTorch's pages

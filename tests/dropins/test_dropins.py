@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, SANITIZED, find_package, galop, galop_refuses, run, succeed
+from hosts import need_ucx
 
 HERE = Path(__file__).parent
 PROJECT = ROOT / "pyproject.toml"
@@ -47,6 +48,16 @@ def test_the_back_end_on_cpus():
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("hosts", [2, 4])
+def test_the_back_end_across_hosts(hosts):
+    """They are parts of this one. tests/hosts runs torchrun on hosts with their own networks."""
+    need_ucx()
+    cases = ["calls.*", "failures.*", "frameworks.ddp"] if hosts == 2 else ["failures.*"]
+    ran = passed(*cases, "--ranks=4", f"--divide={hosts}")
+    assert ran > {"failures.a_late_rank_is_named", "failures.a_dead_rank_is_named"}
+
+
+@pytest.mark.heavy
 def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
     (tmp_path / "galop-0.dist-info").mkdir()
     (tmp_path / "galop-0.dist-info/METADATA").write_text("Name: galop\n")
@@ -69,6 +80,7 @@ def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
     ("options", "least"),
     [
         (["--pose=gloo", "--ranks=4"], 105),
+        (["--pose=gloo", "--ranks=4", "--divide=2"], 105),
         (["--pose=mpi"], 85),
         pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
     ],

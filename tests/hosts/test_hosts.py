@@ -1,6 +1,5 @@
 """Ranks and sessions that UCX joins, on hosts that are namespaces of this one."""
 
-import json
 import os
 import signal
 import socket
@@ -23,9 +22,6 @@ pytestmark = pytest.mark.heavy
 
 @pytest.fixture(autouse=True)
 def _environment(monkeypatch):
-    backends = json.loads(galop("info", "--json").stdout)["backends"]
-    if reason := next(each for each in backends if each["name"] == "ucx").get("reason"):
-        pytest.skip(reason)
     monkeypatch.setenv("GALOP_SECRET", "a secret of this test")
     monkeypatch.setenv("MASTER_ADDR", "10.0.0.1")
     monkeypatch.setenv("PYTHONPATH", f"{BUILD / 'python'}:{ROOT / 'tests/dropins'}")
@@ -75,7 +71,9 @@ def start_workers(hosts, counts):
 def listeners(hosts, host):
     """The address and port of each TCP socket that listens there."""
     tables = [Path(f"/proc/{hosts.pids[host]}/net/{name}") for name in ("tcp", "tcp6")]
-    rows = [line.split() for each in tables if each.exists() for line in each.read_text().splitlines()]
+    rows = [
+        line.split() for each in tables if each.exists() for line in each.read_text().splitlines()
+    ]
     pairs = [row[1].split(":") for row in rows if row[3] == "0A"]
     return [(socket.inet_ntoa(bytes.fromhex(host)[::-1]), int(port, 16)) for host, port in pairs]
 
@@ -106,7 +104,12 @@ def test_torchrun(count, each, monkeypatch):
     command = [sys.executable, "-m", "torch.distributed.run", "--master-addr=10.0.0.1"]
     command += [f"--nnodes={count}", f"--nproc-per-node={each}"]
     cases = ["collectives", "uneven_parts", "reductions", "a_row_has_the_same_sum_in_any_batch"]
-    cases += ["all_send_first", "any_source", "coalescing_and_objects", "groups_that_only_members_make"]
+    cases += [
+        "all_send_first",
+        "any_source",
+        "coalescing_and_objects",
+        "groups_that_only_members_make",
+    ]
     with Hosts(count) as hosts:
         nodes = [
             hosts.start(host, *command, f"--node-rank={host}", PROGRAMS, "torch_calls", *cases)

@@ -1,17 +1,24 @@
 """Hosts for tests. Each has its own network, name and processes, and a bridge joins them all."""
 
 import contextlib
+import json
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import end_family, start, wait_until
+from harness import end_family, galop, start, wait_until
 
 IS_ROOT = os.getuid() == 0
 AS_OWNER = [] if IS_ROOT else ["--user", "--preserve-credentials"]
 PARTS = ["--net", "--uts", "--ipc", "--pid"]
+
+
+def need_ucx():
+    backends = json.loads(galop("info", "--json").stdout)["backends"]
+    if reason := next(each for each in backends if each["name"] == "ucx").get("reason"):
+        pytest.skip(reason)
 
 
 class Hosts(contextlib.ExitStack):
@@ -22,6 +29,7 @@ class Hosts(contextlib.ExitStack):
         self.count, self.pids = count, []
 
     def __enter__(self):
+        need_ucx()
         with contextlib.ExitStack() as undo:
             undo.callback(self.close)
             self.build()
@@ -82,4 +90,6 @@ class Hosts(contextlib.ExitStack):
         self.ip(f"link set port{host} master hub")
 
     def bytes_sent(self, host):
-        return int(Path(f"/proc/{self.pids[host]}/root/sys/class/net/wire/statistics/tx_bytes").read_text())
+        return int(
+            Path(f"/proc/{self.pids[host]}/root/sys/class/net/wire/statistics/tx_bytes").read_text()
+        )

@@ -6,6 +6,9 @@ Process workers import this file too, for its global functions.
 import gc
 import json
 import os
+import socket
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -17,6 +20,7 @@ from tvm_ffi import Shape, register_global_func
 import galop
 from galop import disco
 
+GALOP = [sys.executable, "-m", "galop"]
 X = np.arange(12, dtype="float32").reshape(2, 2, 3)
 
 
@@ -30,17 +34,38 @@ def pid():
     return os.getpid()
 
 
+@register_global_func("test.host")
+def host():
+    return os.environ.get("GALOP_HOST", "first")
+
+
 @register_global_func("test.twice")
 def twice(x):
     return tvm.runtime.tensor(2 * x.numpy(), x.device)
 
 
-@pytest.fixture(scope="module", params=["thread", "process"])
+def start_socket_session(request, each):
+    """Its second node is another part of this host."""
+    if "ucx: usable" not in subprocess.check_output([*GALOP, "info"], text=True):
+        pytest.skip("it needs UCX")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    os.environ["GALOP_SECRET"] = "a secret of this test"
+    command = [*GALOP, "worker", f"127.0.0.1:{port}", f"--workers={each}"]
+    node = subprocess.Popen(command, env=os.environ | {"GALOP_HOST": "second"})
+    request.addfinalizer(lambda: node.wait(30))
+    return disco.SocketSession(2, each, 1, "127.0.0.1", port)
+
+
+@pytest.fixture(scope="module", params=["thread", "process", "socket"])
 def session(request):
     if request.param == "thread":
         made = disco.ThreadedSession(num_workers=2)
-    else:
+    elif request.param == "process":
         made = disco.ProcessSession(num_workers=2, entrypoint=__name__)
+    else:
+        made = start_socket_session(request, 1)
+        made.import_python_module(__name__)
     made.early = made.get_global_func("echo")  # neither of these may start the workers
     made.import_python_module("colorsys")
     made.init_ccl(tvm.get_global_func("runtime.disco.compiled_ccl")(), 0, 0)
@@ -59,6 +84,14 @@ def test_it_has_every_name_of_tvms():
     for name in disco.__all__:
         public = {x for x in vars(getattr(theirs, name)) if not x.startswith("_")}
         assert public <= set(dir(getattr(disco, name)))
+
+
+def test_a_socket_session_has_its_own_nodes_workers_first(request):
+    session = start_socket_session(request, 2)
+    session.import_python_module(__name__)
+    hosts = session.get_global_func("test.host")()
+    assert list(map(hosts.debug_get_from_remote, range(4))) == ["first"] * 2 + ["second"] * 2
+    session.shutdown()
 
 
 def test_values_are_tvms(session):
