@@ -1,5 +1,5 @@
-/* mpiexec -n RANKS collectives [--through-mpi] NAME...: Galop's collectives against this MPI's, in
- * the same processes and on the same float32 buffers. Galop crosses hosts by UCX, or through MPI.
+/* mpiexec -n RANKS collectives NAME...: Galop's collectives against this MPI's, in
+ * the same processes and on the same float32 buffers. Galop crosses hosts by UCX.
  * Built with DEEPSPEED, its peer is DeepSpeed's allreduce instead, in place and in bfloat16 too.
  *
  * Unchanged buffers would flatter whoever reads a peer's memory directly. So the input is rewritten
@@ -217,6 +217,35 @@ static void compare_sizes(trial_t *t) {
   }
 }
 
+static double bytes_sent(void) {
+  char text[32] = "";
+  MPI_Barrier(MPI_COMM_WORLD);
+  FILE *file = fopen("/sys/class/net/wire/statistics/tx_bytes", "re");
+  must(file && fgets(text, sizeof text, file) && fclose(file) == 0, "reading the link's counter");
+  MPI_Barrier(MPI_COMM_WORLD);
+  return strtod(text, NULL);
+}
+
+/* What the busiest host sends over its interface `wire` in one allreduce, in MiB. */
+static void compare_traffic(trial_t *t) {
+  enum { CALLS = 3 };
+  double samples[SIDES][ROUNDS];
+  char label[64];
+  t->operation = ALLREDUCE;
+  t->send_parts = t->recv_parts = 1;
+  t->send_count = t->recv_count = t->part = (16 << 20) / sizeof(float);
+  for (int round = 0; round < CALLS; round++)
+    for (int side = 0; side < SIDES; side++) {
+      double before = bytes_sent();
+      time_batch(t, side, 0, 1);
+      samples[side][round] = (bytes_sent() - before) / (1 << 20);
+      MPI_Allreduce(MPI_IN_PLACE, &samples[side][round], 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    }
+  snprintf(label, sizeof label, "%d ranks, 16 MiB", t->size);
+  if (t->rank == 0)
+    print_rounds("traffic", label, samples, CALLS);
+}
+
 static galop_status_t all_gather(void *context, const void *send, size_t bytes, void *recv) {
   return MPI_Allgather(send, (int)bytes, MPI_BYTE, recv, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
 }
@@ -237,10 +266,7 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &t.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &t.size);
   must(t.size % 2 == 0, "the ranks must pair up");
-  if (argc > 1 && strcmp(argv[1], "--through-mpi") == 0)
-    MUST(galop_bootstrap_create_mpi(NULL, 0, &bootstrap));
-  else
-    MUST(galop_bootstrap_create(t.rank, t.size, all_gather, NULL, 0, &bootstrap));
+  MUST(galop_bootstrap_create(t.rank, t.size, all_gather, NULL, 0, &bootstrap));
   MUST(galop_comm_create(bootstrap, NULL, &t.comm));
   if (DEEPSPEED)
     start_deepspeed(&t);
@@ -254,6 +280,8 @@ int main(int argc, char **argv) {
     for (t.operation = 0; t.operation < OPERATIONS; t.operation++)
       if (strcmp(argv[i], names[t.operation]) == 0)
         compare_sizes(&t);
+  if (strcmp(argv[argc - 1], "traffic") == 0)
+    compare_traffic(&t);
   if (DEEPSPEED) {
     t.operation = ALLREDUCE;
     t.is_bfloat16 = true;

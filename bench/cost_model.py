@@ -1,10 +1,11 @@
-"""An estimate for many hosts, from the figures measured on two. docs/mpi.md explains it."""
+"""An estimate for many hosts, from the figures measured on two. docs/hosts.md explains it."""
 
 import math
 
 from rows import Row, markdown
 
 RANKS_ON_A_HOST = 8
+CHAIN_BYTES_FOR_A_HOST = 64 << 10  # as in src/comm/cluster/chain.c
 LARGE_CASE, LARGE_BYTES = "2 ranks, 4 MiB", 4 << 20
 
 
@@ -14,13 +15,16 @@ def fastest(rows: list[Row], name: str, case: str) -> float:
 
 def estimates(workers: int, hop: float, step: float, per_byte: float) -> dict[str, float]:
     """In microseconds."""
-    meeting = 2 * step + math.ceil(math.log2(workers / RANKS_ON_A_HOST)) * hop
+    hosts = workers // RANKS_ON_A_HOST
+    meeting = 2 * step + math.ceil(math.log2(hosts)) * hop
     far = workers - RANKS_ON_A_HOST
     messages = (far + far / RANKS_ON_A_HOST) * hop
 
     def allreduce(size: int) -> float:
-        rounds = math.ceil(size / (8 << 20))
-        return meeting + rounds * messages + (RANKS_ON_A_HOST + 1) * size * per_byte
+        if size < hosts * CHAIN_BYTES_FOR_A_HOST:
+            return meeting + messages + (RANKS_ON_A_HOST + 1) * size * per_byte
+        round_bytes = RANKS_ON_A_HOST * min((8 << 20) // workers, 128 << 10)
+        return 2 * (hosts - 1) * (hop + round_bytes * per_byte) + 2 * size * per_byte
 
     return {
         "a batch of calls, and a sync": 2 * (workers - 1) * hop,

@@ -30,7 +30,6 @@ COLLECTIVES = [
     "send_recv",
     "barrier",
 ]
-BY_UCX = ["env", "UCX_NET_DEVICES=wire"]
 GPU_COLLECTIVES = ["gpu_allreduce", "gpu_plain_calls", "gpu_rms_norm", "gpu_processes"]
 GPU_PEERS = {
     "flashinfer": f"FlashInfer {peers.FLASHINFER_VERSION}",
@@ -132,16 +131,17 @@ def across_hosts(build: Path, mpis: list[str]) -> Iterator[Row]:
     for mpi in mpis:
         peers.install_mpi(mpi)
         program = build_program(build, f"collectives-{mpi}", "-DGALOP_TESTS=ON")
-        subprocess.run(
-            ["cmake", "--build", build, "--target", f"galop-{mpi}"], check=True, stdout=sys.stderr
-        )
-        launcher = [f"{build.resolve()}/tests/two-hosts-{mpi}", "-n", "2"]
-        if subprocess.run([*launcher, "true"], check=False).returncode:
+        launcher = [f"{build.resolve()}/tests/two-hosts-{mpi}", "-n"]
+        if subprocess.run([*launcher, "2", "true"], check=False).returncode:
             print("cpu_hosts is skipped", file=sys.stderr)
             return
         peer_name = f"{MPI_NAMES[mpi]} {peers.MPI_VERSIONS[mpi]}"
-        for name, case, ours, peer in measure(*launcher, *BY_UCX, program, *COLLECTIVES):
-            yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
+        command = ["env", "UCX_NET_DEVICES=wire", program]
+        for ranks in [2, 8] if cores() >= 8 else [2]:
+            for name, case, ours, peer in measure(*launcher, ranks, *command, *COLLECTIVES):
+                yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
+        for name, case, ours, peer in measure(*launcher, 8, *command, "traffic"):
+            yield make_row(name, case, "MiB", ours, peer_name, peer)
 
 
 def allocation(build: Path) -> Iterator[Row]:

@@ -8,7 +8,7 @@ import cost_model
 from rows import Row, markdown, table
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = [DOCS / "benchmarks.md", DOCS / "mpi.md"]
+PAGES = [DOCS / "benchmarks.md", DOCS / "hosts.md"]
 PLOT = re.compile(r"\(plots/(cpu|gpu)-(\w+)\.svg\)")
 MARKED = re.compile(r"(<!-- (\w+) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
