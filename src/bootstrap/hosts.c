@@ -25,8 +25,7 @@ host_address_t host_address_here(void) {
 }
 
 bool host_is_shared(const host_address_t *a, const host_address_t *b) {
-  bool is_known = a->processes != HOST_UNKNOWN && b->processes != HOST_UNKNOWN;
-  return a->part == b->part && (is_known ? a->processes == b->processes : a->name == b->name);
+  return a->processes == b->processes && a->name == b->name && a->part == b->part;
 }
 
 static const host_address_t *address_at(const host_address_t *all, size_t stride, int rank) {
@@ -42,8 +41,7 @@ void hosts_assign(network_t *network, const host_address_t *all, size_t stride) 
       first++;
     network->ranks[rank].host = first;
     /* A process id from another PID namespace would pass for a dead process. */
-    if (host_is_shared(own, theirs) && own->processes != HOST_UNKNOWN &&
-        theirs->processes != HOST_UNKNOWN)
+    if (host_is_shared(own, theirs) && own->processes != HOST_UNKNOWN)
       atomic_store(&network->page->ranks[rank].pid, (pid_t)theirs->pid);
   }
 }

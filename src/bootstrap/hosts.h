@@ -13,7 +13,7 @@ typedef struct host_address {
 
 host_address_t host_address_here(void);
 
-/* Whether two processes can share memory. */
+/* Whether two ranks of a network are to share memory. */
 bool host_is_shared(const host_address_t *a, const host_address_t *b);
 
 /* Notes each rank's host. `all` is a list with `stride` bytes for each rank. */

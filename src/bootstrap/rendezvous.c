@@ -1,4 +1,5 @@
 /* Making a root: for threads, or for ranks that have some way to all-gather. */
+#include "base/host.h"
 #include "base/object.h"
 #include "bootstrap/internal.h"
 #include "transport/ucx.h"
@@ -120,13 +121,16 @@ static bool are_of_one_session(const introduction_t *ranks) {
   return true;
 }
 
-/* Workers need the root only until join_session, so a host that is merely divided will do. */
+/* Whether they can do without a network. Workers need the root only until join_session, so for them
+ * a host that $GALOP_HOST divides will do. */
 static bool are_on_one_host(const introduction_t *ranks) {
   bool ignores_parts = are_of_one_session(ranks);
+  const host_address_t *first = &ranks->all->address;
   for (int rank = 1; rank < ranks->size; rank++) {
-    host_address_t theirs = ranks->all[rank].address;
-    theirs.part = ignores_parts ? ranks->all->address.part : theirs.part;
-    if (!host_is_shared(&ranks->all->address, &theirs))
+    const host_address_t *other = &ranks->all[rank].address;
+    bool is_known = first->processes != HOST_UNKNOWN && other->processes != HOST_UNKNOWN;
+    if ((is_known ? first->processes != other->processes : first->name != other->name) ||
+        (!ignores_parts && first->part != other->part))
       return false;
   }
   return true;

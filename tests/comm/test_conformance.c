@@ -74,8 +74,13 @@ TEST_ON(small_on_our_kernels_and_large_on_nccl, "gpu-nccl-auto") {
   conform(open_session(2, 1, 0), 70000, false, "cuda");
 }
 
-TEST_ON(gpus_across_hosts, "gpu-openmpi gpu-mpich-nccl-auto gpu-openmpi-nccl-strict") {
-  conform(open_session(2, 1, 0), 70000, false, strstr(test_variant(), "nccl") ? "nccl" : "mpi");
+static const char *network_backend(void) {
+  return strstr(test_variant(), "ucx") ? "ucx" : "mpi";
+}
+
+TEST_ON(gpus_across_hosts, "gpu-openmpi gpu-mpich-nccl-auto gpu-openmpi-nccl-strict gpu-ucx") {
+  conform(open_session(2, 1, 0), 70000, false,
+          strstr(test_variant(), "nccl") ? "nccl" : network_backend());
 }
 
 TEST_ON(gpus_of_one_mpi_host, "gpu-openmpi-together") {
@@ -90,10 +95,6 @@ TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank,
   galop_session_t *session = open_session(variant_ranks(), 1, size_of_run(30, 200));
   call(session, "replay", ARGS(galop_int(rounds)));
   assert_ok(galop_session_close(session));
-}
-
-static const char *network_backend(void) {
-  return strstr(test_variant(), "ucx") ? "ucx" : "mpi";
 }
 
 TEST_ON(hosts, "openmpi-1 openmpi-2 openmpi-3 openmpi-together-3 openmpi-dealt-7 "

@@ -188,7 +188,7 @@ def test_a_sum_has_the_bits_of_one_host_and_sends_its_size_at_most_twice(count, 
             tell(rank)
         assert {hear(rank) for rank in ranks} == {"True"}
         sent = [hosts.bytes_sent(host) / (8 << 20) for host in range(count)]
-        assert 1 < min(sent) and max(sent) < min(count - 1, 2) * 1.1
+        assert min(sent) > 1 and max(sent) < min(count - 1, 2) * 1.1
 
 
 @in_python
