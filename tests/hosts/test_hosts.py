@@ -233,7 +233,8 @@ def test_a_wrong_secret_and_stray_bytes_disturb_nothing():
         assert answer == "host0:1 host1:1"
 
         assert {address for address, _ in listeners(hosts, 1)} == {"10.0.0.2"}
-        assert len(ports := listeners(hosts, 0)) == 2  # for joining, and UCX's
+        ports = listeners(hosts, 0)
+        assert len(ports) == 2  # for joining, and UCX's
         for address, port in ports:
             assert address == "10.0.0.1"
             for kind in ("noise", "zeros"):
