@@ -157,12 +157,12 @@ static void drop_transfers(struct transfers *list) {
 void link_close(link_t *link) {
   int size = link->peers ? link->transport.size : 0;
   link->transport.offer = NULL;
-  if (link->worker) {
+  if (size)
     say_farewell(link);
-    for (int rank = 0; rank < size; rank++)
-      link_cut(link, rank);
+  for (int rank = 0; rank < size; rank++)
+    link_cut(link, rank);
+  if (link->worker)
     ucx.ucp_worker_destroy(link->worker);
-  }
   if (link->context)
     ucx.ucp_cleanup(link->context);
   for (int rank = 0; rank < size; rank++) {

@@ -111,7 +111,7 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
     name##_finish(out + at, a, count, bytes, reduction);                                           \
   }                                                                                                \
   INLINE void name##_carry_vector(const carry_t *c, size_t at, size_t bytes) {                     \
-    const size_t widening = sizeof(wide) / (sizeof(stored));                                       \
+    const size_t widening = WIDTH / sizeof(stored);                                                \
     int first = !c->before;                                                                        \
     wide a = first ? name##_load(c->inputs[0] + at, bytes)                                         \
                    : (wide)load_up_to(c->before + at * widening, bytes * widening);                \

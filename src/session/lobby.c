@@ -73,9 +73,9 @@ static bool answer_knock(lobby_t *lobby, const guest_t *guest) {
 /* Reads what has come. False if the guest must go. A ready one says no more, unless it hangs up. */
 static bool listen_to(lobby_t *lobby, guest_t *guest) {
   size_t end = is_proven(guest) ? sizeof guest->said : sizeof(knock_t);
-  ssize_t got = is_ready(guest)
-                    ? recv(guest->fd, &(char){0}, 1, 0)
-                    : recv(guest->fd, (char *)&guest->said + guest->heard, end - guest->heard, 0);
+  char *to = is_ready(guest) ? &(char){0} : (char *)&guest->said + guest->heard;
+  /* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the socket does not block */
+  ssize_t got = recv(guest->fd, to, is_ready(guest) ? 1 : end - guest->heard, 0);
   if (got < 0 && (errno == EAGAIN || errno == EINTR))
     return is_ready(guest) || stopwatch_read(&guest->stay) < (is_proven(guest) ? 120 : 10) * SECOND;
   if (got <= 0 || is_ready(guest))

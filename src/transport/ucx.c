@@ -71,7 +71,8 @@ static galop_status_t find_launchers_interface(char name[IF_NAMESIZE]) {
                       "the ranks are on several hosts, and nothing says which network joins them: "
                       "set UCX_NET_DEVICES to its interface, or MASTER_ADDR to a host on it");
   struct addrinfo *all;
-  struct sockaddr_storage local = {0};
+  struct sockaddr_storage local;
+  memset(&local, 0, sizeof local);
   int error = getaddrinfo(master, "9", &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &all);
   if (error)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "MASTER_ADDR is '%s': %s", master, gai_strerror(error));

@@ -30,16 +30,18 @@ static void act_as_host(int host) {
 void become_rank(int ranks) {
   bool is_open_mpi = strstr(test_variant(), "openmpi");
   const char *given = getenv(is_open_mpi ? "OMPI_COMM_WORLD_RANK" : "PMI_RANK");
+  char number[16];
   if (!given) {
-    char number[16];
     char *launcher = is_open_mpi ? TEST_FOLDER "/mpiexec-openmpi" : TEST_FOLDER "/mpiexec-mpich";
     snprintf(number, sizeof number, "%d", ranks);
     execv(launcher, (char *[]){launcher, "-n", number, command_line[0], command_line[1], NULL});
     skip_because("this build found no such MPI");
   }
-  act_as_host(host_of((int)strtol(given, NULL, 10), ranks));
+  int rank = (int)strtol(given, NULL, 10);
+  snprintf(number, sizeof number, "%d", rank);
+  act_as_host(host_of(rank, ranks));
   if (strstr(test_variant(), "nccl"))
-    act_as_nccl_host(given);
+    act_as_nccl_host(number);
 }
 
 /* Their sessions are closed by now, so one that stays is stuck in a call, as its case meant. */

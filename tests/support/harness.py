@@ -27,6 +27,9 @@ SKIPPED = 77
 for variable in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
     os.environ[variable] = f"intercept_tls_get_addr=0:{os.environ.get(variable, '')}"
 
+if SANITIZED:  # UCX would patch mmap, as ThreadSanitizer has done already
+    os.environ["UCX_MEM_EVENTS"] = "no"
+
 os.environ["GALOP_CACHE"] = str(BUILD / "tests" / "cache")  # and not the user's
 
 
