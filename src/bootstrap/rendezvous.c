@@ -90,11 +90,24 @@ static galop_status_t swap_cards(introduction_t *ranks, transport_t *transport, 
   return say_hello(ranks, status, NULL);
 }
 
+static galop_status_t choose_address(introduction_t *ranks, struct sockaddr_storage *own) {
+  struct sockaddr_storage *all = malloc((size_t)ranks->size * sizeof *all);
+  galop_status_t status = say_hello(ranks, all ? ucx_find_own_address(own) : FAIL_MEMORY(), NULL);
+  if (status == GALOP_OK)
+    status = ranks->all_gather(ranks->context, own, sizeof *own, all);
+  if (status == GALOP_OK)
+    ucx_leave_loopback(own, all, ranks->size);
+  free(all);
+  return status;
+}
+
 static galop_status_t open_network(introduction_t *ranks, network_t **out) {
+  struct sockaddr_storage own;
   transport_t *transport = NULL;
+  GALOP_TRY(choose_address(ranks, &own));
   card_t *cards = malloc((size_t)ranks->size * sizeof *cards);
   galop_status_t status =
-      say_hello(ranks, cards ? ucx_open(NULL, &transport) : FAIL_MEMORY(), NULL);
+      say_hello(ranks, cards ? ucx_open((struct sockaddr *)&own, &transport) : FAIL_MEMORY(), NULL);
   if (transport && status == GALOP_OK)
     status = swap_cards(ranks, transport, cards);
   free(cards);

@@ -55,41 +55,55 @@ static galop_status_t find_interface(const struct sockaddr *address, char name[I
 }
 
 /* Connecting a datagram socket only asks for the route, and sends nothing. */
-static bool find_route(const struct addrinfo *to, struct sockaddr_storage *local) {
-  int fd = socket(to->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  bool found = fd >= 0 && connect(fd, to->ai_addr, to->ai_addrlen) == 0 &&
+static bool find_route(const void *to, socklen_t bytes, struct sockaddr_storage *local) {
+  int fd = socket(((const struct sockaddr *)to)->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  bool found = fd >= 0 && connect(fd, to, bytes) == 0 &&
                getsockname(fd, (struct sockaddr *)local, &(socklen_t){sizeof *local}) == 0;
   if (fd >= 0)
     close(fd);
   return found;
 }
 
-static galop_status_t find_launchers_interface(char name[IF_NAMESIZE]) {
+galop_status_t ucx_find_own_address(struct sockaddr_storage *out) {
+  memset(out, 0, sizeof *out);
+  if (getenv("UCX_NET_DEVICES"))
+    return GALOP_OK;
   const char *master = getenv("MASTER_ADDR");
   if (!master || !*master)
     return GALOP_FAIL(GALOP_ERR_ARGUMENT,
                       "the ranks are on several hosts, and nothing says which network joins them: "
                       "set UCX_NET_DEVICES to its interface, or MASTER_ADDR to a host on it");
   struct addrinfo *all;
-  struct sockaddr_storage local;
-  memset(&local, 0, sizeof local);
   int error = getaddrinfo(master, "9", &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &all);
   if (error)
     return GALOP_FAIL(GALOP_ERR_NOT_FOUND, "MASTER_ADDR is '%s': %s", master, gai_strerror(error));
   const struct addrinfo *each = all;
-  while (each && !find_route(each, &local))
+  while (each && !find_route(each->ai_addr, each->ai_addrlen, out))
     each = each->ai_next;
-  galop_status_t status = each ? find_interface((struct sockaddr *)&local, name)
-                               : FAIL_ERRNO("no route leads to MASTER_ADDR, %s", master);
+  galop_status_t status = each ? GALOP_OK : FAIL_ERRNO("no route leads to MASTER_ADDR, %s", master);
   freeaddrinfo(all);
   return status;
+}
+
+static bool is_loopback(const struct sockaddr_storage *address) {
+  if (address->ss_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+  return address->ss_family == AF_INET &&
+         ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+void ucx_leave_loopback(struct sockaddr_storage *own, const struct sockaddr_storage *all,
+                        int count) {
+  for (int rank = 0; rank < count && is_loopback(own); rank++)
+    if (all[rank].ss_family != AF_UNSPEC && !is_loopback(&all[rank]))
+      find_route(&all[rank], sizeof *all, own);
 }
 
 galop_status_t ucx_open(const struct sockaddr *local, transport_t **out) {
   char interface[IF_NAMESIZE] = "";
   standard_streams_reserve();
   if (!getenv("UCX_NET_DEVICES"))
-    GALOP_TRY(local ? find_interface(local, interface) : find_launchers_interface(interface));
+    GALOP_TRY(find_interface(local, interface));
   galop_value_t result, args[] = {galop_string(interface), galop_string(GALOP_VERSION)};
   GALOP_TRY(call_plugin("open", args, LENGTH(args), &result));
   *out = result.as.pointer;

@@ -172,6 +172,23 @@ def test_ranks_that_wait_in_a_circle_are_told(count, each, tmp_path):
 
 
 @in_python
+def test_the_masters_name_may_stand_for_loopback_there(tmp_path):
+    at_home = os.environ | {"MASTER_ADDR": "127.0.1.1"}
+    with Hosts(2) as hosts:
+        first = hosts.start(0, sys.executable, PROGRAMS, "come_late", tmp_path, 0, 2, env=at_home)
+        second = python(hosts, 1, "come_late", tmp_path, 1, 2)
+        assert (finish(first), finish(second)) == ("1\n", "2\n")
+
+
+@in_python
+def test_ranks_that_know_of_no_network_say_so(tmp_path, monkeypatch):
+    monkeypatch.delenv("MASTER_ADDR")
+    with Hosts(2) as hosts:
+        for rank in ranks_of(hosts, "come_late", 1, tmp_path):
+            assert "set UCX_NET_DEVICES to its interface" in rank.communicate()[1]
+
+
+@in_python
 def test_a_chain_of_waits_is_left_alone(tmp_path):
     with Hosts(2) as hosts:
         ranks = ranks_of(hosts, "come_late", 2, tmp_path)
