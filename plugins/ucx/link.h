@@ -28,8 +28,7 @@ typedef struct link {
   bool lacks_memory;             /* for a message, which is lost */
 } link_t;
 
-/* For a zeroed link. `interface` is as in library_start.
- */
+/* For a zeroed link. `interface` is as in library_start. */
 galop_status_t link_open(link_t *link, const char *interface);
 
 /* These are as in transport_t. */

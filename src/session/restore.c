@@ -83,8 +83,7 @@ static size_t choose_auditors(galop_session_t *session, const int64_t *workers, 
   return count;
 }
 
-/* They take the weights in turn. With `one_by_one`, it waits, and taints those that have changed.
- */
+/* They take the weights in turn. With `one_by_one`, it waits, and taints the changed ones. */
 static galop_status_t audit_weights(galop_session_t *session, const int64_t *workers,
                                     bool one_by_one) {
   int auditors[GALOP_MAX_RANKS];

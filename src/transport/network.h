@@ -42,8 +42,7 @@ typedef struct failure_news {
 
 enum { LONGEST_CHAIN = 16 };
 
-/* Ranks of one communicator that each wait for the next, and have had all that the next has sent.
- */
+/* Ranks of one communicator that each wait for the next, and have had all that it has sent. */
 typedef struct wait_chain {
   uint64_t communicator;
   uint32_t length;

@@ -13,8 +13,7 @@
 
 typedef struct transport transport_t;
 
-/* All that another rank needs in order to send to one. It holds a key, so keep it within the job.
- */
+/* All that another rank needs in order to send to one. It holds a key, so it is a secret. */
 typedef struct card {
   uint64_t words[256];
 } card_t;

@@ -5,9 +5,8 @@
 #include <string.h>
 
 typedef struct flow {
-  gate_t
-      room; /* as it was before the latest piece, or both ranks could wait for the other to take */
-  gate_t sent; /* the latest piece */
+  gate_t room; /* from before the latest piece, or each rank could wait for the other to take */
+  gate_t sent; /* opens when the latest piece has gone */
 } flow_t;
 
 static galop_status_t pass(const cluster_t *k, gate_t gate) {
