@@ -9,4 +9,12 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
   return hash ^ hash >> 32;
 }
 
+/* 0 for NULL, as for an empty text. */
+static inline uint64_t hash_text(const char *text) {
+  uint64_t hash = 0;
+  while (text && *text)
+    hash = hash_mix(hash, (unsigned char)*text++);
+  return hash;
+}
+
 #endif

@@ -4,6 +4,7 @@
 #include "bootstrap/internal.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static _Thread_local galop_bootstrap_t *worker_root;
@@ -101,6 +102,13 @@ galop_status_t bootstrap_open_channel(galop_bootstrap_t *bootstrap, uint64_t id)
   bootstrap->failure =
       channel_share_failure(bootstrap->channel, bootstrap->root_ranks, bootstrap->size);
   return GALOP_OK;
+}
+
+galop_status_t bootstrap_check_version(int rank, int peer, const char version[16]) {
+  if (strncmp(version, GALOP_VERSION, sizeof GALOP_VERSION) == 0)
+    return GALOP_OK;
+  return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s", rank,
+                    GALOP_VERSION, peer, version);
 }
 
 galop_status_t bootstrap_check_size(int size, int most) {

@@ -7,15 +7,7 @@
 #include "transport/mpi.h"
 
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
-
-static uint64_t hash_text(const char *text) {
-  uint64_t hash = 0;
-  while (text && *text)
-    hash = hash_mix(hash, (unsigned char)*text++);
-  return hash;
-}
 
 host_address_t host_address_here(void) {
   char name[HOST_NAME_MAX + 1] = "";
@@ -55,9 +47,7 @@ static galop_status_t learn_hosts(galop_bootstrap_t *bootstrap) {
   GALOP_TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, NULL));
   const struct introduction *all = (const struct introduction *)bootstrap->gathered;
   for (int rank = 0; rank < bootstrap->size; rank++)
-    if (strncmp(all[rank].version, mine.version, sizeof mine.version) != 0)
-      return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s",
-                        bootstrap->rank, mine.version, rank, all[rank].version);
+    GALOP_TRY(bootstrap_check_version(bootstrap->rank, rank, all[rank].version));
   bootstrap->page->identity = all->page;
   hosts_assign(bootstrap->network, &all->address, sizeof *all);
   return GALOP_OK;

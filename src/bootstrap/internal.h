@@ -69,6 +69,9 @@ static inline galop_status_t fail_absent(int rank, int64_t timeout_ns) {
                     to_seconds(timeout_ns));
 }
 
+/* `version` is what `peer` has said, in 16 bytes that need not end. */
+galop_status_t bootstrap_check_version(int rank, int peer, const char version[16]);
+
 galop_status_t bootstrap_check_size(int size, int most);
 
 /* Gives a bootstrap that has a network its channel, in place of shared state. */

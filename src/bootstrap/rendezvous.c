@@ -4,8 +4,6 @@
 #include "bootstrap/internal.h"
 #include "transport/ucx.h"
 
-#include <string.h>
-
 static galop_status_t create_root_region(int size, region_t **out) {
   GALOP_TRY(region_create(bootstrap_root_bytes(size), out));
   status_page_init((*out)->base, size, false);
@@ -57,9 +55,7 @@ static galop_status_t say_hello(introduction_t *ranks, galop_status_t status, re
     if (theirs->rank != rank)
       return GALOP_FAIL(GALOP_ERR_MISMATCH, "the all-gather callback put rank %d in place %d",
                         theirs->rank, rank);
-    if (strncmp(theirs->version, mine.version, sizeof mine.version) != 0)
-      return GALOP_FAIL(GALOP_ERR_MISMATCH, "rank %d runs Galop %s, and rank %d runs %.15s",
-                        mine.rank, mine.version, rank, theirs->version);
+    GALOP_TRY(bootstrap_check_version(mine.rank, rank, theirs->version));
     if (theirs->status != GALOP_OK)
       return GALOP_FAIL(theirs->status, "rank %d: %.199s", rank, theirs->message);
   }

@@ -46,8 +46,7 @@ static galop_status_t describe_own_place(const galop_bootstrap_t *bootstrap, DLD
                    .process = getpid(),
                    .nccl_uses_peer_access = !no_peer_access || strcmp(no_peer_access, "1") != 0};
   memcpy(out->gpu, gpu.uuid, sizeof out->gpu);
-  for (const char *host = getenv("NCCL_HOSTID"); host && *host; host++)
-    out->nccl_host = hash_mix(out->nccl_host, (uint8_t)*host);
+  out->nccl_host = hash_text(getenv("NCCL_HOSTID"));
   GALOP_TRY(read_bytes("GALOP_PACKET_BYTES", &out->packet_bytes));
   return read_bytes("GALOP_NCCL_BYTES", &out->nccl_bytes);
 }

@@ -7,25 +7,7 @@
 typedef struct rank_launcher {
   launcher_t base;
   launcher_t *own; /* worker 0 */
-  pthread_t progress_thread;
-  bool has_progress_thread;
-  _Atomic bool stopping;
-  eventcount_t wakeup;
 } rank_launcher_t;
-
-static void poll_then_rest(relay_t *relay, eventcount_t *wakeup, const _Atomic bool *done) {
-  poller_t *poller = relay_poller(relay);
-  while (poller->poll(poller))
-    continue;
-  eventcount_sleep_unless(wakeup, done, 20 * MILLISECOND);
-}
-
-static void *make_progress(void *argument) {
-  rank_launcher_t *launcher = argument;
-  while (!atomic_load(&launcher->stopping))
-    poll_then_rest(launcher->base.relay, &launcher->wakeup, &launcher->stopping);
-  return NULL;
-}
 
 static galop_status_t await_stops(relay_t *relay, int64_t grace_ns) {
   waiter_t waiter =
@@ -52,10 +34,7 @@ static galop_status_t shut_down(launcher_t *base, int64_t grace_ns) {
       launcher->own ? launcher->own->shut_down(launcher->own, grace_ns) : GALOP_OK;
   if (status == GALOP_OK)
     status = await_stops(relay, grace_ns);
-  atomic_store(&launcher->stopping, true);
-  eventcount_wake(&launcher->wakeup);
-  if (launcher->has_progress_thread)
-    pthread_join(launcher->progress_thread, NULL);
+  network_stop_thread(relay->network); /* which a communicator may keep beyond the session */
   doubt_unless(relay, status);
   galop_release(relay);
   free(launcher);
@@ -68,8 +47,7 @@ galop_status_t launch_ranks(relay_t *relay, launcher_t **out) {
     return FAIL_MEMORY();
   launcher->base = (launcher_t){shut_down, galop_retain(relay)};
   *out = &launcher->base;
-  GALOP_TRY(thread_start(&launcher->progress_thread, make_progress, launcher));
-  launcher->has_progress_thread = true;
+  GALOP_TRY(network_start_thread(relay->network));
   return launch_threads(relay->region, relay, &launcher->own);
 }
 
@@ -81,7 +59,7 @@ galop_status_t serve_as_rank(relay_t *relay) {
   while (!atomic_load(&control->closing)) {
     if (wait_check_cancelled() != GALOP_OK)
       status_page_raise_death(page, relay->rank, "a rank that serves was interrupted");
-    poll_then_rest(relay, &control->controller_wakeup, &control->closing);
+    network_poll_then_rest(relay->network, &control->controller_wakeup, &control->closing);
   }
   if (own)
     GALOP_TRY(doubt_unless(relay, own->shut_down(own, atomic_load(&relay->grace_ns))));

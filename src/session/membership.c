@@ -200,7 +200,8 @@ static galop_status_t settle_in(relay_t *relay, const placement_t *place) {
                                      .device_type = place->device_type,
                                      .backend = place->backend,
                                      .timeout = to_seconds(place->timeout_ns)};
-  galop_status_t status = settings_adopt(&options, place->device_id, relay);
+  galop_status_t status =
+      settings_adopt(&options, place->device_id < 0 ? NULL : &place->device_id, relay);
   if (status != GALOP_OK)
     relay_give_up(relay);
   return status;

@@ -79,13 +79,13 @@ galop_status_t settings_choose_for_network(const galop_session_options_t *option
   return choose_device(given_device(options, 0), 0, 0, out);
 }
 
-galop_status_t settings_adopt(const galop_session_options_t *options, int device_id,
+galop_status_t settings_adopt(const galop_session_options_t *options, const int *device_id,
                               relay_t *relay) {
   settings_t *settings = &relay->control->settings;
   GALOP_TRY(choose_common(options, relay->size, settings));
   settings->crowded = host_cores() < 2;
-  return choose_device(device_id < 0 ? NULL : &device_id, relay->rank,
-                       galop_bootstrap_local_rank(relay->bootstrap), settings);
+  return choose_device(device_id, relay->rank, galop_bootstrap_local_rank(relay->bootstrap),
+                       settings);
 }
 
 static galop_status_t agree(const galop_session_options_t *options, relay_t *relay) {
@@ -95,10 +95,7 @@ static galop_status_t agree(const galop_session_options_t *options, relay_t *rel
         GALOP_ERR_ARGUMENT,
         "%d workers were asked for, and the MPI job has %d rank%s: start one for each",
         options->workers, relay->size, relay->size == 1 ? "" : "s");
-  GALOP_TRY(choose_common(options, relay->size, settings));
-  settings->crowded = host_cores() < 2;
-  GALOP_TRY(choose_device(given_device(options, relay->rank), relay->rank,
-                          galop_bootstrap_local_rank(relay->bootstrap), settings));
+  GALOP_TRY(settings_adopt(options, given_device(options, relay->rank), relay));
   int mine[] = {settings->groups, (int)settings->device_type}, all[GALOP_MAX_RANKS][LENGTH(mine)];
   GALOP_TRY(bootstrap_all_gather(relay->bootstrap, mine, sizeof mine, all));
   for (int rank = 1; rank < relay->size; rank++)

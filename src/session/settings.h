@@ -12,8 +12,8 @@ galop_status_t settings_agree(const galop_session_options_t *options, relay_t *r
 /* For the controller of GALOP_MODE_NETWORK. A worker that chooses its own device has the id -1. */
 galop_status_t settings_choose_for_network(const galop_session_options_t *options, settings_t *out);
 
-/* For its workers. Fills in the relay's settings from what the controller has said. */
-galop_status_t settings_adopt(const galop_session_options_t *options, int device_id,
+/* Local. Fills in the relay's settings for its own rank. `device_id` is NULL for the default. */
+galop_status_t settings_adopt(const galop_session_options_t *options, const int *device_id,
                               relay_t *relay);
 
 #endif

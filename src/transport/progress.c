@@ -170,11 +170,15 @@ bool network_drain(network_t *network) {
   return taken;
 }
 
+void network_poll_then_rest(network_t *network, eventcount_t *wakeup, const _Atomic bool *done) {
+  if (!network_drain(network))
+    eventcount_sleep_unless(wakeup, done, 20 * MILLISECOND);
+}
+
 static void *poll_now_and_then(void *self) {
   network_t *network = self;
   while (!atomic_load(&network->is_ending))
-    if (!network_drain(network))
-      eventcount_sleep_unless(&network->thread_wakeup, &network->is_ending, 20 * MILLISECOND);
+    network_poll_then_rest(network, &network->thread_wakeup, &network->is_ending);
   return NULL;
 }
 
@@ -184,12 +188,17 @@ galop_status_t network_start_thread(network_t *network) {
   return GALOP_OK;
 }
 
-static void destroy_network(void *self) {
-  network_t *network = self;
+void network_stop_thread(network_t *network) {
   atomic_store(&network->is_ending, true);
   eventcount_wake(&network->thread_wakeup);
   if (network->has_thread)
     pthread_join(network->thread, NULL);
+  network->has_thread = false;
+}
+
+static void destroy_network(void *self) {
+  network_t *network = self;
+  network_stop_thread(network);
   network_tell_failures(network);
   channels_reset(network);
   network_note_failure(network, status_page_cause(network->page));
