@@ -34,29 +34,11 @@ _Static_assert(LENGTH(names) == KERNEL_COUNT, "in the order of kernel_id_t");
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static galop_module_t *module;
 static galop_kernel_t *kernels[KERNEL_COUNT];
-static struct {
-  _Atomic bool loaded;
-  bool can_start_early;
-} gpus[MAX_GPUS];
+static _Atomic bool is_loaded[MAX_GPUS];
 
 kernel_id_t kernel_version(kernel_id_t tuned, number_t number, int ranks) {
   int type = number == NUMBER_FLOAT32 ? 0 : number == NUMBER_FLOAT16 ? 1 : 2;
   return tuned + (tuned == TUNED_NORM ? type : type * RANK_BOUNDS + (ranks > 2) + (ranks > 4));
-}
-
-static galop_status_t ask_about_early_starts(DLDevice device, bool *out) {
-  const int first_to_capture_them = 12030;
-  int driver = 0;
-  void *flag;
-  galop_stream_t *stream;
-  GALOP_TRY(
-      galop_cuda_module_global(module, "galop_awaits_previous_kernel", sizeof *out, device, &flag));
-  GALOP_TRY(galop_stream_borrow(device, NULL, &stream));
-  galop_status_t status = copy_and_wait(out, flag, sizeof *out, stream);
-  galop_release(stream);
-  cuda.cuDriverGetVersion(&driver);
-  *out &= driver >= first_to_capture_them;
-  return status;
 }
 
 static galop_status_t load(DLDevice device) {
@@ -69,32 +51,24 @@ static galop_status_t load(DLDevice device) {
       GALOP_TRY(galop_module_kernel(module, names[id], &kernels[id]));
     GALOP_TRY(galop_kernel_preload(kernels[id], device));
   }
-  GALOP_TRY(ask_about_early_starts(device, &gpus[device.device_id].can_start_early));
-  gpus[device.device_id].loaded = true;
+  is_loaded[device.device_id] = true;
   return GALOP_OK;
 }
 
 galop_status_t kernels_load(DLDevice device) {
   pthread_mutex_lock(&lock);
-  galop_status_t status = gpus[device.device_id].loaded ? GALOP_OK : load(device);
+  galop_status_t status = is_loaded[device.device_id] ? GALOP_OK : load(device);
   pthread_mutex_unlock(&lock);
   return status;
 }
 
-/* These begin by awaiting the previous kernel, so their launch can overlap it. */
-static bool starts_early(kernel_id_t id) {
-  return id <= KERNEL_NORM || id >= TUNED_NORM;
-}
-
 galop_status_t kernels_launch(kernel_id_t id, size_t blocks, int threads, const void *argument,
                               galop_stream_t *stream) {
-  if (!gpus[stream->device.device_id].loaded) /* under a back end that can do without them */
+  if (!is_loaded[stream->device.device_id]) /* under a back end that can do without them */
     GALOP_TRY(kernels_load(stream->device));
-  bool early = starts_early(id) && gpus[stream->device.device_id].can_start_early;
   galop_launch_t launch = {.struct_size = sizeof launch,
                            .grid = {(uint32_t)MIN(blocks, INT32_MAX)},
-                           .block = {(uint32_t)threads},
-                           .flags = early ? GALOP_LAUNCH_DEPENDENT : 0};
+                           .block = {(uint32_t)threads}};
   return galop_kernel_launch(kernels[id], &launch, (void *[]){(void *)argument}, stream);
 }
 

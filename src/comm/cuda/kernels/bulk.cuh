@@ -130,7 +130,6 @@ template <class Format> class Bulk {
 
   INLINE bool run_to_the_end() {
     Header header(team, HEADER_COUNT);
-    await_previous_kernel();
     Barrier barrier(team);
     bool is_symmetric = team.header[HEADER_SEND_ID] || team.header[HEADER_RECV_ID];
     if (!__syncthreads_and(round.begin()))
@@ -156,7 +155,6 @@ template <class Format> class Bulk {
         passed = barrier.pass();
       if (!passed)
         return false;
-      admit_next_kernel();
       reduce();
       if (in_one_shot)
         return true;

@@ -92,12 +92,3 @@ KERNEL(probe_check, team_t) {
       call.mailboxes[threadIdx.x]->probes[call.rank] != ~uint32_t(call.rank))
     give_up(call, CAUSE(VERDICT_UNREACHED, threadIdx.x), call.header);
 }
-
-/* A newer GPU may run code that was compiled for an older one, which has no dependent launch. */
-extern "C" {
-#if __CUDA_ARCH__ >= 900
-__device__ bool galop_awaits_previous_kernel = true;
-#else
-__device__ bool galop_awaits_previous_kernel = false;
-#endif
-}

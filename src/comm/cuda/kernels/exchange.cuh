@@ -28,7 +28,6 @@ INLINE void exchange_through_lanes(const exchange_t &e) {
   bool reduces = e.arithmetic.number != NUMBER_NONE;
   const auto [first, stride] = Offsets(end);
   Lanes<General> lanes(e.team, e.lanes);
-  await_previous_kernel();
   bool is_well = lanes.begin();
   Vector vectors[MAX_PEERS];
   for (uint32_t at = first; is_well && at < end; at += stride) {
@@ -51,7 +50,6 @@ INLINE void exchange_through_lanes(const exchange_t &e) {
       is_well = lanes.round.conclude(is_well);
     if (__builtin_expect(!is_well, 0))
       return abandon_spans(e, at, stride);
-    admit_next_kernel();
     UNROLLED
     for (int peer = 0; peer < MAX_PEERS; peer++)
       if (!reduces && sends(peer))
@@ -111,7 +109,6 @@ INLINE bool exchange_all_chunks(const exchange_t &e) {
     header.ours = e.to_bytes[span_of(team, header.rank)];
     header.expected = e.from_bytes[span_of(team, header.rank)];
   }
-  await_previous_kernel();
   Barrier barrier(team);
   if (!__syncthreads_and(round.begin()))
     return false;

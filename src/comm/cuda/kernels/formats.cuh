@@ -130,12 +130,6 @@ INLINE uint32_t settled(uint32_t value) {
   return value;
 }
 
-/* Fetches a kernel argument here and not where it is used, which would be after the wait for the
- * previous kernel. The whole warp calls it. */
-template <class T> INLINE T fetched_now(T value) {
-  return T(__shfl_sync(~0u, Word(value), threadIdx.x));
-}
-
 INLINE int rank_of_peer(const team_t &team, int peer) {
   return peer + (peer >= team.rank);
 }
@@ -165,19 +159,4 @@ INLINE uint32_t grid_thread() {
 /* What is left of `bytes` after `done`, up to `limit`. */
 INLINE uint32_t piece_of(uint64_t bytes, uint64_t done, uint32_t limit) {
   return bytes > done ? uint32_t(min(bytes - done, uint64_t(limit))) : 0;
-}
-
-/* Comes before all else in a kernel that may be launched while the previous one still runs. */
-INLINE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-/* Once every block has called it or ended, the stream's next kernel may take its place on the GPU.
- */
-INLINE void admit_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
 }

@@ -43,8 +43,6 @@ template <class Format> class Lanes {
 
   const team_t &team;
   const lanes_t &lanes;
-  char *outs[peers];
-  Header header;
   uint32_t set; /* where this round's begins */
 
   INLINE bool has_peer(int peer) const { return Format::has_rank(peer + 1, team.size); }
@@ -52,12 +50,7 @@ template <class Format> class Lanes {
 public:
   Round round;
 
-  INLINE Lanes(const team_t &team, const lanes_t &lanes)
-      : team(team), lanes(lanes), header(team, HEADER_COUNTS), round(team) {
-    UNROLLED
-    for (int peer = 0; peer < peers; peer++)
-      outs[peer] = peer ? lanes.out[peer] : fetched_now(lanes.out[0]); /* and its line */
-  }
+  INLINE Lanes(const team_t &team, const lanes_t &lanes) : team(team), lanes(lanes), round(team) {}
 
   /* As Round's. In the header warp, it also swaps the headers. */
   INLINE bool begin() {
@@ -65,12 +58,13 @@ public:
     set = round.set() * lanes.set_bytes;
     if (!is_header_warp() || !(is_well = __all_sync(~0u, is_well)))
       return is_well;
+    Header header(team, HEADER_COUNTS);
     header.send_from_last_block(round);
     return header.receive(round);
   }
 
   INLINE void send(int peer, uint32_t at, Vector vector) const {
-    char *lane = outs[peer] + set;
+    char *lane = lanes.out[peer] + set;
     if (__builtin_expect(may_be_escaped(vector), 0))
       vector = escape(vector, last_bits(lane, lanes.capacity, at));
     push(lane + at, vector);
@@ -85,7 +79,7 @@ public:
     UNROLLED
     for (int peer = 0; peer < peers; peer++)
       if (has_peer(peer))
-        push(outs[peer] + (set + at), sent);
+        push(lanes.out[peer] + (set + at), sent);
   }
 
   /* Takes the vector of each peer that `sends`, polling them all at once. */

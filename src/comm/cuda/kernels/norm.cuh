@@ -93,7 +93,7 @@ public:
 
   /* The first `threads` have data. They are BLOCK_THREADS, or enough for a whole row. */
   INLINE RowNorm(const norm_t &norm, uint32_t threads)
-      : norm(norm), threads(threads), row_bytes(fetched_now(norm.width) * sizeof(Element)),
+      : norm(norm), threads(threads), row_bytes(norm.width * sizeof(Element)),
         first(threadIdx.x < threads ? threadIdx.x * VECTOR_BYTES : row_bytes),
         stride(BLOCK_THREADS * VECTOR_BYTES) {}
 
@@ -137,8 +137,6 @@ public:
 
 template <class Format, class Element> INLINE void add_and_normalise(const norm_t &call) {
   RowNorm<Format, Element> norm(call, blockDim.x);
-  await_previous_kernel();
-  admit_next_kernel();
   for (size_t row = size_t(blockIdx.x) * norm.row_bytes; row < call.rows * norm.row_bytes;
        row += size_t(gridDim.x) * norm.row_bytes) {
     norm.add(row, [&](uint32_t at) {

@@ -5,15 +5,33 @@
 #include "lanes.cuh"
 #include "norm.cuh"
 
+/* The usual case when decoding, where the loops and the choice of reduction would show. */
+template <class Format> INLINE void sum_one_vector(const one_shot_t &call, Offsets offsets) {
+  uint32_t at = offsets.first;
+  bool has_data = at < call.bytes;
+  Lanes<Format> lanes(call.team, call.lanes);
+  Vector total = has_data ? load_aligned<Vector>(call.send + at) : Vector{};
+  bool is_well = lanes.begin();
+  if (is_well && has_data) {
+    lanes.send_to_all(at, total);
+    is_well = lanes.receive_total(at, total, SUM);
+  }
+  if (__builtin_expect(!lanes.round.conclude(is_well), 0))
+    abandon_vectors(call.team, call.recv, call.bytes, at, offsets.stride);
+  else if (has_data)
+    store_aligned(call.recv + at, total);
+}
+
 template <class Format> INLINE void one_shot(const one_shot_t &call) {
   uint32_t end = call.bytes;
   const auto [first, stride] = Offsets(end);
+  if (__builtin_expect(end <= stride && call.reduction == SUM, 1))
+    return sum_one_vector<Format>(call, Offsets(end));
   const char *send = call.send;
   auto own_vector = [=](uint32_t at) {
     return at < end ? load_aligned<Vector>(send + at) : Vector{};
   };
   Lanes<Format> lanes(call.team, call.lanes);
-  await_previous_kernel();
   Vector total = own_vector(first), second = own_vector(first + stride);
   bool is_well = lanes.begin();
   if (is_well && first < end) {
@@ -28,7 +46,6 @@ template <class Format> INLINE void one_shot(const one_shot_t &call) {
     is_well = lanes.receive_total(first, total, call.reduction);
   }
   is_well = lanes.round.conclude(is_well);
-  admit_next_kernel();
   uint32_t at = first;
 #pragma unroll 1
   while (__builtin_expect(is_well, 1)) {
@@ -57,9 +74,8 @@ template <class Format, class Element> INLINE void one_shot_with_norm(const one_
   RowNorm<Format, Element> norm(call.norm, data_threads());
   uint32_t row_bytes = norm.row_bytes, rows_apart = gridDim.x * row_bytes;
   uint32_t first_row = blockIdx.x * row_bytes;
-  const char *send = fetched_now(call.send);
+  const char *send = call.send;
   Lanes<Format> lanes(call.team, call.lanes);
-  await_previous_kernel();
   bool has_data = norm.first < row_bytes;
   Vector own = has_data ? load_aligned<Vector>(send + first_row + norm.first) : Vector{};
   bool is_well = lanes.begin();
@@ -82,7 +98,6 @@ template <class Format, class Element> INLINE void one_shot_with_norm(const one_
     });
     if (__builtin_expect(!lanes.round.conclude(is_well), 0))
       return abandon_rows(call, row, row_bytes);
-    admit_next_kernel();
     norm.finish(row);
   }
 }

@@ -36,7 +36,7 @@ public:
 
   INLINE explicit Round(const team_t &team) : team(team) {}
 
-  /* Comes after the previous kernel. False if an earlier round has failed. */
+  /* False if an earlier round has failed. */
   INLINE bool begin() {
     number = *static_cast<volatile uint32_t *>(&team.own->rounds[blockIdx.x]) + 1;
     return !is_broken(team);
@@ -57,8 +57,7 @@ public:
   }
 };
 
-/* A warp's view of the headers, with a thread for each rank and word. It is made before the wait
- * for the previous kernel, and the whole warp calls what follows. */
+/* A warp's view of the headers, with a thread for each rank and word. The whole warp uses it. */
 class Header {
   const team_t &team;
   line_t *to;
@@ -72,9 +71,9 @@ public:
   INLINE Header(const team_t &team, int last_compared)
       : team(team), rank(threadIdx.x / HEADER_WORDS % CUDA_MAX_RANKS),
         word(threadIdx.x % HEADER_WORDS), is_peer(rank < team.size && rank != team.rank) {
-    to = fetched_now(&team.mailboxes[rank]->headers[0][team.rank][word]);
+    to = &team.mailboxes[rank]->headers[0][team.rank][word];
     is_compared = word <= last_compared;
-    ours = expected = theirs = fetched_now(team.header[word]);
+    ours = expected = theirs = team.header[word];
   }
 
   INLINE void send(const Round &round) const {
@@ -84,7 +83,6 @@ public:
            {stamp | uint32_t(ours), stamp | ours >> 32});
   }
 
-  /* So a header also shows that all of the sender's blocks are on its GPU. */
   INLINE void send_from_last_block(const Round &round) const {
     if (blockIdx.x == gridDim.x - 1)
       send(round);
