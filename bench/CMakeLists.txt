@@ -25,6 +25,11 @@ foreach(mpi openmpi mpich impi)
   endif()
 endforeach()
 
+if(TARGET collectives-openmpi)
+  add_library(pretend_host MODULE pretend_host.c)
+  add_dependencies(collectives-openmpi pretend_host)
+endif()
+
 # MPICH starts the ranks. deepspeed.cpp takes the place of the two headers of PyTorch.
 if(EXISTS ${peers}/deepspeed AND TARGET collectives-mpich)
   enable_language(CXX)

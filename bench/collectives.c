@@ -218,15 +218,18 @@ static void compare_sizes(trial_t *t) {
 }
 
 static double bytes_sent(void) {
-  char text[32] = "";
+  char path[128], text[32] = "";
+  const char *interface = getenv("UCX_NET_DEVICES");
+  must(interface, "finding the interface in UCX_NET_DEVICES");
+  snprintf(path, sizeof path, "/sys/class/net/%s/statistics/tx_bytes", interface);
   MPI_Barrier(MPI_COMM_WORLD);
-  FILE *file = fopen("/sys/class/net/wire/statistics/tx_bytes", "re");
+  FILE *file = fopen(path, "re");
   must(file && fgets(text, sizeof text, file) && fclose(file) == 0, "reading the link's counter");
   MPI_Barrier(MPI_COMM_WORLD);
   return strtod(text, NULL);
 }
 
-/* What the busiest host sends over its interface `wire` in one allreduce, in MiB. */
+/* What the busiest interface sends in one allreduce, in MiB. Loopback carries all hosts' bytes. */
 static void compare_traffic(trial_t *t) {
   enum { CALLS = 3 };
   double samples[SIDES][ROUNDS];

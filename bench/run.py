@@ -6,6 +6,7 @@ import json
 import platform
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import dispatch_python
 import gloo
 import launch
 import peers
+import pretend_hosts
 import torch_backend
 from rows import Row, cores, make_row, table
 
@@ -133,15 +135,27 @@ def across_hosts(build: Path, mpis: list[str]) -> Iterator[Row]:
         program = build_program(build, f"collectives-{mpi}", "-DGALOP_TESTS=ON")
         launcher = [f"{build.resolve()}/tests/two-hosts-{mpi}", "-n"]
         if subprocess.run([*launcher, "2", "true"], check=False).returncode:
-            print("cpu_hosts is skipped", file=sys.stderr)
+            print("cpu_hosts is skipped with one rank a host", file=sys.stderr)
             return
         peer_name = f"{MPI_NAMES[mpi]} {peers.MPI_VERSIONS[mpi]}"
         command = ["env", "UCX_NET_DEVICES=wire", program]
-        for ranks in [2, 8] if cores() >= 8 else [2]:
-            for name, case, ours, peer in measure(*launcher, ranks, *command, *COLLECTIVES):
-                yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
+        for name, case, ours, peer in measure(*launcher, 2, *command, *COLLECTIVES):
+            yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
         for name, case, ours, peer in measure(*launcher, 8, *command, "traffic"):
             yield make_row(name, case, "MiB", ours, peer_name, peer)
+
+
+def across_pretend_hosts(build: Path, mpi: str, ranks: int) -> Iterator[Row]:
+    peers.install_mpi(mpi)
+    program = build_program(build, f"collectives-{mpi}")
+    peer_name = f"{MPI_NAMES[mpi]} {peers.MPI_VERSIONS[mpi]}"
+    with tempfile.TemporaryDirectory() as scratch:
+        launcher = pretend_hosts.mpiexec(build, mpi, ranks, scratch)
+        for name, case, ours, peer in measure(*launcher, program, "allreduce", "traffic"):
+            if name == "traffic":
+                yield make_row("loopback_traffic", case, "MiB", ours, peer_name, peer)
+            else:
+                yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer, ranks)
 
 
 def allocation(build: Path) -> Iterator[Row]:
@@ -209,7 +223,12 @@ def run_all(build: Path, only: str, mpis: list[str], rank_counts: list[int]) -> 
     if names:
         yield from cpu_collectives(build, names, mpis, rank_counts)
     if wanted("cpu_hosts"):
-        yield from across_hosts(build, [mpi for mpi in mpis if mpi != "impi"])
+        with_tcp = [mpi for mpi in mpis if mpi != "impi"]
+        yield from across_hosts(build, with_tcp)
+        for ranks in pretend_hosts.rank_counts():
+            for mpi in with_tcp:
+                yield from across_pretend_hosts(build, mpi, ranks)
+            yield from torch_backend.benchmark(build, [torch_backend.ACROSS_HOSTS], [ranks])
     if wanted("cpu_allreduce_deepspeed"):
         yield from against_deepspeed(build, rank_counts)
     if wanted("cpu_allreduce_gloo"):

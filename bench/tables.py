@@ -26,7 +26,7 @@ def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
     columns = list(next(iter(cells.values())))
     if prefix == "cpu_hosts":  # allreduce has more sizes than the rest
         columns = columns[::2]
-    if prefix.startswith("cpu_allreduce"):
+    if prefix.endswith("allreduce"):
         by_size = [["Size", *(f"{ranks} ranks" for _, ranks in cells)]]
         by_size += [[size, *(cell(line[size]) for line in cells.values())] for size in columns]
         return markdown(by_size)
@@ -71,7 +71,7 @@ def make_table(host: str, prefix: str) -> str:
         return against_deepspeed(rows)
     if prefix == "dispatch":  # the longer names are of another host
         return table([row for row in rows if row["name"] == prefix])
-    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts"):
+    if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", "cpu_hosts_allreduce"):
         return table(rows)
     others = {
         "cpu_": ("cpu_allreduce", "cpu_hosts", "cpu_torch"),

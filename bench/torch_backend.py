@@ -16,9 +16,12 @@ from typing import Any
 
 import launch
 import peers
+import pretend_hosts
 from rows import Row, make_row
 
 NAMES = ["cpu_torch_allreduce", "cpu_torch_ddp_step", "cpu_torch_token", "gpu_torch_allreduce"]
+ACROSS_HOSTS = "cpu_hosts_torch_allreduce"  # it divides the host, and so runs alone
+HOSTS_SIZES = {"8 B": 8, "16 KiB": 1 << 14, "1 MiB": 1 << 20, "16 MiB": 1 << 24}
 SAMPLES = 7
 SAMPLE_SECONDS = 0.05
 FIRST_NCCL_TO_SHARE_A_GPU = 23200
@@ -133,6 +136,7 @@ def rows_of(name: str) -> Iterator[Row]:
     if name.startswith("cpu"):
         cases = {
             "cpu_torch_allreduce": allreduces("cpu", {"16 KiB": 1 << 14, "16 MiB": 1 << 24}),
+            ACROSS_HOSTS: allreduces("cpu", HOSTS_SIZES),
             "cpu_torch_ddp_step": ddp_steps(),
             "cpu_torch_token": tokens(),
         }[name]
@@ -159,6 +163,9 @@ def run_rank(rank: int, size: int, store: str, names: list[str]) -> None:
 
     torch.manual_seed(0)
     os.environ["NCCL_MAX_CTAS"] = str(64 // size)
+    if ACROSS_HOSTS in names:
+        host = rank // pretend_hosts.RANKS_ON_A_HOST
+        os.environ.update(pretend_hosts.ONLY_TCP, GALOP_HOST=str(host))
     torch.distributed.init_process_group("galop", f"file://{store}", rank=rank, world_size=size)
     for name in names:
         for row in rows_of(name):
@@ -169,7 +176,7 @@ def run_rank(rank: int, size: int, store: str, names: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=NAMES)
+    parser.add_argument("names", nargs="+", choices=[*NAMES, ACROSS_HOSTS])
     parser.add_argument("--ranks", type=int, nargs="+", default=[2])
     arguments = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
