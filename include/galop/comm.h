@@ -115,7 +115,8 @@ GALOP_API void galop_comm_abort(galop_comm_t *comm, const char *reason);
 GALOP_API galop_status_t galop_comm_status(galop_comm_t *comm);
 
 /* Whether that rank is known to have died or released the communicator. Over UCX it is asked, and
- * is lost if it stays silent for 5 s or the timeout, whichever is less. Any thread may call it. */
+ * is lost if it stays silent for 5 s or the timeout, whichever is less. The others are asked
+ * meanwhile, so a loop over all waits that long only once. Any thread may call it. */
 GALOP_API bool galop_comm_rank_is_lost(const galop_comm_t *comm, int rank);
 
 /* Waits for `stream`, or with NULL for the communicator's latest GPU work, and reports any

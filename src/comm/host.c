@@ -39,12 +39,20 @@ void galop_comm_abort(galop_comm_t *comm, const char *reason) {
   stop_gpu_work(comm);
 }
 
+/* Once one rank is slow to answer, all are asked, so that a loop over them waits only once. */
+static bool is_silent(const galop_bootstrap_t *ranks, int rank) {
+  if (!network_finds_silent(ranks->network, ranks->root_ranks[rank], 0))
+    return false;
+  for (int other = 0; other < ranks->size; other++)
+    network_ask(ranks->network, ranks->root_ranks[other]);
+  return network_finds_silent(ranks->network, ranks->root_ranks[rank], ranks->timeout_ns);
+}
+
 bool galop_comm_rank_is_lost(const galop_comm_t *comm, int rank) {
   if (!comm || rank < 0 || rank >= comm->bootstrap->size)
     return false;
   const galop_bootstrap_t *ranks = comm->bootstrap;
-  return (ranks->network && network_outlasts_ranks(ranks->network) &&
-          network_finds_silent(ranks->network, ranks->root_ranks[rank], ranks->timeout_ns)) ||
+  return (ranks->network && network_outlasts_ranks(ranks->network) && is_silent(ranks, rank)) ||
          bootstrap_check_present(ranks, rank) != GALOP_OK;
 }
 
