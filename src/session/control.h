@@ -47,6 +47,13 @@ typedef struct worker_slot {
   operand_t lost_registers; /* how many the controller has made */
 } worker_slot_t;
 
+/* For another rank's slot. News of them may come out of order, but they only rise. */
+static inline void slot_note_declined(worker_slot_t *slot, const uint64_t positions[2]) {
+  for (int i = 0; i < 2; i++)
+    if (positions[i] > atomic_load(&slot->declined[i]))
+      atomic_store(&slot->declined[i], positions[i]);
+}
+
 /* The workers' status page follows it, and for processes then their replies. */
 typedef struct control {
   settings_t settings;

@@ -103,8 +103,11 @@ galop_status_t deadline_check(galop_session_t *session, deadline_t *deadline, in
   deadline->progress = progress;
   /* A GPU worker's own deadline gives the better message, so it gets time to pass. */
   int64_t grace_ns = settings->device_type == kDLCUDA && !own_ns ? 3 * SECOND / 2 : 0;
-  int64_t left_ns = timeout_ns + grace_ns - stopwatch_read(&deadline->since_progress);
-  const relay_t *relay = session->launcher->relay;
+  int64_t stalled_ns = stopwatch_read(&deadline->since_progress);
+  int64_t left_ns = timeout_ns + grace_ns - stalled_ns;
+  relay_t *relay = session->launcher->relay;
+  if (relay && stalled_ns > MIN(timeout_ns / 8, SECOND))
+    shipping_bypass_forwarders(relay);
   for (int worker = 0; relay && left_ns < ASK_AHEAD_NS && worker < settings->workers; worker++)
     network_ask(relay->network, worker);
   return left_ns < 0 ? time_out(session, awaited, timeout_ns) : GALOP_OK;

@@ -59,7 +59,8 @@ galop_status_t serve_as_rank(relay_t *relay) {
   while (!atomic_load(&control->closing)) {
     if (wait_check_cancelled() != GALOP_OK)
       status_page_raise_death(page, relay->rank, "a rank that serves was interrupted");
-    network_poll_then_rest(relay->network, &control->controller_wakeup, &control->closing);
+    if (!network_drain(relay->network))
+      eventcount_sleep_unless(&control->controller_wakeup, &control->closing, relay_rest_ns(relay));
   }
   if (own)
     GALOP_TRY(doubt_unless(relay, own->shut_down(own, atomic_load(&relay->grace_ns))));

@@ -190,7 +190,7 @@ static galop_status_t settle_in(relay_t *relay, const placement_t *place) {
   slot->start_position = place->start_position;
   slot->lost_registers = place->lost_registers;
   if (place->start_position) {
-    relay->validator.registers = place->lost_registers;
+    relay->shipping.validator.registers = place->lost_registers;
     atomic_store(&relay->position, place->start_position);
     atomic_store(&network->page->ranks[relay->rank].position, place->start_position);
   }

@@ -201,9 +201,11 @@ galop_status_t galop_session_recover(galop_session_t *session) {
     for (int id = 0; id < galop_session_workers(session); id++)
       session->histories[id].replacements_in_a_row = 0;
   galop_status_t status;
+  shipping_set_recovering(session->launcher->relay, true);
   do
     status = attempt(session);
   while (is_worth_repeating(session, status) && atomic_load(&session->cancels) == cancels);
+  shipping_set_recovering(session->launcher->relay, false);
   gate_leave(session);
   return status;
 }

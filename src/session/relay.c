@@ -3,83 +3,15 @@
 #include "base/object.h"
 #include "transport/mpi.h"
 
-#include <string.h>
+#define SHORTEST_REST_NS MILLISECOND
 
 static relay_t *relay_of(listener_t *listener) {
   return (relay_t *)((char *)listener - offsetof(relay_t, listener));
 }
 
-static bool ship_commands(relay_t *relay) {
-  ring_t *ring = &relay->control->ring;
-  uint64_t start = atomic_load(&relay->position), end = start;
-  for (const command_t *command;
-       end - start < FRAGMENT_BYTES && (command = ring_peek(ring, end));) {
-    end += command->bytes;
-    if (end % RING_BYTES == 0)
-      break;
-  }
-  if (end == start)
-    return false;
-  network_tell_failures(relay->network); /* a cancel must reach the calls that followed it */
-  network_post(relay->network, ALL_OTHER_RANKS, MESSAGE_COMMANDS, ring_at(ring, start),
-               end - start);
-  atomic_store(&relay->position, end);
-  return true;
-}
-
-static void publish_commands(relay_t *relay, const char *commands, size_t bytes) {
-  control_t *control = relay->control;
-  uint64_t position = atomic_load(&relay->position);
-  if (relay->is_garbled)
-    return;
-  relay->is_garbled =
-      validate_and_publish(&relay->validator, commands, bytes, &control->ring,
-                           atomic_load(&control_status_page(control)->ranks[relay->rank].position),
-                           &position) != GALOP_OK;
-  atomic_store(&relay->position, position);
-  if (relay->is_garbled) {
-    galop_error_set("worker %d: %s", relay->rank, galop_error_message());
-    status_page_raise_death(relay->network->page, relay->rank, galop_error_message());
-  }
-}
-
-/* At once when the worker has run out of commands, and otherwise now and then. */
-static bool report_progress(relay_t *relay) {
-  const rank_status_t *self = &relay->network->page->ranks[relay->rank];
-  struct report now = {atomic_load(&self->position), atomic_load(&self->calls),
-                       atomic_load(&self->operations),
-                       atomic_load(&relay->control->slots[relay->rank].timeout_ns),
-                       status_page_activity(relay->network->page, relay->rank)};
-  if (memcmp(&now, &relay->reported, sizeof now) == 0)
-    return false;
-  int64_t now_ns = clock_ns();
-  if (now.position != atomic_load(&relay->position) &&
-      now_ns - relay->reported_at_ns < 5 * MILLISECOND)
-    return false;
-  network_tell_failures(relay->network); /* or a failed call would seem to have succeeded */
-  network_post(relay->network, 0, MESSAGE_PROGRESS, &now, sizeof now);
-  relay->reported = now;
-  relay->reported_at_ns = now_ns;
-  return true;
-}
-
 static bool speak(listener_t *listener) {
   relay_t *relay = relay_of(listener);
-  return relay->rank == 0 ? ship_commands(relay) : report_progress(relay);
-}
-
-static void note_progress(relay_t *relay, int worker, const struct report *report) {
-  status_page_set_activity(relay->network->page, worker, &report->activity);
-  atomic_store(&relay->network->page->ranks[worker].calls, report->calls);
-  atomic_store(&relay->network->page->ranks[worker].operations, report->operations);
-  atomic_store(&relay->network->page->ranks[worker].position, report->position);
-  atomic_store(&relay->control->slots[worker].timeout_ns,
-               MIN(MAX(report->timeout_ns, 0), INT64_MAX / 4));
-}
-
-static void note_declined(worker_slot_t *slot, const uint64_t positions[2]) {
-  for (int i = 0; i < 2; i++)
-    atomic_store(&slot->declined[i], positions[i]);
+  return relay->rank == 0 ? shipping_send(relay) : reports_send(relay);
 }
 
 static void start_closing(relay_t *relay, int64_t grace_ns) {
@@ -108,16 +40,14 @@ static bool receive(listener_t *listener, message_t *message) {
   const void *contents = message_contents(message);
   size_t bytes = message_content_bytes(message);
   uint32_t kind = message_header(message)->kind;
-  if (kind == MESSAGE_COMMANDS) {
-    publish_commands(relay, contents, bytes);
-    return true;
-  }
-  if (kind == MESSAGE_PROGRESS && bytes == sizeof(struct report))
-    note_progress(relay, message->from, contents);
-  else if (kind == MESSAGE_REQUEST && bytes == sizeof(request_t))
+  if (kind == MESSAGE_COMMANDS || kind == MESSAGE_HOST_COMMANDS)
+    return shipping_receive(relay, message);
+  if (kind == MESSAGE_PROGRESS)
+    return reports_receive(relay, message);
+  if (kind == MESSAGE_REQUEST && bytes == sizeof(request_t))
     control_post_request(relay->control, relay->rank, contents, atomic_load(&relay->position));
   else if (kind == MESSAGE_DECLINED && bytes == 2 * sizeof(uint64_t))
-    note_declined(&relay->control->slots[message->from], contents);
+    slot_note_declined(&relay->control->slots[message->from], contents);
   else if (kind == MESSAGE_CLOSE && bytes == sizeof(int64_t))
     start_closing(relay, *(const int64_t *)contents);
   else if (kind == MESSAGE_STOPPED && bytes == 0)
@@ -150,6 +80,19 @@ static void rank_left(listener_t *listener, int rank) {
   if (rank == 0)
     start_closing(relay, SECOND / 2);
   eventcount_wake(&relay->control->controller_wakeup);
+}
+
+void relay_note_forwarding(relay_t *relay) {
+  bool was_resting = relay_rest_ns(relay) > SHORTEST_REST_NS;
+  atomic_store(&relay->forwarded_at_ns, clock_ns());
+  if (was_resting)
+    eventcount_notify(&relay->control->controller_wakeup);
+}
+
+/* As any waiter, it oversleeps by a few percent of the time that things have been quiet. */
+int64_t relay_rest_ns(const relay_t *relay) {
+  int64_t quiet_ns = clock_ns() - atomic_load(&relay->forwarded_at_ns);
+  return MIN(MAX(quiet_ns / 32, SHORTEST_REST_NS), POLLING_PERIOD_NS);
 }
 
 void relay_give_up(relay_t *relay) {

@@ -10,10 +10,12 @@
 
 #include "session/control.h"
 #include "session/lobby.h"
-#include "session/validation.h"
+#include "session/reports.h"
+#include "session/shipping.h"
 
 enum {
   MESSAGE_COMMANDS = MESSAGE_LISTENER,
+  MESSAGE_HOST_COMMANDS, /* the same, for a forwarder to pass on */
   MESSAGE_PROGRESS,
   MESSAGE_REQUEST,
   MESSAGE_DECLINED, /* the sender's `declined` */
@@ -28,7 +30,7 @@ typedef struct member_news {
   member_t member; /* which has it from now on */
 } member_news_t;
 
-typedef struct relay {
+struct relay {
   galop_object_t header;
   listener_t listener;
   region_t *region;
@@ -42,16 +44,10 @@ typedef struct relay {
   _Atomic uint64_t position; /* of the next command to ship, or to arrive */
   _Atomic int64_t grace_ns;  /* for stopping, once `closing` is set */
   _Atomic bool stopped[GALOP_MAX_RANKS];
-  validator_t validator;
-  bool is_garbled; /* a command was refused, so no later one may run */
-
-  struct report {
-    uint64_t position, calls, operations;
-    int64_t timeout_ns;
-    label_t activity;
-  } reported;
-  int64_t reported_at_ns;
-} relay_t;
+  _Atomic int64_t forwarded_at_ns;
+  shipping_t shipping; /* these two are under the network's lock */
+  reports_t reports;
+};
 
 /* Collective. The control block's settings are left for the caller. */
 galop_status_t relay_open_mpi(const void *mpi_comm, int64_t timeout_ns, relay_t **out);
@@ -62,6 +58,16 @@ galop_status_t relay_open_among(transport_t *transport, member_t *members, int64
 
 /* With the network's lock. */
 void relay_note_member(relay_t *relay, const member_news_t *news);
+
+static inline bool relay_is_near(const relay_t *relay, int rank) {
+  const network_t *network = relay->network;
+  return atomic_load(&network->ranks[rank].host) == atomic_load(&network->ranks[relay->rank].host);
+}
+
+/* How long the thread that polls during calls may sleep. That is less for a while after a forwarder
+ * notes that its followers need it. */
+int64_t relay_rest_ns(const relay_t *relay);
+void relay_note_forwarding(relay_t *relay);
 
 /* Tells all that this rank must be replaced, with this thread's message as the reason. */
 void relay_give_up(relay_t *relay);

@@ -115,12 +115,11 @@ typedef struct network {
 galop_status_t network_create(transport_t *transport, region_t *region, status_page_t *page,
                               listener_t *listener, network_t **out);
 
-/* Has a thread poll it now and then, so that this rank hears and answers while it computes. */
+#define POLLING_PERIOD_NS (20 * MILLISECOND)
+
+/* Has a thread poll it that often, so that this rank hears and answers while it computes. */
 galop_status_t network_start_thread(network_t *network);
 void network_stop_thread(network_t *network); /* for good, if it has one */
-
-/* One turn of such a thread. It sleeps briefly if nothing has come, unless `*done` is set. */
-void network_poll_then_rest(network_t *network, eventcount_t *wakeup, const _Atomic bool *done);
 
 bool network_is_usable_here(const network_t *network); /* on this thread */
 

@@ -40,9 +40,11 @@ static void hear_answer(network_t *network, int rank, const answer_t *answer) {
   rank_status_t *member = &network->page->ranks[rank];
   status_page_set_activity(network->page, rank, &answer->activity);
   atomic_store(&member->waited_at_ns, answer->waiting ? clock_ns() : 0);
-  atomic_store(&member->position, answer->position);
-  atomic_store(&member->calls, answer->calls);
-  atomic_store(&member->operations, answer->operations);
+  if (answer->position >= atomic_load(&member->position)) { /* a report may have overtaken it */
+    atomic_store(&member->position, answer->position);
+    atomic_store(&member->calls, answer->calls);
+    atomic_store(&member->operations, answer->operations);
+  }
   atomic_store(&member->awaited_name, answer->awaited_name);
   atomic_store(&member->awaited, answer->awaited);
   network->ranks[rank].chain = answer->chain;
@@ -170,15 +172,11 @@ bool network_drain(network_t *network) {
   return taken;
 }
 
-void network_poll_then_rest(network_t *network, eventcount_t *wakeup, const _Atomic bool *done) {
-  if (!network_drain(network))
-    eventcount_sleep_unless(wakeup, done, 20 * MILLISECOND);
-}
-
 static void *poll_now_and_then(void *self) {
   network_t *network = self;
   while (!atomic_load(&network->is_ending))
-    network_poll_then_rest(network, &network->thread_wakeup, &network->is_ending);
+    if (!network_drain(network))
+      eventcount_sleep_unless(&network->thread_wakeup, &network->is_ending, POLLING_PERIOD_NS);
   return NULL;
 }
 

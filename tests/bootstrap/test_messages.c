@@ -62,7 +62,7 @@ TEST(each_kind_is_taken_at_its_own_size_alone) {
     uint32_t kind;
     size_t bytes;
   } kinds[] = {{MESSAGE_CREDIT, sizeof(uint64_t)}, {MESSAGE_ASK, 0},
-               {MESSAGE_ANSWER, sizeof(answer_t)}, {MESSAGE_PROGRESS, sizeof(struct report)},
+               {MESSAGE_ANSWER, sizeof(answer_t)}, {MESSAGE_PROGRESS, sizeof(report_t)},
                {MESSAGE_CLOSE, sizeof(int64_t)},   {MESSAGE_STOPPED, 0}};
   for (size_t i = 0; i < COUNT_OF(kinds); i++) {
     assert_false(refuses(kinds[i].kind, zeros, kinds[i].bytes));
@@ -70,6 +70,10 @@ TEST(each_kind_is_taken_at_its_own_size_alone) {
     assert_true(!kinds[i].bytes || refuses(kinds[i].kind, zeros, kinds[i].bytes - 1));
   }
   assert_true(refuses(MESSAGE_ANSWER, &(answer_t){.awaited = 2}, sizeof(answer_t)));
+  assert_true(refuses(MESSAGE_PROGRESS, &(report_t){.rank = 1}, sizeof(report_t)));
+  assert_true(refuses(MESSAGE_COMMANDS, zeros, sizeof(command_t) - 1));
+  assert_true(refuses(MESSAGE_HOST_COMMANDS, &(command_t){.position = RING_START + CACHE_LINE},
+                      sizeof(command_t)));
   assert_true(refuses(MESSAGE_STOPPED + 1, NULL, 0));
   make_pending(MESSAGE_DATA, NULL, 0);
   pending->bytes--;

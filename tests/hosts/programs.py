@@ -135,6 +135,26 @@ def control(workers, timeout):
                 say(error)
 
 
+def wire_counts():
+    folder = Path("/sys/class/net/wire/statistics")
+    return np.array(
+        [int((folder / x).read_text()) for x in ("tx_bytes", "tx_packets", "rx_packets")]
+    )
+
+
+def count_dispatch(workers):
+    """The least that crossed the link for a call with 100,000 bytes, and then for a sync."""
+    with galop.Session.listen(ADDRESS, int(workers)) as session:
+        length = session.put(len)
+        for work in (lambda: (length(bytes(100_000)), session.sync()), session.sync):
+            counts = []
+            for _ in range(200):
+                before = wire_counts()
+                work()
+                counts.append(wire_counts() - before)
+            say(*np.min(counts, axis=0))
+
+
 def send_bytes(port, kind):
     """Connects to a port of the first host, and stays until the test ends."""
     links = [socket.create_connection(("10.0.0.1", int(port)), 10) for _ in range(3)]

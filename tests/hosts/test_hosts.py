@@ -226,6 +226,16 @@ def test_a_session_replaces_the_workers_of_a_host(fate):
 
 
 @in_python
+def test_a_call_and_a_sync_cost_a_message_for_each_host():
+    with Hosts(3) as hosts:
+        controller = python(hosts, 0, "count_dispatch", 10)
+        start_workers(hosts, [1, 4, 4])
+        call, sync = ([int(x) for x in line.split()] for line in finish(controller).splitlines())
+        assert 200_000 < call[0] < 220_000
+        assert sync[1:] == [2, 2]
+
+
+@in_python
 def test_workers_end_with_their_controller():
     with Hosts(2) as hosts:
         controller = python(hosts, 0, "control", 2, 30)

@@ -57,6 +57,71 @@ TEST_ON(a_spare_takes_the_place_of_a_killed_worker_on_any_host, "ucx") {
   assert_ok(galop_session_close(s));
 }
 
+/* Workers 4 to 7 are the second host. */
+TEST_ON(the_followers_of_a_lost_forwarder_miss_no_call, "ucx-fours-killed ucx-fours-stopped") {
+  bool is_killed = strstr(test_variant(), "killed");
+  galop_session_t *s = open_session(8, 1, is_killed ? 60 : 5);
+  galop_ref_t *slices = load_ramp(s, 16), *pids = probe(s, "pid", NO_ARGS);
+  galop_ref_t *make = function_of(s, PROBE, "ramp"), *x;
+  pid_t forwarder = (pid_t)int_on(s, pids, 4);
+  invite_worker(1);
+  assert_ok(galop_session_sync(s, ALL));
+  assert_int_equal(kill(forwarder, SIGSTOP), 0);
+  assert_ok(galop_session_call(s, make, ARGS(galop_int(2)), &x));
+  until_the_end(x);
+  assert_floats(s, x, 3, 30, 31); /* so the call has been shipped */
+  assert_true(!is_killed || kill(forwarder, SIGKILL) == 0);
+  assert_fails(galop_session_sync(s, ALL), is_killed ? GALOP_ERR_PEER_LOST : GALOP_ERR_TIMEOUT,
+               "worker 4");
+  assert_null(strstr(galop_error_message(), "worker 5"));
+  assert_int_equal(galop_session_failed_worker(s), 4);
+  assert_ok(galop_session_recover(s));
+  assert_int_equal(galop_session_replacements(s, ALL), 1);
+  assert_floats(s, sum_of(s, slices), 7, 56, 64);
+  assert_true(is_killed || kill(forwarder, SIGKILL) == 0);
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(a_forwarder_can_be_killed_at_any_point_in_a_stream_of_calls, "ucx-fours") {
+  galop_session_t *s = open_session(8, 1, 60);
+  galop_ref_t *slices = load_ramp(s, 16), *pid = function_of(s, PROBE, "pid");
+  /* Each spare goes to the first host, so the second's next worker takes over the forwarding. */
+  const int victims[] = {4, 1, 5, 6};
+  for (size_t i = 0; i < COUNT_OF(victims); i++) {
+    pid_t victim = (pid_t)int_on(s, probe(s, "pid", NO_ARGS), victims[i]);
+    invite_worker(0);
+    for (size_t call = 0; call < 2000; call++) {
+      assert_true(call != 1 + 600 * i || kill(victim, SIGKILL) == 0);
+      if (galop_session_call(s, pid, NO_ARGS, NULL) != GALOP_OK ||
+          (call % 50 == 0 && galop_session_sync(s, victims[i] + 1) != GALOP_OK))
+        break;
+    }
+    assert_fails(galop_session_sync(s, ALL), GALOP_ERR_PEER_LOST, "has ended");
+    assert_int_equal(galop_session_failed_worker(s), victims[i]);
+    assert_ok(galop_session_recover(s));
+    for (int worker = 0; worker < 8; worker++)
+      assert_floats(s, sum_of(s, slices), worker, 56, 64);
+  }
+  assert_ok(galop_session_close(s));
+}
+
+TEST_ON(followers_go_on_while_their_forwarder_is_in_a_call, "ucx-fours") {
+  galop_session_t *s = open_session(8, 1, NEVER);
+  galop_ref_t *make = function_of(s, PROBE, "ramp"), *x;
+  pid_t forwarder = (pid_t)int_on(s, probe(s, "pid", NO_ARGS), 4);
+  galop_ref_t *nap = submit(s, PROBE, "sleep_on", NULL, ARGS(galop_int(4), galop_float(NEVER)));
+  for (int call = 0; call < 300; call++) {
+    assert_ok(galop_session_call(s, make, ARGS(galop_int(2)), &x));
+    assert_floats(s, x, 5 + call % 3, (float)(50 + call % 3 * 10), (float)(51 + call % 3 * 10));
+    galop_release(x);
+  }
+  bool is_done;
+  assert_ok(galop_session_poll(s, nap, 4, &is_done));
+  assert_false(is_done);
+  assert_int_equal(kill(forwarder, SIGKILL), 0);
+  assert_fails(galop_session_sync(s, ALL), GALOP_ERR_PEER_LOST, "worker 4");
+}
+
 TEST_ON(with_too_few_spares_a_recovery_fails_and_can_be_tried_again, "ucx-apart") {
   galop_session_t *s = open_session(4, 1, 3);
   galop_ref_t *slices = load_ramp(s, 8), *pids = probe(s, "pid", NO_ARGS);

@@ -89,7 +89,9 @@ class Hosts(contextlib.ExitStack):
     def plug_in(self, host):
         self.ip(f"link set port{host} master hub")
 
+    def counter(self, host, name):
+        folder = Path(f"/proc/{self.pids[host]}/root/sys/class/net/wire/statistics")
+        return int((folder / name).read_text())
+
     def bytes_sent(self, host):
-        return int(
-            Path(f"/proc/{self.pids[host]}/root/sys/class/net/wire/statistics/tx_bytes").read_text()
-        )
+        return self.counter(host, "tx_bytes")
