@@ -176,7 +176,7 @@ galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out) 
     return FAIL_MEMORY();
   channel->network = galop_retain(network);
   channel->id = id;
-  channel->window = MIN(all_windows / size, 4 * FRAGMENT_BYTES);
+  channel->window = all_windows / size;
   pthread_mutex_lock(&network->lock);
   channel->next = network->channels;
   network->channels = channel;

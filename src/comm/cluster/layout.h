@@ -9,10 +9,17 @@
 /* The most that a barrier carries, for all ranks together. */
 #define BARRIER_BYTES ((size_t)64 << 10)
 
-/* How much of a span goes in one message between two ranks. A span that would just fit is
- * halved, so that its sender and receiver work at once. */
-static inline size_t fragment_for(size_t span_bytes) {
-  return span_bytes > FRAGMENT_BYTES ? FRAGMENT_BYTES : FRAGMENT_BYTES / 2;
+/* With its headers, this just fits the 64 KiB that Linux's TCP handles as one packet. A little more
+ * would cost a second packet. */
+#define PACKET_BYTES ((size_t)127 << 9)
+_Static_assert(4 * PACKET_BYTES <= FRAGMENT_BYTES, "the largest fragment is cached");
+
+/* How much of a span goes in one message between two ranks. Where data goes only one way, short
+ * spans go in small ones, so that the sender and receiver work at once. */
+static inline size_t fragment_for(size_t span_bytes, bool is_one_way) {
+  if (is_one_way)
+    return PACKET_BYTES * MIN(MAX(span_bytes / (8 * PACKET_BYTES), 1), 4);
+  return PACKET_BYTES * (span_bytes > FRAGMENT_BYTES ? 4 : 2);
 }
 
 struct cluster {
@@ -60,6 +67,9 @@ static inline void reduce_received(const cluster_t *k, const signature_t *signat
   k->loops->reduce[number_of(signature->dtype)](out, k->inputs, k->size, bytes,
                                                 signature->reduction);
 }
+
+/* Copies a part of a result that has `whole` bytes. */
+void copy_result(const cluster_t *k, char *to, const char *from, size_t bytes, size_t whole);
 
 static inline stamp_t stamp_of(const signature_t *signature) {
   return (stamp_t){{signature->words[0], signature->words[1]}};
