@@ -27,7 +27,7 @@ def estimates(workers: int, hop: float, step: float, per_byte: float) -> dict[st
         return 2 * (hosts - 1) * (hop + round_bytes * per_byte) + 2 * size * per_byte
 
     return {
-        "a batch of calls, and a sync": 2 * (workers - 1) * hop,
+        "a batch of calls, and a sync": 2 * (hosts + RANKS_ON_A_HOST - 1) * hop,
         "barrier": meeting,
         "allreduce of 64 B": meeting + workers * 64 * per_byte,
         "allreduce of 64 KiB": allreduce(64 << 10),
