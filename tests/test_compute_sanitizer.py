@@ -15,7 +15,7 @@ CASES = [
     ("resources", "conforms/gpu-managed"),
     ("symmetric", "clearing_frees_only_what_is_idle_and_memory_stays_flat/gpu-process"),
     ("conformance", "ranks/gpu-thread-1"),
-    ("conformance", "bulk_kernels_at_small_sizes/gpu-process-2"),
+    ("conformance", "moderate_sizes/gpu-process"),
     ("builtin_collectives", "collectives_act_within_a_group_or_across_all/gpu-process"),
 ]
 

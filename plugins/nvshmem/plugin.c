@@ -18,6 +18,7 @@
 static galop_symmetric_heap_t *heap; /* NULL unless initialised */
 static nvshmemx_uniqueid_t id;       /* NVSHMEM keeps a pointer to it */
 static bool id_is_fresh, was_started;
+static bool is_retired; /* finalized for its user, while its last tensors live on */
 static int pes_on_this_gpu;
 
 static galop_status_t process_worker(const galop_worker_t **out) {
@@ -31,7 +32,8 @@ static galop_status_t process_worker(const galop_worker_t **out) {
 
 static galop_status_t initialised_worker(const galop_worker_t **out) {
   GALOP_TRY(process_worker(out));
-  return heap ? GALOP_OK : GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM is not initialised: call init");
+  return heap && !is_retired ? GALOP_OK
+                             : GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM is not initialised: call init");
 }
 
 static galop_status_t check(int result, const char *call) {
@@ -90,7 +92,7 @@ static galop_status_t make_id(void) {
 
 static galop_status_t uninitialised_worker(const galop_worker_t **out) {
   GALOP_TRY(process_worker(out));
-  if (heap)
+  if (heap && !is_retired)
     return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM is already initialised");
   if (was_started) /* the library accepts a second start, and then crashes */
     return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM starts only once in a process, and has been "
@@ -142,12 +144,19 @@ static galop_status_t forget_session(void) {
   return galop_module_hook_set(NULL);
 }
 
-static galop_status_t stop(const galop_worker_t *worker) {
+static galop_status_t clear_heap(const galop_worker_t *worker, bool *has_live_tensors) {
   galop_memory_stats_t stats = {.struct_size = sizeof stats};
   GALOP_TRY(galop_comm_sync(worker->world, worker->stream));
   GALOP_TRY(galop_symmetric_heap_clear(heap));
   GALOP_TRY(galop_symmetric_heap_stats(heap, &stats));
-  if (stats.live_bytes)
+  *has_live_tensors = stats.live_bytes;
+  return GALOP_OK;
+}
+
+static galop_status_t stop(const galop_worker_t *worker) {
+  bool has_live_tensors;
+  GALOP_TRY(clear_heap(worker, &has_live_tensors));
+  if (has_live_tensors)
     return GALOP_FAIL(GALOP_ERR_STATE, "NVSHMEM tensors are still live: release them first");
   GALOP_TRY(galop_comm_barrier(worker->world));
   GALOP_TRY(forget_session());
@@ -196,6 +205,16 @@ FUNCTION(finalize) {
   GALOP_TRY(galop_unpack(args, count, ""));
   GALOP_TRY(initialised_worker(&worker));
   return stop(worker);
+}
+
+FUNCTION(retire) {
+  const galop_worker_t *worker;
+  GALOP_TRY(galop_unpack(args, count, ""));
+  GALOP_TRY(initialised_worker(&worker));
+  GALOP_TRY(clear_heap(worker, &is_retired));
+  DLTensor any = {&is_retired, {kDLCPU, 0}, 0, GALOP_UINT8, NULL, NULL, 0};
+  GALOP_TRY(galop_comm_allreduce(worker->world, &any, &any, GALOP_MAX, NULL));
+  return is_retired ? GALOP_OK : stop(worker);
 }
 
 FUNCTION(empty) {
@@ -283,5 +302,5 @@ FUNCTION(check_library) {
 }
 
 GALOP_MODULE({"check", check_library}, {"unique_id", unique_id}, {"init", init},
-             {"finalize", finalize}, {"empty", empty}, {"barrier_all", barrier_all}, {"put", put},
-             {"get", get})
+             {"finalize", finalize}, {"retire", retire}, {"empty", empty},
+             {"barrier_all", barrier_all}, {"put", put}, {"get", get})

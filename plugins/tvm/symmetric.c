@@ -128,7 +128,7 @@ FUNCTION(disco_nvshmem_init_from_json) {
 }
 
 FUNCTION(disco_nvshmem_finalize) {
-  return call_nvshmem("finalize", args, count, result);
+  return call_nvshmem("retire", args, count, result);
 }
 
 FUNCTION(disco_nvshmem_empty) {

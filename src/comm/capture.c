@@ -39,6 +39,15 @@ static galop_status_t compare_each_collective(const part_t *part) {
   return comm_checked_barrier(part->comm, &(signature_t){.operation = OP_GRAPH_END});
 }
 
+/* Whether work on some of these streams of one GPU could hold up another's. */
+static bool streams_are_entangled(const void *const *handles, int count) {
+  for (int i = 0; i < count; i++)
+    for (int j = 0; j < count; j++)
+      if (i != j && (handles[i] == handles[j] || is_legacy_stream(handles[i])))
+        return true;
+  return false;
+}
+
 /* The digests travel as data, so that after a difference all ranks can go on to find it. */
 static galop_status_t meet_all(const part_t *part, const galop_stream_t *stream) {
   galop_comm_t *comm = part->comm;

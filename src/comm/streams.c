@@ -19,14 +19,6 @@ galop_status_t streams_order(galop_stream_t *earlier, galop_stream_t *later) {
   return status;
 }
 
-bool streams_are_entangled(const void *const *handles, int count) {
-  for (int i = 0; i < count; i++)
-    for (int j = 0; j < count; j++)
-      if (i != j && (handles[i] == handles[j] || is_legacy_stream(handles[i])))
-        return true;
-  return false;
-}
-
 static galop_status_t follow_unmarked(galop_stream_t *earlier, galop_stream_t *stream) {
   if (earlier == stream || stream_is_out_of_reach(earlier))
     return GALOP_OK;

@@ -42,7 +42,4 @@ static inline void stream_order_clear(stream_order_t *order) {
 /* Has `later` wait for the present work of `earlier`, in a capture too. */
 galop_status_t streams_order(galop_stream_t *earlier, galop_stream_t *later);
 
-/* Whether work on some of these streams of one GPU could hold up another's. */
-bool streams_are_entangled(const void *const *handles, int count);
-
 #endif

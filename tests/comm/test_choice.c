@@ -47,8 +47,8 @@ TEST(on_cpus_everything_is_on_the_host) {
   assert_fails(galop_session_sync(s, 0), GALOP_ERR_ARGUMENT, "moved but not reduced");
 }
 
-TEST_ON(our_kernels_choose_by_size, "gpu-thread") {
-  setenv("GALOP_NCCL_BYTES", "1000000000000", 1); /* where each has a GPU */
+TEST_ON(our_kernels_choose_by_size, "standin2") {
+  setenv("GALOP_NCCL_BYTES", "1000000000000", 1);
   galop_session_t *s = open_session(2, 1, 0);
   assert_choice(s, "allreduce", F32, 1024, "cuda, one-shot", "");
   assert_choice(s, "allreduce", F32, 1 << 24, "cuda, two-shot", "");

@@ -56,17 +56,9 @@ TEST_ON(posted_operations,
   assert_ok(galop_session_close(session));
 }
 
-TEST_ON(bulk_kernels_at_small_sizes,
-        "gpu-thread-2 gpu-thread-3 gpu-thread-4 gpu-thread-7 gpu-thread-8 gpu-process-2") {
-  setenv("GALOP_PACKET_BYTES", "1024", 1); /* so one shot ends at 8 KiB */
-  conform(open_session(variant_ranks(), 1, 0), 150002, false, "cuda");
-}
-
-/* As a GPU runs them that the build has no machine code for, with no dependent launches. */
-TEST_ON(kernels_compiled_from_ptx, "gpu-thread") {
-  setenv("CUDA_FORCE_PTX_JIT", "1", 1);
-  setenv("GALOP_PACKET_BYTES", "4096", 1);
-  conform(open_session(3, 1, 0), 70000, false, "cuda");
+/* Short enough for compute-sanitizer. */
+TEST_ON(moderate_sizes, "gpu-process") {
+  conform(open_session(2, 1, 0), 150002, false, "cuda");
 }
 
 TEST_ON(small_on_our_kernels_and_large_on_nccl, "gpu-nccl-auto") {

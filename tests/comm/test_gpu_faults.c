@@ -140,6 +140,41 @@ TEST_ON(a_rank_may_load_and_free_while_its_peers_wait, "gpu-thread gpu-thread-la
   assert_true(((float *)host->dl.data)[count - 1] == (float)(count + 9));
 }
 
+static _Atomic int ranks_done;
+
+/* Rank 2 belongs to no call, so the others cannot meet it. */
+static void work_beside_a_loader(galop_comm_t *comm, int rank) {
+  enum { ROUNDS = 200, BYTES = 3 << 20 };
+  galop_comm_t *pair;
+  galop_stream_t *stream;
+  galop_tensor_t *x;
+  assert_ok(galop_comm_split(comm, rank / 2, rank, &pair));
+  assert_ok(galop_stream_create(test_device(), &stream));
+  assert_ok(galop_tensor_create(GALOP_UINT8, 1, (int64_t[]){BYTES}, NULL, stream, &x));
+  while (rank == 2 && ranks_done < 2) {
+    galop_module_t *module;
+    galop_kernel_t *kernel;
+    assert_ok(galop_module_load(TEST_FOLDER "/kernels.fatbin", &module));
+    assert_ok(galop_module_kernel(module, "scale", &kernel));
+    assert_ok(galop_kernel_preload(kernel, test_device()));
+    release_all(kernel, module);
+    sleep_seconds(1e-4);
+  }
+  for (int round = 0; rank < 2 && round < ROUNDS; round++) {
+    assert_ok(galop_fill(x->dl.data, (uint8_t)(round + rank), BYTES, stream));
+    assert_ok((rank ? galop_comm_recv : galop_comm_send)(pair, &x->dl, !rank, stream));
+    assert_ok(galop_comm_allreduce(pair, &x->dl, &x->dl, GALOP_SUM, stream));
+  }
+  if (rank < 2)
+    assert_filled(x->dl.data, (uint8_t)(2 * (ROUNDS - 1)), BYTES, stream);
+  ranks_done++;
+  release_all(x, stream, pair);
+}
+
+TEST_ON(any_thread_may_load_modules_while_others_are_in_collectives, "gpu") {
+  on_threads(3, 10, work_beside_a_loader);
+}
+
 /* Rank 2 takes no part, and launches nothing. */
 static void send_more_than_is_received(galop_comm_t *comm, int rank) {
   galop_stream_t *stream;

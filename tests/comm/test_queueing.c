@@ -98,15 +98,19 @@ static void pass_sentinels(galop_comm_t *comm, int rank) {
   all.shape = (int64_t[]){sizeof found / 4};
   own.byte_offset = (size_t)rank * sizeof words;
   assert_ok(galop_copy((char *)x->dl.data + own.byte_offset, words, sizeof words, stream));
+  galop_graph_t *graph;
+  assert_ok(galop_graph_begin(stream)); /* since plain calls on one GPU use no lanes */
   for (int round = 0; round < 3; round++) {
     assert_ok(galop_comm_allreduce(comm, &own, &own, GALOP_MAX, stream));
     assert_ok(galop_comm_allgather(comm, &own, &all, NULL, stream));
   }
+  assert_ok(galop_graph_end(stream, &graph));
+  assert_ok(galop_graph_launch(graph, stream));
   assert_ok(galop_copy(found, x->dl.data, sizeof found, stream));
   assert_ok(galop_comm_sync(comm, stream));
   for (int peer = 0; peer < 3; peer++)
     assert_ok(memcmp(found[peer], words, sizeof words) != 0 ? GALOP_ERR_MISMATCH : GALOP_OK);
-  release_all(x, stream);
+  release_all(graph, x, stream);
 }
 
 TEST_ON(data_may_look_like_a_sentinel, "gpu-thread") {

@@ -42,6 +42,22 @@ TEST_ON(conformance, "gpu-2 gpu-3 gpu-4 gpu-8") {
   run_apart("conform", ARGS(galop_int(7), galop_int(524290), galop_bool(false)));
 }
 
+TEST_ON(bulk_kernels_at_small_sizes, "gpu-2 gpu-3 gpu-4 gpu-7 gpu-8") {
+  setenv("GALOP_PACKET_BYTES", "1024", 1); /* so one shot ends at 8 KiB */
+  run_apart("conform", ARGS(galop_int(8), galop_int(150002), galop_bool(false)));
+}
+
+TEST_ON(posted_operations, "gpu-3") {
+  run_apart("posted", NO_ARGS);
+}
+
+/* As a GPU runs them that the build has no machine code for. */
+TEST_ON(kernels_compiled_from_ptx, "gpu-3") {
+  setenv("CUDA_FORCE_PTX_JIT", "1", 1);
+  setenv("GALOP_PACKET_BYTES", "4096", 1);
+  run_apart("conform", ARGS(galop_int(9), galop_int(70000), galop_bool(false)));
+}
+
 TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank, "gpu-2 gpu-4 gpu-8") {
   run_apart("replay", ARGS(galop_int(300)));
 }

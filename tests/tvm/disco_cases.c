@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 
 #define FLOAT32 galop_dtype(GALOP_FLOAT32)
 #define IN_GROUP galop_bool(true)
@@ -141,7 +142,7 @@ TEST_ON(ipc_and_nvshmem_memory_is_symmetric, "thread gpu-thread") {
   assert_floats(session, tensors[0], 1, 7, 8);
 }
 
-TEST_ON(nvshmem_memory_comes_from_nvshmem_once_it_is_started, "gpu-process") {
+TEST_ON(nvshmem_memory_comes_from_nvshmem_once_it_is_started, "gpu-process gpu-process-live") {
   galop_module_t *plugin;
   if (galop_plugin_load("nvshmem", &plugin) != GALOP_OK)
     skip_because(galop_error_message());
@@ -155,8 +156,14 @@ TEST_ON(nvshmem_memory_comes_from_nvshmem_once_it_is_started, "gpu-process") {
   DISCO(session, "nvshmem.barrier_all_on_current_stream", NO_ARGS);
   DISCO(session, "nvshmem.barrier_all_on_stream", ARGS(galop_int(0)));
   assert_text_on(session, scope, 1, "nvshmem");
-  assert_ok(galop_session_set(session, x, GALOP_ALL_WORKERS, galop_none()));
+  bool outlives = strstr(test_variant(), "live");
+  if (!outlives)
+    assert_ok(galop_session_set(session, x, GALOP_ALL_WORKERS, galop_none()));
   DISCO(session, "nvshmem.finalize_nvshmem", NO_ARGS);
+  if (outlives) {
+    assert_ok(galop_session_write(session, x, 1, HOST(((float[]){3, 4}), GALOP_FLOAT32, 2)));
+    assert_floats(session, x, 1, 3, 4);
+  }
   assert_ok(galop_session_close(session));
 }
 

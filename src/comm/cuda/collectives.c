@@ -3,7 +3,9 @@
 #include "base/hash.h"
 #include "comm/cuda/annex.h"
 #include "comm/cuda/kernels.h"
+#include "comm/host.h"
 #include "comm/reduce.h"
+#include "device/device.h"
 #include "symmetric/buffer.h"
 
 typedef enum method { THROUGH_LANES, BULK_ALLREDUCE, IN_CHUNKS, AROUND_GATES } method_t;
@@ -13,18 +15,24 @@ typedef struct launch {
   const mailboxes_t *self;
   const collective_t *c;
   team_t team;
-  galop_stream_t *stream;
 } launch_t;
 
 static bool counts_are_pairwise(const collective_t *c) {
   return c->counts && c->signature.operation == OP_ALL_TO_ALL;
 }
 
-/* The same on all ranks. With pairwise counts, only the kernel finds out the longest span. */
+static bool meets_before_gates(const galop_comm_t *comm, const collective_t *c) {
+  return threads_share_gpu(comm) && !(c->stream && stream_capture_id(c->stream));
+}
+
+/* The same on all ranks. With pairwise counts, only the kernel finds out the longest span, unless
+ * the ranks have met. */
 static method_t method_of(const galop_comm_t *comm, const collective_t *c) {
+  if (meets_before_gates(comm, c))
+    return AROUND_GATES;
   if (counts_are_pairwise(c))
     return IN_CHUNKS;
-  if (ranks_use_gates(comm))
+  if (ranks_take_turns(comm))
     return AROUND_GATES;
   if (c->longest <= comm->topology.packet_bytes)
     return THROUGH_LANES;
@@ -40,7 +48,7 @@ static bool fits_mailbox(const galop_comm_t *comm, const collective_t *c) {
   int size = comm->bootstrap->size;
   switch (method_of(comm, c)) {
   case THROUGH_LANES: return c->longest <= lane_capacity(SMALL_LANES_BYTES, size);
-  case AROUND_GATES: return c->longest <= chunk_bytes(SMALL_LANES_BYTES, c->multicast, size);
+  case AROUND_GATES: return c->longest <= chunk_bytes(SMALL_STAGE_BYTES, c->multicast, size);
   default: return false;
   }
 }
@@ -81,7 +89,7 @@ static galop_status_t launch_for_lanes(const launch_t *l, kernel_id_t id, const 
   size_t vectors = MAX(divide_up(l->c->longest, VECTOR_BYTES), 1);
   size_t threads = MIN(round_up(divide_up(vectors, most), fewest_threads), BLOCK_THREADS);
   return kernels_launch(id, MIN(divide_up(vectors, threads), most), (int)threads + WARP_THREADS,
-                        argument, l->stream);
+                        argument, l->c->stream);
 }
 
 static size_t blocks_for(const launch_t *l, size_t bytes) {
@@ -103,7 +111,7 @@ static galop_status_t one_shot(const launch_t *l) {
     return launch_for_lanes(l, id, &call);
   call.norm = *c->norm;
   return kernels_launch(id, MIN(c->norm->rows, most_blocks(l->self->comm)),
-                        norm_threads(c->norm) + WARP_THREADS, &call, l->stream);
+                        norm_threads(c->norm) + WARP_THREADS, &call, l->c->stream);
 }
 
 /* The signature is part of an id, so ranks that disagree never touch each other's tensors. */
@@ -136,7 +144,7 @@ static galop_status_t bulk_allreduce(const launch_t *l) {
   kernel_id_t id = has_tuned_kernel(c)
                        ? kernel_version(TUNED_BULK, number_of(c->signature.dtype), l->team.size)
                        : KERNEL_BULK;
-  return kernels_launch(id, blocks_for(l, c->longest), BLOCK_THREADS, &call, l->stream);
+  return kernels_launch(id, blocks_for(l, c->longest), BLOCK_THREADS, &call, l->c->stream);
 }
 
 static exchange_t exchange_of(const launch_t *l) {
@@ -159,15 +167,17 @@ static void choose_stages(const launch_t *l, exchange_t *call) {
   bool is_small = fits_mailbox(l->self->comm, l->c);
   for (int rank = 0; rank < l->team.size; rank++)
     call->stages[rank] =
-        is_small ? *l->team.mailboxes[rank]->lanes : *annex_of(l->self, rank)->stages;
-  call->stage_bytes = is_small ? SMALL_LANES_BYTES : STAGE_BYTES;
+        is_small ? *l->team.mailboxes[rank]->stages : *annex_of(l->self, rank)->stages;
+  call->stage_bytes = is_small ? SMALL_STAGE_BYTES : STAGE_BYTES;
   call->chunk_bytes = chunk_bytes(call->stage_bytes, call->multicast, l->team.size);
 }
 
 static galop_status_t round_with_gate(const launch_t *l, const exchange_t *call, size_t bytes) {
-  GALOP_TRY(kernels_launch(KERNEL_STAGE, blocks_for(l, bytes), BLOCK_THREADS, call, l->stream));
-  GALOP_TRY(mailboxes_wait_at_gate(l->self, l->stream));
-  return kernels_launch(KERNEL_COLLECT, blocks_for(l, bytes), BLOCK_THREADS, call, l->stream);
+  GALOP_TRY(kernels_launch(KERNEL_STAGE, blocks_for(l, bytes), BLOCK_THREADS, call, l->c->stream));
+  if (meets_before_gates(l->self->comm, l->c))
+    GALOP_TRY(comm_checked_barrier(l->self->comm, &l->c->signature));
+  GALOP_TRY(mailboxes_wait_at_gate(l->self, l->c->stream));
+  return kernels_launch(KERNEL_COLLECT, blocks_for(l, bytes), BLOCK_THREADS, call, l->c->stream);
 }
 
 static galop_status_t around_gates(const launch_t *l) {
@@ -184,11 +194,11 @@ static galop_status_t in_chunks(const launch_t *l) {
   exchange_t call = exchange_of(l);
   call.counts_are_pairwise = counts_are_pairwise(l->c);
   choose_stages(l, &call);
-  if (ranks_use_gates(l->self->comm)) /* so that it does not wait long in the kernel */
+  if (ranks_take_turns(l->self->comm)) /* so that it does not wait long in the kernel */
     GALOP_TRY(
         round_with_gate(l, &(exchange_t){.team = l->team, .arithmetic.number = NUMBER_NONE}, 0));
   size_t blocks = blocks_for(l, call.counts_are_pairwise ? STAGE_BYTES : l->c->longest);
-  return kernels_launch(KERNEL_CHUNKS, blocks, BLOCK_THREADS, &call, l->stream);
+  return kernels_launch(KERNEL_CHUNKS, blocks, BLOCK_THREADS, &call, l->c->stream);
 }
 
 static galop_status_t through_lanes(const launch_t *l) {
@@ -199,9 +209,9 @@ static galop_status_t through_lanes(const launch_t *l) {
   return launch_for_lanes(l, KERNEL_LANES, &call);
 }
 
-galop_status_t collective_launch(const mailboxes_t *self, const collective_t *c, uint64_t position,
-                                 galop_stream_t *stream) {
-  launch_t l = {self, c, mailboxes_team_for(self, c, position), stream};
+galop_status_t collective_launch(const mailboxes_t *self, const collective_t *c,
+                                 uint64_t position) {
+  launch_t l = {self, c, mailboxes_team_for(self, c, position)};
   uint64_t *digest = &l.team.header[HEADER_COUNTS];
   for (int rank = 0; c->counts && !counts_are_pairwise(c) && rank < l.team.size; rank++)
     *digest = hash_mix(*digest, (uint64_t)c->counts[rank]);

@@ -7,8 +7,7 @@
 /* Gets the memory that it needs, which may wait for a running kernel. */
 galop_status_t collective_prepare(mailboxes_t *self, const collective_t *c);
 
-galop_status_t collective_launch(const mailboxes_t *self, const collective_t *c, uint64_t position,
-                                 galop_stream_t *stream);
+galop_status_t collective_launch(const mailboxes_t *self, const collective_t *c, uint64_t position);
 
 /* The back end's `fuses` and `algorithm`. */
 bool collective_fuses(const galop_comm_t *comm, const collective_t *c);

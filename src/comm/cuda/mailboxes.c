@@ -33,7 +33,6 @@ galop_status_t mailboxes_reset(galop_comm_t *comm, void *state) {
   if (!self)
     return GALOP_OK;
   GALOP_TRY(finish_work(self, self->driven));
-  GALOP_TRY(finish_work(self, self->detour));
   watchdog_pause(self->watchdog);
   annex_finish_serving(self);
   memset(mailboxes_report(self), 0, sizeof(report_t));
@@ -48,8 +47,7 @@ static bool finish_all_work(const mailboxes_t *self) {
   bool cancellable = wait_set_cancellable(false);
   bool is_idle = comm_await_work(self->comm, self->comm->bootstrap->timeout_ns + SECOND, NULL,
                                  NULL) != GALOP_ERR_TIMEOUT &&
-                 finish_work(self, self->driven) != GALOP_ERR_TIMEOUT &&
-                 finish_work(self, self->detour) != GALOP_ERR_TIMEOUT;
+                 finish_work(self, self->driven) != GALOP_ERR_TIMEOUT;
   wait_set_cancellable(cancellable);
   return is_idle;
 }
@@ -60,7 +58,6 @@ static void destroy_mailboxes(void *state) {
   galop_release(self->watchdog);
   annex_finish_serving(self);
   galop_release(self->stream);
-  galop_release(self->detour);
   galop_release(self->driven);
   for (int route = 0; route < 2 * CUDA_MAX_RANKS; route++)
     galop_release(self->driven_ends[route % 2][route / 2]);
@@ -146,8 +143,4 @@ galop_status_t mailboxes_wait_at_gate(const mailboxes_t *self, galop_stream_t *s
       {.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32, .address = gate}}};
   return CUDA_CALL(stream->device.device_id, cuStreamBatchMemOp, stream->handle, LENGTH(steps),
                    steps, 0);
-}
-
-galop_status_t mailboxes_need_stream(const mailboxes_t *self, galop_stream_t **stream) {
-  return *stream ? GALOP_OK : cuda_urgent_stream(self->comm->device.device_id, stream);
 }

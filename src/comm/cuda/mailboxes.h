@@ -16,8 +16,8 @@ typedef struct transfer_counts {
 
 /* What a rank's host shows the others. */
 typedef struct host_status {
-  OWN_LINE _Atomic(void *) stream; /* of its latest collective, if ranks share a process */
-  _Atomic bool needs_annex;        /* set by peers */
+  OWN_LINE _Atomic uint64_t nudges; /* how often a peer's driven transfer with it has moved */
+  _Atomic bool needs_annex;         /* set by peers */
   OWN_LINE transfer_counts_t transfers[2][CUDA_MAX_RANKS]; /* receives, and sends */
 } host_status_t;
 
@@ -34,7 +34,7 @@ typedef struct mailboxes {
   region_t *region;
   shared_page_t *page;    /* in the region */
   galop_stream_t *stream; /* the default one: another would take a hardware queue from the ranks */
-  galop_stream_t *detour, *driven; /* made when first needed; see backend.c and transfers.h */
+  galop_stream_t *driven; /* made when first needed; see transfers.h */
   galop_event_t *driven_ends[2][CUDA_MAX_RANKS]; /* of the latest kernel of each route there */
   _Atomic uint32_t reached; /* a bit for each rank whose annex this one has mapped */
 
@@ -52,20 +52,24 @@ static inline report_t *mailboxes_report(const mailboxes_t *self) {
   return &self->page->reports[self->team.rank];
 }
 
-/* Whether its ranks meet on the host before and after a launch. */
+/* Whether its ranks meet on the host around a launch. */
 static inline bool ranks_meet(const galop_comm_t *comm) {
   return comm->topology.shares_process;
 }
 
-/* Whether they wait in their streams, because processes take turns on a GPU. */
-static inline bool ranks_use_gates(const galop_comm_t *comm) {
+static inline bool threads_share_gpu(const galop_comm_t *comm) {
+  return comm->topology.gpu_is_shared && comm->topology.shares_process;
+}
+
+/* Processes that share a GPU do, so they always wait in their streams. */
+static inline bool ranks_take_turns(const galop_comm_t *comm) {
   return comm->topology.gpu_is_shared && !comm->topology.shares_process;
 }
 
 /* Waiting blocks must all run at once, with those of every rank that runs beside them. */
 static inline size_t most_blocks(const galop_comm_t *comm) {
   const topology_t *topology = &comm->topology;
-  int processors = ranks_use_gates(comm) ? topology->processors : topology->processors_each;
+  int processors = ranks_take_turns(comm) ? topology->processors : topology->processors_each;
   return (size_t)MAX(1, MIN(processors, MAX_BLOCKS));
 }
 
@@ -78,8 +82,5 @@ team_t mailboxes_team_for(const mailboxes_t *self, const collective_t *c, uint64
 
 /* Holds the stream until the gate is open, and closes it again. */
 galop_status_t mailboxes_wait_at_gate(const mailboxes_t *self, galop_stream_t *stream);
-
-/* Makes a stream of the highest priority, unless `*stream` is one already. */
-galop_status_t mailboxes_need_stream(const mailboxes_t *self, galop_stream_t **stream);
 
 #endif

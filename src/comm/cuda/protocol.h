@@ -8,8 +8,9 @@
  *   method). That needs no fence and no barrier.
  * - Large data goes through stages, or straight between symmetric tensors. Each block then has
  *   barriers with the same block of every peer, and touches only its own offsets.
- * - Processes that take turns on a GPU wait at a gate: a word that the stream waits for, between
- *   two kernels. Opening it is only a hint, since the second kernel checks for itself.
+ * - Ranks that share a GPU wait at a gate: a word that the stream waits for, between two kernels.
+ *   Opening it is only a hint, since the second kernel checks for itself. Only the graphs of
+ *   threads have no gates.
  * - Sends have queues for each pair of ranks, apart from the rounds.
  *
  * Graphs freeze arguments, so every counter lives in the mailbox.
@@ -31,8 +32,9 @@ enum {
   WARP_THREADS = 32,
   BLOCK_THREADS = 512,
   VECTOR_BYTES = 16,
-  SMALL_LANES_BYTES = 768 << 10, /* of one set, which is divided among the peers */
+  SMALL_LANES_BYTES = 512 << 10, /* of one set, which is divided among the peers */
   LARGE_LANES_BYTES = 4 << 20,
+  SMALL_STAGE_BYTES = 256 << 10,
   STAGE_BYTES = 8 << 20,
   MAX_QUEUES = 16, /* from one rank to another; each has its own block */
   QUEUE_DEPTH = 4,
@@ -89,8 +91,9 @@ typedef struct mailbox {
   line_t headers[2][CUDA_MAX_RANKS][HEADER_WORDS] __attribute__((aligned(128)));
   uint64_t arrivals[MAX_BLOCKS][CUDA_MAX_RANKS] __attribute__((aligned(128)));
   queue_ends_t queues[CUDA_MAX_RANKS][MAX_QUEUES];
-  /* All above starts as 0, and this as sentinels. Ranks that use gates stage small data here. */
+  /* All above starts as 0, and this as sentinels. */
   char lanes[2][SMALL_LANES_BYTES] __attribute__((aligned(128)));
+  char stages[2][SMALL_STAGE_BYTES];
   char slots[MAX_PEERS][QUEUE_DEPTH][SMALL_SLOT_BYTES]; /* for messages that fit one */
 } mailbox_t;
 

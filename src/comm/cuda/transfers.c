@@ -4,6 +4,7 @@
 #include "comm/cuda/kernels.h"
 #include "comm/cuda/watch.h"
 #include "comm/poison.h"
+#include "device/cuda_extras.h"
 #include "device/device.h"
 
 #include <string.h>
@@ -22,12 +23,12 @@ static int peer_of(const collective_t *c) {
   return c->signature.root;
 }
 
-static size_t pieces_of(const collective_t *c) {
-  return MAX(divide_up(c->longest, SLOT_BYTES), 1);
+static size_t pieces_in(size_t bytes) {
+  return MAX(divide_up(bytes, SLOT_BYTES), 1);
 }
 
 static size_t rows_of(const mailboxes_t *self, const collective_t *c) {
-  return divide_up(pieces_of(c), queue_count(self));
+  return divide_up(pieces_in(c->longest), queue_count(self));
 }
 
 static int receiver_of(const mailboxes_t *self, const collective_t *c) {
@@ -57,7 +58,7 @@ static void begin_batch(const mailboxes_t *self, const collective_t *first, uint
                         batch_t *batch) {
   *batch = (batch_t){.call = {.team = mailboxes_team_for(self, first, position),
                               .queues = (uint32_t)queue_count(self),
-                              .uses_gates = ranks_use_gates(self->comm)}};
+                              .uses_gates = ranks_take_turns(self->comm)}};
 }
 
 /* The messages of one route must be added one after another. */
@@ -100,24 +101,34 @@ static galop_status_t launch_to_the_end(const mailboxes_t *self, batch_t *batch,
 
 /* More messages than one kernel takes go in waves, each with the next few of every route. Both ends
  * of a route then cut it at the same places. */
-galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *calls, int count,
-                                uint64_t position, rows_needed_t needed, galop_stream_t *stream) {
-  int each = count <= MAX_MESSAGES ? count : MAX_MESSAGES / (2 * MAX_PEERS);
-  int next[2 * CUDA_MAX_RANKS] = {0}; /* where in `calls` each route goes on */
-  batch_t batch;
-  for (int left = count; left; left -= batch.messages) {
-    begin_batch(self, calls, position, &batch);
-    for (int route = 0; route < 2 * self->team.size; route++)
-      for (int taken = 0; taken < each && next[route] < count; next[route]++) {
-        const collective_t *c = &calls[next[route]];
-        if (2 * peer_of(c) + sends(c) == route) {
-          add_message(self, c, &batch);
-          taken++;
-        }
+typedef struct waves {
+  const collective_t *calls;
+  int count;
+  int next[2 * CUDA_MAX_RANKS]; /* where in `calls` each route goes on */
+} waves_t;
+
+/* False if none is left. */
+static bool next_wave(const mailboxes_t *self, waves_t *waves, uint64_t position, batch_t *batch) {
+  int each = waves->count <= MAX_MESSAGES ? waves->count : MAX_MESSAGES / (2 * MAX_PEERS);
+  begin_batch(self, waves->calls, position, batch);
+  for (int route = 0; route < 2 * self->team.size; route++)
+    for (int taken = 0; taken < each && waves->next[route] < waves->count; waves->next[route]++) {
+      const collective_t *c = &waves->calls[waves->next[route]];
+      if (2 * peer_of(c) + sends(c) == route) {
+        add_message(self, c, batch);
+        taken++;
       }
+    }
+  return batch->messages;
+}
+
+galop_status_t transfers_launch(const mailboxes_t *self, const collective_t *calls, int count,
+                                uint64_t position, rows_needed_t needed) {
+  batch_t batch;
+  for (waves_t waves = {calls, count, {0}}; next_wave(self, &waves, position, &batch);) {
     for (route_t *r = batch.call.routes; needed && r < batch.call.routes + batch.routes; r++)
       r->rows_needed = needed[r->sends][r->peer];
-    GALOP_TRY(launch_to_the_end(self, &batch, stream));
+    GALOP_TRY(launch_to_the_end(self, &batch, calls->stream));
   }
   return GALOP_OK;
 }
@@ -187,17 +198,63 @@ bool transfer_is_waiting(galop_comm_t *comm, void *state, int peer) {
          self->page->hosts[self->team.rank].transfers[false][peer].called;
 }
 
-/* The words of a driven transfer's scratch. */
-enum { STAGE, PIECES_DONE };
-enum { UNANNOUNCED, ANNOUNCED, LAUNCHED };
-
-static uint64_t count_pieces_done(const mailboxes_t *self, const collective_t *c) {
-  const cursor_t *cursors = mailboxes_report(self)->cursors[sends(c)][peer_of(c)];
+static uint64_t count_pieces_done(const mailboxes_t *self, bool sending, int peer) {
+  const cursor_t *cursors = mailboxes_report(self)->cursors[sending][peer];
   uint64_t done = 0;
   for (size_t queue = 0; queue < queue_count(self); queue++)
     done += __atomic_load_n(&cursors[queue].pieces_done, __ATOMIC_ACQUIRE);
   return done;
 }
+
+/* Updates `*done` after a launch has ended, and tells the peer if that is news. */
+static void note_pieces_done(const mailboxes_t *self, bool sending, int peer, uint64_t *done) {
+  uint64_t before = *done;
+  if ((*done = count_pieces_done(self, sending, peer)) == before)
+    return;
+  self->page->hosts[peer].nudges++;
+  eventcount_notify(bootstrap_wakeup(self->comm->bootstrap, peer));
+}
+
+static uint64_t pieces_on(const batch_t *batch, const route_t *route) {
+  uint64_t pieces = 0;
+  for (int i = route->first; i < route->first + route->count; i++)
+    pieces += pieces_in(batch->call.messages[i].bytes);
+  return pieces;
+}
+
+static galop_status_t drive_wave(const mailboxes_t *self, batch_t *batch, galop_stream_t *stream) {
+  const _Atomic uint64_t *nudges = &self->page->hosts[self->team.rank].nudges;
+  uint64_t done[LENGTH(batch->call.routes)] = {0};
+  for (batch->call.stalling = STALL_RETURNS;; batch->call.resumes = true) {
+    uint64_t seen = *nudges;
+    GALOP_TRY(launch(batch, stream));
+    GALOP_TRY(galop_comm_sync(self->comm, stream));
+    int awaited = -1;
+    for (int i = 0; i < batch->routes; i++) {
+      const route_t *route = &batch->call.routes[i];
+      note_pieces_done(self, route->sends, route->peer, &done[i]);
+      awaited = done[i] < pieces_on(batch, route) ? route->peer : awaited;
+    }
+    if (awaited < 0)
+      return GALOP_OK;
+    GALOP_TRY(bootstrap_wait(self->comm->bootstrap, awaited, nudges, seen + 1, NULL, NULL));
+  }
+}
+
+galop_status_t transfers_drive(const mailboxes_t *self, const collective_t *calls, int count) {
+  batch_t batch;
+  for (const collective_t *c = calls; c < calls + count; c++)
+    count_rows(self, c, &own_counts(self, c)->called);
+  for (waves_t waves = {calls, count, {0}}; next_wave(self, &waves, POSITION_SAFE, &batch);)
+    GALOP_TRY(drive_wave(self, &batch, calls->stream));
+  for (const collective_t *c = calls; c < calls + count; c++)
+    count_rows(self, c, &own_counts(self, c)->launched);
+  return GALOP_OK;
+}
+
+/* The words of a posted transfer's scratch. */
+enum { STAGE, PIECES_DONE };
+enum { UNANNOUNCED, ANNOUNCED, LAUNCHED };
 
 /* Whether a launch could move a piece, as far as the hosts know. */
 static bool may_move(const mailboxes_t *self, const collective_t *c) {
@@ -214,7 +271,8 @@ galop_status_t transfer_advance(galop_comm_t *comm, void *state, const collectiv
   }
   uint32_t unready = annex_needed(self, c);
   GALOP_TRY(annex_try_ready(self, &unready));
-  GALOP_TRY(mailboxes_need_stream(self, &self->driven));
+  if (!self->driven)
+    GALOP_TRY(cuda_urgent_stream(comm->device.device_id, &self->driven));
   if (unready || !may_move(self, c))
     return GALOP_OK;
   galop_event_t *launched = self->driven_ends[sends(c)][peer_of(c)];
@@ -224,8 +282,8 @@ galop_status_t transfer_advance(galop_comm_t *comm, void *state, const collectiv
     if (!has_ended)
       return GALOP_OK;
     GALOP_TRY(watch_progress(comm, self));
-    scratch[PIECES_DONE] = count_pieces_done(self, c);
-    if ((*done = scratch[PIECES_DONE] == pieces_of(c))) {
+    note_pieces_done(self, sends(c), peer_of(c), &scratch[PIECES_DONE]);
+    if ((*done = scratch[PIECES_DONE] == pieces_in(c->longest))) {
       count_rows(self, c, &own_counts(self, c)->launched);
       return GALOP_OK;
     }
