@@ -105,13 +105,19 @@ static galop_status_t one_shot(const launch_t *l) {
                      .reduction = c->signature.reduction,
                      .lanes = lanes_of(l),
                      .team = l->team};
-  kernel_id_t id = kernel_version(c->norm ? TUNED_FUSED : TUNED_ONE_SHOT,
-                                  number_of(c->signature.dtype), l->team.size);
-  if (!c->norm)
-    return launch_for_lanes(l, id, &call);
+  const size_t block_bytes = (size_t)BLOCK_THREADS * VECTOR_BYTES,
+               most = most_blocks(l->self->comm);
+  number_t number = number_of(c->signature.dtype);
+  if (!c->norm) {
+    bool is_short = call.reduction == GALOP_SUM && c->longest <= most * block_bytes;
+    kernel_id_t id = is_short ? TUNED_SHORT_SUM : TUNED_ONE_SHOT;
+    return launch_for_lanes(l, kernel_version(id, number, l->team.size), &call);
+  }
   call.norm = *c->norm;
-  return kernels_launch(id, MIN(c->norm->rows, most_blocks(l->self->comm)),
-                        norm_threads(c->norm) + WARP_THREADS, &call, l->c->stream);
+  bool is_short = call.norm.rows <= most && c->longest <= call.norm.rows * block_bytes;
+  kernel_id_t id = kernel_version(is_short ? TUNED_SHORT_FUSED : TUNED_FUSED, number, l->team.size);
+  return kernels_launch(id, MIN(call.norm.rows, most), norm_threads(c->norm) + WARP_THREADS, &call,
+                        l->c->stream);
 }
 
 /* The signature is part of an id, so ranks that disagree never touch each other's tensors. */

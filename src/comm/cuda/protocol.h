@@ -166,9 +166,10 @@ typedef struct team {
 
 /* The first set of a round's lanes. */
 typedef struct lanes {
-  char *in;             /* those from all peers, one after another */
+  char *in; /* those from all peers, one after another */
+  uint32_t set_bytes, stride;
   char *out[MAX_PEERS]; /* this rank's at each peer */
-  uint32_t capacity, stride, set_bytes;
+  uint32_t capacity;
 } lanes_t;
 
 /* A number_t and a galop_reduction_t. NUMBER_NONE places data instead of reducing it. */

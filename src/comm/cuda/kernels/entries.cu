@@ -18,7 +18,13 @@
     one_shot<Tuned<Element, Bound>>(call);                                                         \
   }                                                                                                \
   LANES_KERNEL(fused_##name##_##Bound, one_shot_t) {                                               \
-    one_shot_with_norm<Tuned<Element, Bound>, Element>(call);                                      \
+    one_shot_with_norm<Tuned<Element, Bound>, Element, false>(call);                               \
+  }                                                                                                \
+  LANES_KERNEL(short_sum_##name##_##Bound, one_shot_t) {                                           \
+    short_sum<Tuned<Element, Bound>>(call);                                                        \
+  }                                                                                                \
+  LANES_KERNEL(short_fused_##name##_##Bound, one_shot_t) {                                         \
+    one_shot_with_norm<Tuned<Element, Bound>, Element, true>(call);                                \
   }                                                                                                \
   KERNEL(bulk_##name##_##Bound, bulk_t) {                                                          \
     Bulk<Tuned<Element, Bound>>(call).run();                                                       \

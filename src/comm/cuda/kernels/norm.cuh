@@ -76,8 +76,9 @@ public:
 };
 
 /* A block's work on one row after another. All its threads call `add`, pass a barrier, and call
- * `finish`. A thread's first vector stays in registers meanwhile. */
-template <class Format, class Element> class RowNorm {
+ * `finish`. A thread's first vector stays in registers meanwhile. In a short row it has no other.
+ */
+template <class Format, class Element, bool is_short = false> class RowNorm {
   const norm_t &norm;
   NormVector<Format, Element> held;
   uint32_t threads, turn = 0;
@@ -115,6 +116,8 @@ public:
         held = vector;
       total = __fadd_rn(total, __fadd_rn(fold_in_halves<run_threads>(squares.x),
                                          fold_in_halves<run_threads>(squares.y)));
+      if (is_short)
+        break;
     }
     if (threadIdx.x % run_threads == 0)
       totals()[threadIdx.x / run_threads] = total;
@@ -130,6 +133,8 @@ public:
       if (at != first)
         held.fetch(norm, row, at);
       held.finish(norm, row, at, scale);
+      if (is_short)
+        break;
     }
     turn++;
   }

@@ -5,8 +5,10 @@
 #include "lanes.cuh"
 #include "norm.cuh"
 
-/* The usual case when decoding, where the loops and the choice of reduction would show. */
-template <class Format> INLINE void sum_one_vector(const one_shot_t &call, Offsets offsets) {
+/* A sum with at most one vector for each thread. That is the usual case when decoding, where loops
+ * and the choice of reduction would show. */
+template <class Format> INLINE void short_sum(const one_shot_t &call) {
+  Offsets offsets(call.bytes);
   uint32_t at = offsets.first;
   bool has_data = at < call.bytes;
   Lanes<Format> lanes(call.team, call.lanes);
@@ -25,8 +27,6 @@ template <class Format> INLINE void sum_one_vector(const one_shot_t &call, Offse
 template <class Format> INLINE void one_shot(const one_shot_t &call) {
   uint32_t end = call.bytes;
   const auto [first, stride] = Offsets(end);
-  if (__builtin_expect(end <= stride && call.reduction == SUM, 1))
-    return sum_one_vector<Format>(call, Offsets(end));
   const char *send = call.send;
   auto own_vector = [=](uint32_t at) {
     return at < end ? load_aligned<Vector>(send + at) : Vector{};
@@ -69,35 +69,43 @@ static __device__ __noinline__ void abandon_rows(const one_shot_t &call, uint32_
   }
 }
 
-/* The same lanes, with a block for each row. */
-template <class Format, class Element> INLINE void one_shot_with_norm(const one_shot_t &call) {
-  RowNorm<Format, Element> norm(call.norm, data_threads());
+/* The same lanes, with a block for each row. A short one has at most one vector for each thread. */
+template <class Format, class Element, bool is_short>
+INLINE void one_shot_with_norm(const one_shot_t &call) {
+  RowNorm<Format, Element, is_short> norm(call.norm, data_threads());
   uint32_t row_bytes = norm.row_bytes, rows_apart = gridDim.x * row_bytes;
   uint32_t first_row = blockIdx.x * row_bytes;
-  const char *send = call.send;
+  auto own_vector = [&](uint32_t row, uint32_t at) {
+    return row < call.bytes && at < row_bytes ? load_aligned<Vector>(call.send + (row + at))
+                                              : Vector{};
+  };
   Lanes<Format> lanes(call.team, call.lanes);
-  bool has_data = norm.first < row_bytes;
-  Vector own = has_data ? load_aligned<Vector>(send + first_row + norm.first) : Vector{};
+  Vector own = own_vector(first_row, norm.first);
+  Vector ahead = is_short ? Vector{} : own_vector(first_row + rows_apart, norm.first);
   bool is_well = lanes.begin();
-  if (is_well && has_data) {
+  if (is_well && norm.first < row_bytes) {
     lanes.send_to_all(first_row + norm.first, own);
 #pragma unroll 1
-    for (uint32_t row = first_row, at = norm.first + norm.stride; row < call.bytes;
-         row += rows_apart, at = norm.first)
+    for (uint32_t row = first_row; !is_short && row < call.bytes; row += rows_apart) {
+      if (row != first_row) {
+        lanes.send_to_all(row + norm.first, ahead);
+        ahead = own_vector(row + rows_apart, norm.first);
+      }
 #pragma unroll 1
-      for (; at < row_bytes; at += norm.stride)
-        lanes.send_to_all(row + at, load_aligned<Vector>(send + row + at));
+      for (uint32_t at = norm.first + norm.stride; at < row_bytes; at += norm.stride)
+        lanes.send_to_all(row + at, own_vector(row, at));
+    }
   }
+  uint32_t row = first_row;
 #pragma unroll 1
-  for (uint32_t row = first_row; row < call.bytes; row += rows_apart) {
+  do {
     norm.add(row, [&](uint32_t at) {
-      Vector sum =
-          row == first_row && at == norm.first ? own : load_aligned<Vector>(send + row + at);
+      Vector sum = row == first_row && at == norm.first ? own : own_vector(row, at);
       is_well = is_well && lanes.receive_total(row + at, sum, SUM);
       return sum;
     });
     if (__builtin_expect(!lanes.round.conclude(is_well), 0))
       return abandon_rows(call, row, row_bytes);
     norm.finish(row);
-  }
+  } while (!is_short && (row += rows_apart) < call.bytes);
 }
