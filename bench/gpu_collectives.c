@@ -67,8 +67,9 @@ static void queue_call(const rank_t *r, int contender) {
          "FlashInfer's launch");
 }
 
-static int calls_for(const rank_t *r) {
-  return uses_processes ? 10 : r->rows.elements <= MIB ? 100 : 10;
+/* Between processes, each of NCCL's takes milliseconds. */
+static int calls_for(const rank_t *r, int contender) {
+  return r->rows.elements > MIB || (uses_processes && contender == NCCL) ? 10 : 100;
 }
 
 static galop_graph_t *capture(const rank_t *r, int contender) {
@@ -77,7 +78,7 @@ static galop_graph_t *capture(const rank_t *r, int contender) {
   MUST(galop_graph_begin(r->stream));
   queue_call(r, contender); /* which brings the ranks into step */
   launch(r, STAMP, 1, 1, (void *[]){&start});
-  for (int call = 0; call < calls_for(r); call++)
+  for (int call = 0; call < calls_for(r, contender); call++)
     queue_call(r, contender);
   launch(r, STAMP, 1, 1, (void *[]){&end});
   MUST(galop_graph_end(r->stream, &graph));
@@ -94,7 +95,7 @@ static double time_graph(const rank_t *r, galop_graph_t *graph) {
 
 static double time_plain_calls(const rank_t *r, int contender) {
   double start = now_us();
-  for (int call = 0; call < calls_for(r); call++)
+  for (int call = 0; call < calls_for(r, contender); call++)
     queue_call(r, contender);
   MUST(galop_stream_sync(r->stream, 0));
   return now_us() - start;
@@ -113,7 +114,8 @@ static double sample(const rank_t *r, int contender, galop_graph_t *graph) {
   MUST(galop_fill(r->rows.output, 0xff, 2 * (size_t)r->rows.elements, r->stream));
   MUST(galop_stream_sync(r->stream, 0));
   MUST(galop_comm_barrier(r->comm));
-  double us = (graph ? time_graph(r, graph) : time_plain_calls(r, contender)) / calls_for(r);
+  double us =
+      (graph ? time_graph(r, graph) : time_plain_calls(r, contender)) / calls_for(r, contender);
   DLTensor all = {&us, {kDLCPU, 0}, 0, GALOP_FLOAT64, NULL, NULL, 0};
   MUST(galop_comm_allreduce(r->comm, &all, &all, GALOP_MAX, NULL));
   if (contender != NOTHING)
@@ -187,14 +189,15 @@ static void start_nccl(rank_t *r) {
 }
 
 static void compare_threads(rank_t *r) {
+  const size_t most = ranks == 8 ? MIB / 2 : MIB; /* for FlashInfer, which would hang */
   void *residual = allocate(r, MIB);
   r->rows.weight = allocate(r, ROW_BYTES);
   MUST(galop_comm_barrier(r->comm));
-  for (size_t bytes = ROW_BYTES; bytes <= (r->nccl ? LARGEST : MIB); bytes *= bytes < MIB ? 2 : 4)
+  for (size_t bytes = ROW_BYTES; bytes <= (r->nccl ? LARGEST : most); bytes *= bytes < MIB ? 2 : 4)
     compare(r, "gpu_allreduce", bytes, true);
   compare(r, "gpu_plain_calls", ROW_BYTES, false);
   r->rows.residual = residual;
-  for (size_t bytes = ROW_BYTES; bytes <= MIB; bytes *= 2)
+  for (size_t bytes = ROW_BYTES; bytes <= most; bytes *= 2)
     compare(r, "gpu_rms_norm", bytes, true);
 }
 

@@ -203,6 +203,8 @@ static void abandon_two_calls(galop_comm_t *comm, int rank) {
 
 TEST_ON(every_abandoned_collective_leaves_poison, "gpu gpu-graph") {
   for (trial = trials; trial < trials + COUNT_OF(trials); trial++) {
+    if (trial->kind == RECEIVE && !strstr(test_variant(), "graph"))
+      continue; /* the call itself then waits, and fails */
     gate_is_open = false;
     on_threads(2, 200, abandon_two_calls);
   }

@@ -56,7 +56,7 @@ class Reference:
     folder: Path
     path: Path  # that write_reference wrote
 
-    def assert_agrees(self, scratch, *options, warm_growths=0, **more):
+    def assert_agrees(self, scratch, *options, may_grow=False, **more):
         """Gives the run's stats."""
         with np.load(self.path) as saved:
             prompt, expected, allowed = saved["prompt"], saved["logits"], saved["allowed"]
@@ -72,5 +72,5 @@ class Reference:
         print(f"largest difference in logits: {error:.1e}; allowed: {bound:.1e}")
         assert error <= bound
         stats = json.loads((scratch / "stats.json").read_text())
-        assert stats["warm_growths"] <= warm_growths
+        assert may_grow or stats["warm_growths"] == 0
         return stats

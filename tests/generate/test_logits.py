@@ -156,12 +156,14 @@ def test_a_compiled_library_on_a_gpu(made_once, of_the_real_shape, tmp_path, mon
     else:
         library = compile_library(made_once, of_the_real_shape.folder, "--arch", gpu_arch())
     options = ["--library", library, "--device=cuda", "--mode", mode]
-    # On each of 6 workers, the first plain step and the first recorded one take new memory.
-    stats = of_the_real_shape.assert_agrees(tmp_path, *options, warm_growths=2 * 6)
-    longer = ["--tokens=70", "--ignore-eos", "--stats", tmp_path / "longer.json"]
-    generate(of_the_real_shape.folder, PROMPT, *options, *longer)
-    grown = json.loads((tmp_path / "longer.json").read_text())["warm_growths"]
-    assert grown == stats["warm_growths"]
+    of_the_real_shape.assert_agrees(tmp_path, *options, may_grow=True)
+
+    def growths(tokens):
+        more = [f"--tokens={tokens}", "--ignore-eos", "--stats", tmp_path / "stats.json"]
+        generate(of_the_real_shape.folder, PROMPT, *options, *more)
+        return json.loads((tmp_path / "stats.json").read_text())["warm_growths"]
+
+    assert growths(40) == growths(100)  # a graph has its own memory, which the next one reuses
 
 
 @pytest.mark.parametrize("device", DEVICES)

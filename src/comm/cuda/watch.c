@@ -131,7 +131,7 @@ void watch_look(void *state) {
     watch_progress(self->comm, self);
   uint32_t cause = find_lost_rank(self, report);
   cause = cause ? cause : find_late_rank(self, report);
-  cause = cause || !ranks_take_turns(self->comm) ? cause : watch_gate(self, report);
+  cause = cause || !self->comm->topology.gpu_is_shared ? cause : watch_gate(self, report);
   cause = cause || !transfers_are_stranded(self) ? cause : CAUSE(VERDICT_STOPPED, 0);
   if (bootstrap_is_aborted(bootstrap))
     watch_abort(self->comm, self);
