@@ -16,6 +16,8 @@ LEFT_OUT = {
     "test_sparse_all_reduce_sum": "sparse tensors",
     "test_sparse_all_reduce_sum_cuda": "sparse tensors",
     "test_DistributedDataParallel_sparse_gradients": "sparse tensors",
+    "test_nccl_high_priority_stream": "it makes NCCL's process group itself",
+    "test_ddp_profiling_execution_trace": "it reads NCCL's own records",
 }
 if torch.__version__ < "2.16":
     for ending in ["failure_order", "gloo", "gloo_subgroup", "wait_all_ranks"]:
@@ -32,6 +34,39 @@ class _Alias(str):
         return not self == other
 
     __hash__ = str.__hash__
+
+
+def _first_gpu(device):
+    is_gpu = isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    return torch.device("cuda:0") if is_gpu or type(device) is int else device
+
+
+class _OnFirstGpu(torch.overrides.TorchFunctionMode):
+    """Most tests put rank r's tensors on GPU r."""
+
+    def __torch_function__(self, function, _, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        if "device" in keywords:
+            keywords["device"] = _first_gpu(keywords["device"])
+        if function in (torch.Tensor.cuda, torch.Tensor.to) and len(arguments) > 1:
+            arguments = (arguments[0], _first_gpu(arguments[1]), *arguments[2:])
+        return function(*arguments, **keywords)
+
+
+def _keep_to_first_gpu():
+    def on_first(function):
+        return lambda device=None: function(0)
+
+    for name in ["set_device", "synchronize", "current_stream", "default_stream"]:
+        setattr(torch.cuda, name, on_first(getattr(torch.cuda, name)))
+    ddp = torch.nn.parallel.DistributedDataParallel
+    make = ddp.__init__
+
+    def make_on_first(self, module, device_ids=None, output_device=None, *rest, **keywords):
+        make(self, module, device_ids and [0] * len(device_ids), None, *rest, **keywords)
+
+    ddp.__init__ = make_on_first
+    _OnFirstGpu().__enter__()
 
 
 def _share_one_gpu(common):
@@ -54,6 +89,8 @@ def _run(suite, case, name, backend, size, rank, folder):
     (folder / "test_dir").mkdir(exist_ok=True)
     os.environ["TEMP_DIR"] = str(folder)
     suite.INIT_METHOD = f"file://{folder}/second_store"
+    if name == "test_DistributedDataParallel":
+        suite.INIT_METHOD = "env://"  # or it reloads a static graph, which fails on any back end
     test = case(name)
     test.rank, test.file_name = rank, str(folder / "store")
     _redirect_groups(backend)
@@ -61,6 +98,8 @@ def _run(suite, case, name, backend, size, rank, folder):
     dist.init_process_group(backend, test.init_method, timeout, size, rank)
     assert dist.group.WORLD._get_backend_name() == backend
     test._barrier()
+    if os.environ["BACKEND"] == "nccl" and rank:
+        _keep_to_first_gpu()
     try:
         getattr(test, name)()
     except SystemExit as error:

@@ -82,7 +82,7 @@ def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
         (["--pose=gloo", "--ranks=4"], 105),
         (["--pose=gloo", "--ranks=4", "--divide=2"], 105),
         (["--pose=mpi"], 85),
-        pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
+        pytest.param(["--device=cuda", "--ranks=2"], 40, marks=pytest.mark.gpu),
     ],
 )
 def test_all_of_pytorchs_suite(options, least):

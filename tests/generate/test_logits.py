@@ -158,12 +158,11 @@ def test_a_compiled_library_on_a_gpu(made_once, of_the_real_shape, tmp_path, mon
     options = ["--library", library, "--device=cuda", "--mode", mode]
     of_the_real_shape.assert_agrees(tmp_path, *options, may_grow=True)
 
-    def growths(tokens):
-        more = [f"--tokens={tokens}", "--ignore-eos", "--stats", tmp_path / "stats.json"]
-        generate(of_the_real_shape.folder, PROMPT, *options, *more)
-        return json.loads((tmp_path / "stats.json").read_text())["warm_growths"]
-
-    assert growths(40) == growths(100)  # a graph has its own memory, which the next one reuses
+    # Each page of the cache gets a new graph, whose memory must replace that of the one before.
+    turns, more = [*PROMPT, "\n", *PROMPT[::-1]], ["--turns", "--tokens=70", "--ignore-eos"]
+    lines = generate(of_the_real_shape.folder, turns, *options, *more).stdout.splitlines()
+    first, second = (json.loads(x)["reserved_bytes"] for x in lines if x.startswith("{"))
+    assert first == second
 
 
 @pytest.mark.parametrize("device", DEVICES)
