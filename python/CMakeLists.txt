@@ -18,8 +18,8 @@ target_link_libraries(galop-python-embed PRIVATE ${CMAKE_DL_LIBS})
 
 add_to_package(galop-python _core.abi3 core/box.c core/classes.c core/comm.c core/device.c
                core/error.c core/function.c core/init.c core/memory.c core/module.c core/object.c
-               core/packing.c core/ref.c core/request.c core/session.c core/tensor.c core/value.c
-               core/wait.c core/weights.c)
+               core/packing.c core/plain.c core/ref.c core/request.c core/session.c core/tensor.c
+               core/value.c core/wait.c core/weights.c)
 add_dependencies(galop-python galop-python-embed)
 target_link_libraries(galop-python PRIVATE Python::Module Threads::Threads m)
 target_compile_definitions(galop-python PRIVATE Py_LIMITED_API=0x030A0000)

@@ -151,6 +151,13 @@ PyObject *pack_plain(PyObject *value, Py_ssize_t limit);
 
 PyObject *unpack(const galop_value_t *packed, int32_t count, PyObject *stream);
 
+/* plain.c */
+
+/* Bytes that do not start as a pickle does, or None unless `value` is plain data that takes at most
+ * `limit` of them. `has_string` tells whether it holds a string other than in a key. */
+PyObject *plain_encode(PyObject *value, Py_ssize_t limit, bool *has_string);
+PyObject *plain_decode(galop_bytes_t bytes);
+
 /* wait.c */
 
 typedef struct wait {

@@ -1,21 +1,17 @@
 /* Which values travel as they are, and the quick way to pack plain data. _packing.py has the rest.
  *
- * A packed value is the mark, then bytes from marshal or pickle, then what those refer to. */
+ * A packed value is the mark, then bytes from plain.c or pickle, then what those refer to. */
 #include "core.h"
 
 #include <string.h>
 
 PyObject *mark;
-static PyObject *marshal_dumps, *marshal_loads, *empty_string;
+static PyObject *empty_string;
 
 bool packing_create(PyObject *core) {
-  PyObject *marshal = PyImport_ImportModule("marshal");
-  bool made = marshal && (marshal_dumps = PyObject_GetAttrString(marshal, "dumps")) &&
-              (marshal_loads = PyObject_GetAttrString(marshal, "loads")) &&
-              (empty_string = PyUnicode_FromString("")) &&
-              (mark = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type));
-  Py_XDECREF(marshal);
-  return made && PyModule_AddObjectRef(core, "MARK", mark) == 0;
+  return (empty_string = PyUnicode_FromString("")) &&
+         (mark = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type)) &&
+         PyModule_AddObjectRef(core, "MARK", mark) == 0;
 }
 
 static bool is_int64(PyObject *value) {
@@ -51,62 +47,13 @@ Py_ssize_t count_simple(PyObject *args) {
   return count;
 }
 
-typedef struct survey {
-  Py_ssize_t room; /* for items and characters; it also ends the walk of a cycle */
-  int depth;
-  bool has_string; /* other than a key */
-} survey_t;
-
-static bool is_plain(PyObject *value, survey_t *survey);
-
-static bool has_plain_items(PyObject *value, survey_t *survey) {
-  if (PyDict_CheckExact(value)) {
-    PyObject *key, *item;
-    for (Py_ssize_t at = 0; PyDict_Next(value, &at, &key, &item);) {
-      bool had_string = survey->has_string;
-      if (!is_plain(key, survey))
-        return false;
-      survey->has_string = had_string;
-      if (!is_plain(item, survey))
-        return false;
-    }
-    return true;
-  }
-  bool is_list = PyList_CheckExact(value);
-  if (!is_list && !PyTuple_CheckExact(value))
-    return false;
-  for (Py_ssize_t i = 0; i < Py_SIZE(value); i++)
-    if (!is_plain(is_list ? PyList_GetItem(value, i) : PyTuple_GetItem(value, i), survey))
-      return false;
-  return true;
-}
-
-/* Plain data is what marshal gives back unchanged. It would take an array for bytes. */
-static bool is_plain(PyObject *value, survey_t *survey) {
-  const int deepest = 32;
-  if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value) ||
-      value == Py_None)
-    return --survey->room >= 0;
-  if (PyUnicode_CheckExact(value) || PyBytes_CheckExact(value)) {
-    survey->has_string |= PyUnicode_CheckExact(value);
-    return (survey->room -= 1 + PyObject_Size(value)) >= 0;
-  }
-  bool plain = --survey->room >= 0 && ++survey->depth <= deepest && has_plain_items(value, survey);
-  survey->depth--;
-  return plain;
-}
-
 PyObject *pack_plain(PyObject *value, Py_ssize_t limit) {
-  survey_t survey = {.room = limit};
-  if (!is_plain(value, &survey))
-    Py_RETURN_NONE;
-  PyObject *payload = PyObject_CallFunctionObjArgs(marshal_dumps, value, NULL);
-  if (!payload)
-    return NULL;
+  bool has_string;
+  PyObject *payload = plain_encode(value, limit, &has_string);
+  if (!payload || payload == Py_None)
+    return payload;
   /* Any string may be a path, and passing one makes workers follow our working folder. */
-  PyObject *packed = PyBytes_Size(payload) > limit
-                         ? Py_NewRef(Py_None)
-                         : PyTuple_Pack(2 + survey.has_string, mark, payload, empty_string);
+  PyObject *packed = PyTuple_Pack(2 + has_string, mark, payload, empty_string);
   Py_DECREF(payload);
   return packed;
 }
@@ -117,13 +64,12 @@ PyObject *unpack(const galop_value_t *packed, int32_t count, PyObject *stream) {
   galop_bytes_t payload;
   if (!check(galop_unpack(packed + 1, count > 1, "y", &payload)))
     return NULL;
-  bool is_pickle = payload.size && *payload.data == pickles_start;
+  if (!payload.size || *payload.data != pickles_start)
+    return plain_decode(payload);
   PyObject *view =
       PyMemoryView_FromMemory((char *)payload.data, (Py_ssize_t)payload.size, read_only);
-  PyObject *rest = view && is_pickle ? from_values(packed + 2, count - 2, stream) : NULL;
-  PyObject *value = rest ? call_package("galop._packing", "unpack", "OO", view, rest)
-                    : view && !is_pickle ? PyObject_CallFunctionObjArgs(marshal_loads, view, NULL)
-                                         : NULL;
+  PyObject *rest = view ? from_values(packed + 2, count - 2, stream) : NULL;
+  PyObject *value = rest ? call_package("galop._packing", "unpack", "OO", view, rest) : NULL;
   Py_XDECREF(rest);
   Py_XDECREF(view);
   return value;

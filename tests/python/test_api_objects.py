@@ -69,6 +69,21 @@ def test_arguments_arrive_as_they_were(shared):
     assert function(galop.AsIs(Path("a"))).get()["args"] == (Path("a"),)
 
 
+def test_plain_data_travels_both_ways_with_no_pickle(shared, monkeypatch):
+    function = echo(shared)
+    monkeypatch.delattr(galop._packing, "pack")
+    edges = [sign * 2**bits - less for sign in (1, -1) for bits in (31, 63, 200) for less in (0, 1)]
+    row, table, nested = [1], {(1, "k"): None, 2.5: b"\0"}, ()
+    for _ in range(25):
+        nested = (nested,)
+    values = [edges, [None, True, False, 0, -0.0, float("nan"), float("-inf")], nested]
+    values += [["", "nul\0", "é€😀", b"", (), [], {}], [[row, table], (table, row), [1]]]
+    for value in [*values, list(range(100_000))]:
+        assert repr(function(x=value).get(1)["keywords"]["x"]) == repr(value)
+    first, second, other = function(x=values[-1]).get(1)["keywords"]["x"]
+    assert first[0] is second[1] and first[1] is second[0] and other is not first[0]
+
+
 def test_arrays_travel_beside_the_pickle_and_arrive_writable(shared):
     big = np.arange(600_000.0).reshape(1000, 600)
     frozen = big.copy()
