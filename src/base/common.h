@@ -11,6 +11,8 @@
 #define ALWAYS_INLINE static inline
 #endif
 
+#define NEVER_INLINE static __attribute__((noinline))
+
 /* Keeps a rare path, and its stack frame, out of its callers. */
 #define COLD static __attribute__((cold, noinline))
 

@@ -118,7 +118,10 @@ struct galop_event {
 };
 
 /* Resolves the NULL that stands for a CPU stream. */
-galop_stream_t *stream_or_cpu(galop_stream_t *stream);
+static inline galop_stream_t *stream_or_cpu(galop_stream_t *stream) {
+  extern galop_stream_t default_cpu_stream;
+  return stream ? stream : &default_cpu_stream;
+}
 
 galop_status_t event_create_for(const galop_stream_t *stream, galop_event_t **out);
 

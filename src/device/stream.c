@@ -71,13 +71,11 @@ static void destroy_event(void *self) {
 static const galop_class_t stream_class = {"stream", destroy_stream};
 static const galop_class_t event_class = {"event", destroy_event};
 
-galop_stream_t *stream_or_cpu(galop_stream_t *stream) {
-  static galop_stream_t cpu = {.header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
-                               .ops = &cpu_device_ops,
-                               .device = {kDLCPU, 0},
-                               .lock = PTHREAD_MUTEX_INITIALIZER};
-  return stream ? stream : &cpu;
-}
+galop_stream_t default_cpu_stream = {
+    .header = {.counts = OBJECT_FIRST_COUNTS, .type = GALOP_TYPE_OBJECT},
+    .ops = &cpu_device_ops,
+    .device = {kDLCPU, 0},
+    .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static galop_status_t new_stream(DLDevice device, galop_stream_t **out) {
   const device_ops_t *ops;

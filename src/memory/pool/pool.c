@@ -1,7 +1,11 @@
-/* The pool as a resource, with its warm paths. */
+/* The pool as a resource, with its warm paths.
+ *
+ * The warmest, which reuse a recent block and free the newest, leave all else to tail calls, and so
+ * have few registers to save. */
 #include "memory/pool/state.h"
 
 #include "base/sized.h"
+#include "device/capture.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,42 +14,52 @@ static inline unsigned recent_slot(size_t bytes) {
   return (unsigned)(bytes * UINT64_C(0x9e3779b97f4a7c15) >> 60);
 }
 
-static inline block_t *take_warm(arena_t *arena, request_t request) {
-  unsigned slot = recent_slot(request.bytes);
-  if ((arena->recent_mask >> slot & 1) && arena->recent[slot]->bytes == request.bytes &&
-      (!request.alignment ||
-       !((uintptr_t)arena->recent[slot]->address & (request.alignment - 1)))) {
-    arena->recent_mask &= ~(1u << slot);
-    arena->recent[slot]->retired = false;
-    return arena->recent[slot];
-  }
-  merge_recent(arena);
-  return take_from_heap(arena, request);
+static inline bool has_recent(const arena_t *arena, size_t asked) {
+  return arena->recent_mask >> recent_slot(asked) & 1;
 }
 
-static inline void give_back_warm(arena_t *arena, block_t *block) {
-  unsigned slot = recent_slot(block->bytes);
-  if (arena->recent_mask >> slot & 1)
-    heap_give_back(&arena->heap, arena->recent[slot]);
-  block->retired = true;
-  arena->recent[slot] = block;
-  arena->recent_mask |= 1u << slot;
+/* The block of that size that was freed last, or NULL. */
+static inline block_t *take_recent(arena_t *arena, request_t request) {
+  unsigned slot = recent_slot(request.asked);
+  block_t *block = arena->recent[slot];
+  if (!has_recent(arena, request.asked) || block->bytes != request.bytes ||
+      (request.alignment && (uintptr_t)block->address & (request.alignment - 1)))
+    return NULL;
+  arena->recent_mask &= ~(1u << slot);
+  block->retired = false;
+  return block;
 }
 
 static inline void hand_out(arena_t *arena, block_t *block, size_t asked, void **out) {
   block->asked = asked;
   arena->live_bytes += asked;
   arena->allocations++;
-  arena_note_change(arena);
+  arena->newest = block;
   *out = block->address;
 }
 
+static inline bool is_ordinary(const block_t *block, size_t bytes) {
+  return !block->retired && !block->uses && !block->shared && block->asked == bytes;
+}
+
+/* Its slot among the recent ones must be empty. */
+static inline void take_back(arena_t *arena, block_t *block, size_t asked) {
+  unsigned slot = recent_slot(asked);
+  block->retired = true;
+  arena->recent[slot] = block;
+  arena->recent_mask |= 1u << slot;
+  arena->live_bytes -= asked;
+  arena->newest = NULL;
+}
+
 /* NULL also during a capture, which takes the cold path. */
-static inline arena_t *warm_arena(pool_t *pool, const galop_stream_t *stream) {
-  if (atomic_load_explicit(&stream->capturing_thread, memory_order_relaxed) ||
-      (atomic_load_explicit(&stream->is_shared, memory_order_relaxed) && stream_capture_id(stream)))
-    return NULL;
-  return arena_find(pool, stream);
+ALWAYS_INLINE arena_t *warm_arena(pool_t *pool, const galop_stream_t *stream) {
+  return stream_is_captured(stream) ? NULL : arena_find(pool, stream);
+}
+
+ALWAYS_INLINE arena_t *awake_arena(pool_t *pool, const galop_stream_t *stream) {
+  arena_t *arena = warm_arena(pool, stream);
+  return atomic_load_explicit(&pool->is_asleep, memory_order_relaxed) ? NULL : arena;
 }
 
 static inline request_t request_for(size_t bytes, size_t alignment) {
@@ -65,6 +79,7 @@ COLD galop_status_t alloc_cold(pool_t *pool, size_t bytes, size_t alignment, gal
     status = take_after_miss(arena, request, &block);
   if (status == GALOP_OK) {
     hand_out(arena, block, request.asked, out);
+    arena_note_change(arena);
     arena_unlock(arena);
   }
   pool_unlock(pool);
@@ -74,33 +89,52 @@ COLD galop_status_t alloc_cold(pool_t *pool, size_t bytes, size_t alignment, gal
   return status;
 }
 
-ALWAYS_INLINE galop_status_t allocate(pool_t *pool, size_t bytes, size_t alignment,
-                                      galop_stream_t *stream, void **out) {
-  stream = stream ? stream : stream_or_cpu(NULL);
-  arena_t *arena = warm_arena(pool, stream);
-  if (arena && !atomic_load_explicit(&pool->is_asleep, memory_order_relaxed)) {
+NEVER_INLINE galop_status_t alloc_in_arena(arena_t *arena, size_t bytes, size_t alignment,
+                                           galop_stream_t *stream, void **out, bool is_locked) {
+  request_t request = request_for(bytes, alignment);
+  if (!is_locked)
     arena_lock(arena);
-    block_t *block = take_warm(arena, request_for(bytes, alignment));
-    if (block)
-      hand_out(arena, block, bytes, out);
-    arena_unlock(arena);
-    if (block)
-      return GALOP_OK;
+  block_t *block = take_recent(arena, request);
+  if (!block) {
+    merge_recent(arena);
+    block = take_from_heap(arena, request);
   }
-  return alloc_cold(pool, bytes, alignment, stream, out);
-}
-
-static __attribute__((noinline)) galop_status_t alloc_pages(pool_t *pool, size_t bytes,
-                                                            galop_stream_t *stream, void **out) {
-  return allocate(pool, bytes, pool->tensor_alignment, stream, out);
+  if (block) {
+    hand_out(arena, block, bytes, out);
+    arena_note_change(arena);
+  }
+  arena_unlock(arena);
+  return block ? GALOP_OK : alloc_cold(arena->pool, bytes, alignment, stream, out);
 }
 
 static galop_status_t pool_alloc(void *self, size_t bytes, galop_stream_t *stream, void **out) {
   pool_t *pool = self;
+  stream = stream_or_cpu(stream);
   bytes = round_up(bytes, GALOP_ALIGNMENT);
-  if (pool->tensor_alignment && is_allocating_tensor)
-    return alloc_pages(pool, bytes, stream, out);
-  return allocate(pool, bytes, 0, stream, out);
+  arena_t *arena = awake_arena(pool, stream);
+  if (!arena)
+    return alloc_cold(pool, bytes, 0, stream, out);
+  bool is_locked = arena_try_lock(arena);
+  block_t *block =
+      is_locked && arena->has_changed ? take_recent(arena, request_for(bytes, 0)) : NULL;
+  if (!block)
+    return alloc_in_arena(arena, bytes, 0, stream, out, is_locked);
+  hand_out(arena, block, bytes, out);
+  arena_unlock(arena);
+  return GALOP_OK;
+}
+
+/* For a pool that has a `tensor_alignment`. */
+static galop_status_t pool_alloc_pages(void *self, size_t bytes, galop_stream_t *stream,
+                                       void **out) {
+  if (!is_allocating_tensor)
+    return pool_alloc(self, bytes, stream, out);
+  pool_t *pool = self;
+  stream = stream_or_cpu(stream);
+  bytes = round_up(bytes, GALOP_ALIGNMENT);
+  arena_t *arena = awake_arena(pool, stream);
+  return arena ? alloc_in_arena(arena, bytes, pool->tensor_alignment, stream, out, false)
+               : alloc_cold(pool, bytes, pool->tensor_alignment, stream, out);
 }
 
 /* On success the block's arena is left locked. */
@@ -133,6 +167,7 @@ static galop_status_t use_locked(pool_t *pool, void *pointer, size_t bytes,
     status = add_use(home, block, user);
   if (bytes && status == GALOP_OK) {
     home->live_bytes -= bytes;
+    home->newest = NULL;
     block_unshare(block);
     hold_block(home, block);
     arena_note_change(home);
@@ -148,9 +183,9 @@ static galop_status_t use_cold(pool_t *pool, void *pointer, size_t bytes, galop_
   return status;
 }
 
-static __attribute__((noinline)) galop_status_t free_cold(pool_t *pool, void *pointer, size_t bytes,
-                                                          galop_stream_t *stream) {
-  galop_status_t status = use_cold(pool, pointer, bytes, stream_or_cpu(stream));
+NEVER_INLINE galop_status_t free_cold(pool_t *pool, void *pointer, size_t bytes,
+                                      galop_stream_t *stream) {
+  galop_status_t status = use_cold(pool, pointer, bytes, stream);
   /* With no memory to note the stream's claim, waiting for the stream ends that claim. */
   if (status == GALOP_ERR_MEMORY && !galop_stream_is_captured(stream)) {
     GALOP_TRY(galop_stream_sync(stream, 0));
@@ -159,25 +194,37 @@ static __attribute__((noinline)) galop_status_t free_cold(pool_t *pool, void *po
   return status;
 }
 
+NEVER_INLINE galop_status_t free_in_arena(arena_t *arena, void *pointer, size_t bytes,
+                                          galop_stream_t *stream, bool is_locked) {
+  if (!is_locked)
+    arena_lock(arena);
+  block_t *block = heap_find(&arena->heap, pointer);
+  bool ordinary = block && is_ordinary(block, bytes);
+  if (ordinary) {
+    if (has_recent(arena, bytes))
+      heap_give_back(&arena->heap, arena->recent[recent_slot(bytes)]);
+    take_back(arena, block, bytes);
+    arena_note_change(arena);
+  }
+  arena_unlock(arena);
+  return ordinary ? GALOP_OK : free_cold(arena->pool, pointer, bytes, stream);
+}
+
 static galop_status_t pool_dealloc(void *self, void *pointer, size_t bytes,
                                    galop_stream_t *stream) {
+  pool_t *pool = self;
+  stream = stream_or_cpu(stream);
   bytes = round_up(bytes, GALOP_ALIGNMENT);
-  arena_t *arena = warm_arena(self, stream ? stream : stream_or_cpu(NULL));
-  if (arena) {
-    arena_lock(arena);
-    block_t *block = heap_find(&arena->heap, pointer);
-    bool ordinary =
-        block && !block->retired && !block->uses && !block->shared && block->asked == bytes;
-    if (ordinary) {
-      arena->live_bytes -= bytes;
-      give_back_warm(arena, block);
-      arena_note_change(arena);
-    }
-    arena_unlock(arena);
-    if (ordinary)
-      return GALOP_OK;
-  }
-  return free_cold(self, pointer, bytes, stream);
+  arena_t *arena = warm_arena(pool, stream);
+  if (!arena)
+    return free_cold(pool, pointer, bytes, stream);
+  bool is_locked = arena_try_lock(arena);
+  block_t *block = is_locked && arena->has_changed ? arena->newest : NULL;
+  if (!block || block->address != pointer || !is_ordinary(block, bytes) || has_recent(arena, bytes))
+    return free_in_arena(arena, pointer, bytes, stream, is_locked);
+  take_back(arena, block, bytes);
+  arena_unlock(arena);
+  return GALOP_OK;
 }
 
 static galop_status_t pool_record_use(void *self, void *pointer, galop_stream_t *stream) {
@@ -275,9 +322,9 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
                                  galop_resource_t **out) {
   enum { DEFAULT_SLACK_PERCENT = 8, LARGEST_SLACK_PERCENT = 100000 };
   static const galop_class_t pool_class = {"pool", destroy_pool};
-  static const galop_resource_ops_t ops = {
-      sizeof ops, pool_alloc,      pool_dealloc, galop_release, pool_trim,
-      pool_stats, pool_record_use, pool_sleep,   pool_wake,     pool_reset_peaks};
+  galop_resource_ops_t ops = {sizeof ops, pool_alloc,      pool_dealloc,    galop_release,
+                              pool_trim,  pool_stats,      pool_record_use, pool_sleep,
+                              pool_wake,  pool_reset_peaks};
   REQUIRE(upstream && out);
   galop_pool_options_t chosen;
   GALOP_TRY(sized_struct_read(&chosen, sizeof chosen, options));
@@ -301,8 +348,10 @@ galop_status_t galop_pool_create(galop_resource_t *upstream, const galop_pool_op
   if (upstream->is_plain && (type == kDLCPU || type == kDLCUDA) &&
       device_open(upstream->device, &device) == GALOP_OK)
     pool->page_bytes = device->page_bytes(upstream->device.device_id);
-  if (type == kDLCPU && upstream->is_over_plain)
+  if (type == kDLCPU && upstream->is_over_plain) {
     pool->tensor_alignment = (size_t)sysconf(_SC_PAGESIZE);
+    ops.alloc = pool_alloc_pages;
+  }
   pool_enlist(pool);
   return resource_create_over(upstream->device, &ops, pool, GALOP_OK, out);
 }

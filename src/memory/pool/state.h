@@ -31,7 +31,9 @@ typedef struct arena {
   _Atomic(const void *) key; /* the stream, or for a graph itself; NULL once it is abandoned */
   OWN_LINE _Atomic bool locked;
   bool has_changed; /* since the pool last counted it, so it is in the pool's `changed` */
-  uint64_t live_bytes, allocations;
+  uint64_t live_bytes;
+  block_t *newest;      /* a live block that may well be freed next, or NULL */
+  uint64_t allocations; /* not beside `live_bytes`, or one wide load of both would stall */
   /* The blocks last freed, by a hash of their size. They are merged only when a request misses. */
   unsigned recent_mask;
   block_t *recent[RECENT_BLOCKS];
@@ -119,8 +121,12 @@ static inline block_t *take_from_heap(arena_t *arena, request_t request) {
                            : heap_take(&arena->heap, request.bytes);
 }
 
+static inline bool arena_try_lock(arena_t *arena) {
+  return !atomic_exchange_explicit(&arena->locked, true, memory_order_acquire);
+}
+
 static inline void arena_lock(arena_t *arena) {
-  for (unsigned tries = 0; atomic_exchange_explicit(&arena->locked, true, memory_order_acquire);)
+  for (unsigned tries = 0; !arena_try_lock(arena);)
     while (atomic_load_explicit(&arena->locked, memory_order_relaxed))
       ++tries < 64 ? cpu_relax() : (void)sched_yield();
 }
