@@ -47,6 +47,28 @@ def ddp(device):
     assert_close(_train(split, batch.chunk(size)[rank]), wanted)
 
 
+def ddp_with_uneven_inputs(device):
+    """A rank that has run out of batches adds no gradient, and is not counted."""
+    rank, _ = place()
+    split = nn.parallel.DistributedDataParallel(nn.Linear(2, 1, bias=False).to(device))
+    with split.join(divide_by_initial_world_size=False):
+        for _ in range(2 + rank):
+            split.zero_grad()
+            split(torch.full((1, 2), 6.0, device=device)).sum().backward()
+            assert split.module.weight.grad.tolist() == [[6, 6]]
+
+
+def ddp_compiled(device):
+    """Dynamo sees every Python frame under a compiled model, but must leave the back end's."""
+    rank, size = place()
+    model, batch = _model_and_batch(device)
+    wanted = _train(copy.deepcopy(model), batch)
+    split = torch.compile(nn.parallel.DistributedDataParallel(model), backend="aot_eager")
+    assert_close(_train(split, batch.chunk(size)[rank]), wanted)
+    seen = [x().co_filename for x in torch._dynamo.convert_frame.input_codes.seen if x()]
+    assert not [name for name in seen if name.startswith(galop.__path__[0])]
+
+
 def fsdp2(device):
     rank, size = place()
     model, batch = _model_and_batch(device)

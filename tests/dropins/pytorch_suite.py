@@ -16,8 +16,16 @@ LEFT_OUT = {
     "test_sparse_all_reduce_sum": "sparse tensors",
     "test_sparse_all_reduce_sum_cuda": "sparse tensors",
     "test_DistributedDataParallel_sparse_gradients": "sparse tensors",
+}
+LEFT_OUT_ON_GPU = {
     "test_nccl_high_priority_stream": "it makes NCCL's process group itself",
     "test_ddp_profiling_execution_trace": "it reads NCCL's own records",
+    "test_ddp_profiling_torch_profiler": "it reads NCCL's own records",
+    "test_monitored_barrier_allreduce_hang": "it expects NCCL's own words",
+    "test_monitored_barrier_allreduce_hang_wait_all_ranks": "it expects NCCL's own words",
+    "test_ddp_device": "it needs a GPU for each rank",
+    "test_ddp_logging_data_gpu": "it needs a GPU for each rank",
+    "test_ddp_hook_parity_allreduce_process_group": "it needs a GPU for each rank",
 }
 if torch.__version__ < "2.16":
     for ending in ["failure_order", "gloo", "gloo_subgroup", "wait_all_ranks"]:
@@ -98,6 +106,7 @@ def _run(suite, case, name, backend, size, rank, folder):
     dist.init_process_group(backend, test.init_method, timeout, size, rank)
     assert dist.group.WORLD._get_backend_name() == backend
     test._barrier()
+    torch.manual_seed(0)  # as the suite's own runner does
     if os.environ["BACKEND"] == "nccl" and rank:
         _keep_to_first_gpu()
     try:
@@ -110,7 +119,8 @@ def _run(suite, case, name, backend, size, rank, folder):
             raise unittest.SkipTest("it needs a GPU for each rank") from None
         raise
     test._barrier()
-    dist.destroy_process_group()
+    if name != "test_ddp_model_diff_shape_across_ranks":  # whose rank 0 is left in a broadcast
+        dist.destroy_process_group()
 
 
 def _why_skip(test, backend):
@@ -130,6 +140,7 @@ def load(backend, pose, device, size):
         common_distributed.skip_if_small_worldsize = lambda test: test
     if device == "cuda":
         _share_one_gpu(common_distributed)
+        LEFT_OUT.update(LEFT_OUT_ON_GPU)
     from torch.testing._internal.distributed import distributed_test as suite
 
     assert not torch.cuda.is_initialized()

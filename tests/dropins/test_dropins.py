@@ -39,10 +39,8 @@ def test_the_back_end_on_cpus():
         "test_scatter_object_list",
         "test_send_recv_any_source",
     ]
-    frameworks = [
-        f"frameworks.{name}"
-        for name in ["ddp", "fsdp2", "dtensor", "pipeline", "traced_and_compiled"]
-    ]
+    names = ["ddp", "ddp_with_uneven_inputs", "ddp_compiled", "fsdp2", "dtensor", "pipeline"]
+    frameworks = [f"frameworks.{name}" for name in [*names, "traced_and_compiled"]]
     named = [*from_pytorch, *frameworks, "frameworks.a_communicator_in_compiled_code"]
     assert passed("calls.*", "failures.*", *named) > {*named, "calls.collectives"}
 

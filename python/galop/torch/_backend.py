@@ -14,6 +14,7 @@ from torch.utils.dlpack import to_dlpack
 
 from galop import Code, Error
 from galop.torch._group import CPU, Group, is_profiling
+from galop.torch._like_cpp import hide_from_dynamo, keep_work_of_join
 from galop.torch._operation import Operation, is_ready
 from galop.torch._work import Work
 
@@ -309,6 +310,11 @@ class ProcessGroupGalop(Group):
             return None
         who = f"Ranks {', '.join(ranks)}" if names_all else f"Rank {ranks[0]}"
         return f"{who} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms"
+
+
+hide_from_dynamo(Group)
+hide_from_dynamo(Work)
+keep_work_of_join()
 
 
 def create_group(options: Any) -> ProcessGroupGalop:
