@@ -12,13 +12,14 @@
 
 enum { AHEAD_BYTES = 1024 };
 
-/* Asks for a later line of each, for writing. Reading a peer's line first and then writing it would
- * cross between the cores twice. It stops at the end, since the peer may be using what follows. */
-INLINE void claim_ahead(const char *slot, const char *to, size_t at, size_t bytes) {
-  if (at % CACHE_LINE == 0 && at + AHEAD_BYTES < bytes) {
-    __builtin_prefetch(slot + at + AHEAD_BYTES, 1);
-    __builtin_prefetch(to + at + AHEAD_BYTES, 1);
-  }
+/* Asking for later lines stops at the end, since a peer may be using what follows. */
+INLINE bool looks_ahead(size_t at, size_t bytes) {
+  return at % CACHE_LINE == 0 && at + AHEAD_BYTES < bytes;
+}
+
+/* For writing: to read a peer's line and then write it would cross between the cores twice. */
+INLINE void claim_ahead(const char *line) {
+  __builtin_prefetch(line + AHEAD_BYTES, 1);
 }
 
 /* Integers of `size` bytes. Their average always fits, so the sum is taken where it cannot wrap. */
@@ -154,18 +155,35 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
       name##_loop(out, inputs, count, bytes, reduction);                                           \
     fp_mode_leave(mode);                                                                           \
   }                                                                                                \
-  static void name##_in_slot(char *slot, char *to, const char *own, size_t bytes) {                \
-    fp_mode_t mode = fp_mode_enter();                                                              \
-    const char *pair[] = {own, slot};                                                              \
-    size_t at = 0;                                                                                 \
-    for (; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                                   \
-      claim_ahead(slot, to, at, bytes);                                                            \
-      __builtin_prefetch(own + MIN(at + AHEAD_BYTES, bytes));                                      \
-      name##_vector(slot, pair, 2, at, sizeof(stored), GALOP_SUM);                                 \
-      memcpy(to + at, slot + at, sizeof(stored));                                                  \
+  INLINE void name##_sum_vector(char *const *outputs, const char *const *inputs, int count,        \
+                                size_t at, size_t bytes) {                                         \
+    wide a = name##_fold(name##_load(inputs[0] + at, bytes), inputs + 1, count - 1, at, bytes,     \
+                         GALOP_SUM);                                                               \
+    for (int i = 0; i < count; i++)                                                                \
+      name##_store(outputs[i] + at, a, bytes);                                                     \
+  }                                                                                                \
+  INLINE void name##_sum_loop(char *const *outputs, const char *const *inputs, int count,          \
+                              size_t bytes) {                                                      \
+    for (size_t at = 0; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                      \
+      for (int i = 0; looks_ahead(at, bytes) && i < count; i++) {                                  \
+        claim_ahead(outputs[i] + at);                                                              \
+        if (inputs[i] != outputs[i])                                                               \
+          __builtin_prefetch(inputs[i] + at + AHEAD_BYTES);                                        \
+      }                                                                                            \
+      name##_sum_vector(outputs, inputs, count, at, sizeof(stored));                               \
     }                                                                                              \
-    name(slot + at, (const char *[]){own + at, slot + at}, 2, bytes - at, GALOP_SUM);              \
-    memcpy(to + at, slot + at, bytes - at);                                                        \
+  }                                                                                                \
+  static void name##_in_slots(char *const *outputs, const char *const *inputs, int count,          \
+                              size_t bytes) {                                                      \
+    size_t rest = bytes % sizeof(stored);                                                          \
+    fp_mode_t mode = fp_mode_enter();                                                              \
+    if (count == 2)                                                                                \
+      name##_sum_loop((char *[]){outputs[0], outputs[1]}, (const char *[]){inputs[0], inputs[1]},  \
+                      2, bytes);                                                                   \
+    else                                                                                           \
+      name##_sum_loop(outputs, inputs, count, bytes);                                              \
+    if (rest)                                                                                      \
+      name##_sum_vector(outputs, inputs, count, bytes - rest, rest);                               \
     fp_mode_leave(mode);                                                                           \
   }                                                                                                \
   static void name##_scale(char *out, const char *in, size_t bytes, const void *factor) {          \
@@ -337,7 +355,10 @@ static void copy_from_slot(char *to, const char *slot, size_t bytes) {
   size_t at = 0;
   for (; at + WIDTH <= bytes; at += WIDTH) {
     u8_t x;
-    claim_ahead(slot, to, at, bytes);
+    if (looks_ahead(at, bytes)) {
+      claim_ahead(slot + at);
+      claim_ahead(to + at);
+    }
     memcpy(&x, slot + at, WIDTH);
     memcpy(to + at, &x, WIDTH);
   }
@@ -347,8 +368,8 @@ static void copy_from_slot(char *to, const char *slot, size_t bytes) {
 const cpu_loops_t CPU_LOOPS = {
     .reduce = {FOR_EACH_VECTOR_TYPE(), reduce_e4m3fn, reduce_e4m3fnuz, reduce_e5m2, reduce_e5m2fnuz,
                reduce_complex64, reduce_complex128, reduce_bool},
-    .sum_in_slot = {FOR_EACH_VECTOR_TYPE(_in_slot), [NUMBER_COMPLEX64] = reduce_float32_in_slot,
-                    reduce_float64_in_slot},
+    .sum_in_slots = {FOR_EACH_VECTOR_TYPE(_in_slots), [NUMBER_COMPLEX64] = reduce_float32_in_slots,
+                     reduce_float64_in_slots},
     .carry = {FOR_EACH_VECTOR_TYPE(_carry)},
     .scale = scale,
     .norm = norm_loop,

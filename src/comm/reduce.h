@@ -11,8 +11,9 @@
 typedef void reduce_t(char *out, const char *const *inputs, int count, size_t bytes,
                       galop_reduction_t reduction);
 
-/* Adds `own` to `slot`, and copies the sum to `to`, which may be `own`. */
-typedef void sum_in_slot_t(char *slot, char *to, const char *own, size_t bytes);
+/* Sums `count` inputs, in order, into as many outputs. Each may be the input of the same index. */
+typedef void sum_in_slots_t(char *const *outputs, const char *const *inputs, int count,
+                            size_t bytes);
 
 /* A stretch of a reduction. A partial result is in the type that the elements are combined in. */
 typedef struct carry {
@@ -38,7 +39,7 @@ static inline size_t carry_widening(number_t number) {
 /* A slot is memory that one peer has just written, and that this rank writes next. */
 typedef struct cpu_loops {
   reduce_t *reduce[NUMBER_NONE];
-  sum_in_slot_t *sum_in_slot[NUMBER_NONE]; /* NULL for float8 and bool */
+  sum_in_slots_t *sum_in_slots[NUMBER_NONE]; /* NULL for float8 and bool */
   void (*carry[NUMBER_BFLOAT16 + 1])(const carry_t *carry);
   void (*scale)(const scaling_t *scaling);
   void (*norm)(const norm_t *norm);

@@ -33,26 +33,35 @@ static buffer_t pattern(size_t step) {
   return out;
 }
 
-static void check_sum(const cpu_loops_t *loops, number_t number, size_t at, size_t bytes,
+/* The last input is the rank's own, and the others are slots. */
+static void check_sum(const cpu_loops_t *loops, number_t number, int count, size_t at, size_t bytes,
                       bool in_place) {
-  buffer_t slot = pattern(7), own = pattern(11), other = pattern(13);
-  buffer_t *to = in_place ? &own : &other, expected_slot = slot, expected_to = *to;
-  const char *inputs[] = {own.bytes + at, slot.bytes};
-  loops->reduce[number](expected_slot.bytes, inputs, 2, bytes, GALOP_SUM);
-  memcpy(expected_to.bytes + at, expected_slot.bytes, bytes);
-  loops->sum_in_slot[number](slot.bytes, to->bytes + at, own.bytes + at, bytes);
-  assert_memory_equal(&slot, &expected_slot, ROOM);
-  assert_memory_equal(to, &expected_to, ROOM);
+  enum { MOST = 5 };
+  buffer_t got[MOST + 1], expected[MOST + 1], sum;
+  const char *inputs[MOST];
+  char *outputs[MOST];
+  for (int i = 0; i <= MOST; i++)
+    got[i] = expected[i] = pattern(7 + (size_t)i);
+  for (int i = 0; i < count; i++)
+    inputs[i] = outputs[i] = got[i].bytes + (i == count - 1 ? at : 0);
+  if (!in_place)
+    outputs[count - 1] = got[count].bytes + at;
+  loops->reduce[number](sum.bytes, inputs, count, bytes, GALOP_SUM);
+  for (int i = 0; i < count; i++)
+    memcpy((char *)expected + (outputs[i] - (char *)got), sum.bytes, bytes);
+  loops->sum_in_slots[number](outputs, inputs, count, bytes);
+  assert_int_equal(memcmp(got, expected, sizeof got), 0);
 }
 
-TEST_ON(a_sum_in_a_slot_reaches_both_places, INSTRUCTION_SETS) {
+TEST_ON(a_sum_in_slots_reaches_every_place, INSTRUCTION_SETS) {
   const cpu_loops_t *loops = loops_of_variant();
   for (number_t number = 0; number < NUMBER_NONE; number++)
-    for (size_t i = 0; loops->sum_in_slot[number] && i < COUNT_OF(sizes); i++)
-      for (size_t j = 0; j < COUNT_OF(offsets); j++) {
-        check_sum(loops, number, offsets[j], sizes[i], false);
-        check_sum(loops, number, offsets[j], sizes[i], true);
-      }
+    for (size_t i = 0; loops->sum_in_slots[number] && i < COUNT_OF(sizes); i++)
+      for (size_t j = 0; j < COUNT_OF(offsets); j++)
+        for (int count = 2; count <= 5; count += 3) {
+          check_sum(loops, number, count, offsets[j], sizes[i], false);
+          check_sum(loops, number, count, offsets[j], sizes[i], true);
+        }
 }
 
 static void check_copy(void (*copy)(char *, const char *, size_t), size_t at, size_t bytes) {

@@ -3,19 +3,31 @@
 #include "comm/shm/pull.h"
 #include "comm/shm/step.h"
 
-static void fetch_slice(shm_t *shm, const collective_t *c, span_t slice, const char *from) {
+/* Whether the reduced slices go back in the slots that their parts came in. A rank then writes only
+ * to lines that it has just read, which spares a third or more of the transfers between cores. It
+ * must write its slice once for each peer, though, and a short one is over before prefetching pays.
+ */
+static bool answers_in_slots(const shm_t *shm, const collective_t *c, span_t round) {
+  const size_t smallest_slice = 16384;
+  return shm->size == 2 || (c->signature.operation == OP_ALLREDUCE && sum_in_slots_for(shm, c) &&
+                            round.bytes >= (size_t)shm->size * smallest_slice);
+}
+
+static void fetch_slice(shm_t *shm, const collective_t *c, span_t round, int rank, bool by_outbox) {
+  span_t slice = slice_of(round, rank, shm->size);
   if (!slice.bytes || !c->recv)
     return;
-  if (shm->size == 2 && !writes_past_cache(shm, c))
-    copy_by(shm, shm->loops->copy_from_slot, c->recv + slice.offset, from, slice.bytes);
+  if (by_outbox)
+    copy_out(shm, c, slice.offset, outbox_of(shm, rank), slice.bytes);
   else
-    copy_out(shm, c, slice.offset, from, slice.bytes);
+    copy_by(shm, shm->loops->copy_from_slot, c->recv + slice.offset, slot_from(shm, rank)->large,
+            slice.bytes);
 }
 
 /* One round of "two-shot": each rank reduces one slice of `round`, then all fetch the others'. */
 static galop_status_t reduce_by_slices(shm_t *shm, const collective_t *c, span_t round) {
   span_t own = slice_of(round, shm->rank, shm->size);
-  bool by_outbox = shm->size > 2;
+  bool by_outbox = !answers_in_slots(shm, c, round);
   shm->step++;
   FOR_EACH_PEER(shm, peer) {
     span_t slice = slice_of(round, peer, shm->size);
@@ -29,7 +41,7 @@ static galop_status_t reduce_by_slices(shm_t *shm, const collective_t *c, span_t
   }
   shm->step++;
   if (!by_outbox) {
-    reduce_in_slot(shm, c, own, slot_to(shm, 1 - shm->rank)->large);
+    reduce_in_slots(shm, c, own);
   } else if (own.bytes) {
     shm->inputs[shm->rank] = c->send + own.offset;
     reduce_inputs(shm, c, outbox_of(shm, shm->rank), own.bytes);
@@ -37,11 +49,10 @@ static galop_status_t reduce_by_slices(shm_t *shm, const collective_t *c, span_t
   FOR_EACH_PEER(shm, peer)
     post(shm, peer, &c->signature);
   if (by_outbox)
-    fetch_slice(shm, c, own, outbox_of(shm, shm->rank));
+    fetch_slice(shm, c, round, shm->rank, by_outbox);
   FOR_EACH_PEER(shm, peer) {
     GALOP_TRY(await(shm, peer, &c->signature));
-    fetch_slice(shm, c, slice_of(round, peer, shm->size),
-                by_outbox ? outbox_of(shm, peer) : slot_from(shm, peer)->large);
+    fetch_slice(shm, c, round, peer, by_outbox);
   }
   return GALOP_OK;
 }

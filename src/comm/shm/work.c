@@ -1,10 +1,12 @@
 #include "comm/shm/work.h"
 
+#include "comm/shm/step.h"
+
 typedef struct job {
   const shm_t *shm;
   const collective_t *c;
   copy_t *copy;
-  char *to, *slot;
+  char *to;
   const char *from;
 } job_t;
 
@@ -37,27 +39,29 @@ void reduce_with_helpers(shm_t *shm, const collective_t *c, char *out, size_t by
 }
 
 /* Where no loop both reduces and copies, small blocks stay in the nearest cache in between. */
-static void reduce_part_in_slot(const void *context, size_t offset, size_t bytes) {
-  const size_t block = 16384;
+static void reduce_part_in_slots(const void *context, size_t offset, size_t bytes) {
   const job_t *job = context;
   const shm_t *shm = job->shm;
-  const collective_t *c = job->c;
-  sum_in_slot_t *sum_in_slot = shm->loops->sum_in_slot[number_of(c->signature.dtype)];
-  if (sum_in_slot && c->signature.reduction == GALOP_SUM && !writes_past_cache(shm, c)) {
-    sum_in_slot(job->slot + offset, job->to + offset, job->from + offset, bytes);
-    return;
-  }
-  copy_t *copy = writes_past_cache(shm, c) ? shm->loops->copy_past_cache : copy_plainly;
+  sum_in_slots_t *sum = sum_in_slots_for(shm, job->c);
+  const size_t block = sum ? bytes : 16384;
+  const char *inputs[GALOP_MAX_HOST_RANKS];
+  char *outputs[GALOP_MAX_HOST_RANKS];
   for (size_t at = offset, end = offset + bytes; at < end; at += block) {
-    const char *inputs[2];
     inputs[shm->rank] = job->from + at;
-    inputs[1 - shm->rank] = job->slot + at;
-    reduce_list(shm, c, job->slot + at, inputs, MIN(block, end - at));
-    copy(job->to + at, job->slot + at, MIN(block, end - at));
+    outputs[shm->rank] = job->to + at;
+    FOR_EACH_PEER(shm, peer)
+      inputs[peer] = outputs[peer] = slot_to(shm, peer)->large + at;
+    if (sum) {
+      sum(outputs, inputs, shm->size, bytes);
+      return;
+    }
+    reduce_list(shm, job->c, job->to + at, inputs, MIN(block, end - at));
+    FOR_EACH_PEER(shm, peer)
+      memcpy(outputs[peer], job->to + at, MIN(block, end - at));
   }
 }
 
-void reduce_in_slot(shm_t *shm, const collective_t *c, span_t slice, char *slot) {
-  job_t job = {shm, c, .to = c->recv + slice.offset, .slot = slot, .from = c->send + slice.offset};
-  share(shm, reduce_part_in_slot, &job, slice.bytes);
+void reduce_in_slots(shm_t *shm, const collective_t *c, span_t slice) {
+  job_t job = {shm, c, .to = c->recv + slice.offset, .from = c->send + slice.offset};
+  share(shm, reduce_part_in_slots, &job, slice.bytes);
 }

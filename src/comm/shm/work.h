@@ -31,8 +31,10 @@ static inline void copy_in(shm_t *shm, char *to, const char *from, size_t bytes)
   copy_by(shm, copy_plainly, to, from, bytes);
 }
 
+/* A reduction in place writes to lines that it has just read, and so has in its cache. */
 static inline bool writes_past_cache(const shm_t *shm, const collective_t *c) {
-  return outgrows_cache(c->recv_bytes) && shm->streams_stores;
+  return outgrows_cache(c->recv_bytes) && shm->streams_stores &&
+         !(c->reduces && c->send == c->recv);
 }
 
 /* Copies into `recv` at `offset`. */
@@ -66,8 +68,15 @@ static inline void reduce_inputs(shm_t *shm, const collective_t *c, char *out, s
     reduce_list(shm, c, out, shm->inputs, bytes);
 }
 
-/* For two ranks: reduces this rank's `slice` with the peer's, which is in `slot`. The result goes
- * to both that and `recv`. */
-void reduce_in_slot(shm_t *shm, const collective_t *c, span_t slice, char *slot);
+/* The loop that sums into several places at once, or NULL if there is none for this reduction. */
+static inline sum_in_slots_t *sum_in_slots_for(const shm_t *shm, const collective_t *c) {
+  return c->signature.reduction == GALOP_SUM
+             ? shm->loops->sum_in_slots[number_of(c->signature.dtype)]
+             : NULL;
+}
+
+/* Reduces this rank's `slice` with the peers', which are in the slots that it posts next. The
+ * result goes to all of those, and to `recv`. */
+void reduce_in_slots(shm_t *shm, const collective_t *c, span_t slice);
 
 #endif
