@@ -29,6 +29,7 @@ set(counted memory/heap memory/pool/arena memory/pool/growth memory/pool/mapping
 list(TRANSFORM counted REPLACE ".+" "../src/\\0.c" OUTPUT_VARIABLE counted_sources)
 add_library(counted OBJECT ${counted_sources})
 target_link_libraries(counted PRIVATE galop-internals)
+target_include_directories(counted SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 target_compile_options(counted PRIVATE -O0 -fsanitize-coverage=trace-pc)
 list(JOIN counted "|" pattern)
 # An object's path is ...LAYER.dir/FILE, in which Ninja puts "./" before FILE.

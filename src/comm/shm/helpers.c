@@ -19,7 +19,7 @@ typedef struct helper {
 
 struct helpers {
   int count;
-  eventcount_t wakeup;
+  eventcount_t first, others; /* waking many takes long, so the first helper does that */
   _Atomic bool stopping;
   helper_t each[MOST_THREADS - 1];
 };
@@ -41,11 +41,15 @@ static void *help(void *context) {
   const int64_t spin_ns = 100 * MICROSECOND;
   helper_t *helper = context;
   helpers_t *all = helper->all;
+  bool is_first = helper == all->each;
   while (!atomic_load(&all->stopping)) {
-    for (int64_t worked_ns = clock_ns(); clock_ns() - worked_ns < spin_ns; cpu_relax())
+    for (int64_t worked_ns = clock_ns(); clock_ns() - worked_ns < spin_ns; cpu_relax()) {
+      if (is_first)
+        eventcount_notify(&all->others);
       if (take(helper))
         worked_ns = clock_ns();
-    eventcount_sleep_unless(&all->wakeup, &all->stopping, SECOND - 1);
+    }
+    eventcount_sleep_unless(is_first ? &all->first : &all->others, &all->stopping, SECOND - 1);
   }
   return NULL;
 }
@@ -68,7 +72,8 @@ void helpers_stop(helpers_t *helpers) {
   if (!helpers)
     return;
   atomic_store(&helpers->stopping, true);
-  eventcount_wake(&helpers->wakeup);
+  eventcount_wake(&helpers->first);
+  eventcount_wake(&helpers->others);
   for (int i = 0; i < helpers->count; i++)
     pthread_join(helpers->each[i].thread, NULL);
   free(helpers);
@@ -85,7 +90,7 @@ static void share(helpers_t *all, part_t *part, const void *job, size_t bytes) {
     end->bytes = each;
     atomic_store_explicit(&end->state, OFFERED, memory_order_release);
   }
-  eventcount_notify(&all->wakeup);
+  eventcount_notify(&all->first);
   part(job, at, bytes - at);
   for (helper_t *helper = all->each; helper < end; helper++)
     take(helper);

@@ -75,7 +75,7 @@ galop_status_t shm_run(shm_t *shm, const collective_t *c) {
     return move_by_best_method(shm, c);
   if (!prefers_slices(shm, c))
     return shm_move(shm, c);
-  size_t limit = (size_t)shm->size * shm->slot_bytes;
+  size_t limit = (size_t)shm->size * step_bytes(shm, c, shm->slot_bytes);
   for (size_t done = 0; done < c->longest; done += limit)
     GALOP_TRY(reduce_by_slices(shm, c, (span_t){done, MIN(c->longest - done, limit)}));
   return GALOP_OK;

@@ -33,19 +33,26 @@ galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *c) {
   return GALOP_OK;
 }
 
-/* With one peer, or data that fits beside the header, the slots are faster. */
-static inline bool goes_by_outbox(const shm_t *shm, bool multicast, size_t bytes) {
-  return multicast && shm->size > 2 && bytes > INLINE_BYTES;
+/* An outbox spares a copy for each further peer, but its lines cross between cores once more than a
+ * slot's. That pays only where few ranks send, or the slots are short. */
+static inline bool uses_outbox(const shm_t *shm, const collective_t *c) {
+  return c->multicast && shm->size > 2 && (c->signature.operation != OP_ALLGATHER || shm->size > 8);
 }
 
-static inline const char *payload_from(const shm_t *shm, int peer, bool multicast, size_t bytes) {
-  return goes_by_outbox(shm, multicast, bytes) ? outbox_of(shm, peer)
-                                               : slot_payload(slot_from(shm, peer), bytes);
+/* Data that fits beside the header stays there. */
+static inline bool goes_by_outbox(const shm_t *shm, const collective_t *c, size_t bytes) {
+  return bytes > INLINE_BYTES && uses_outbox(shm, c);
+}
+
+static inline const char *payload_from(const shm_t *shm, int peer, const collective_t *c,
+                                       size_t bytes) {
+  return goes_by_outbox(shm, c, bytes) ? outbox_of(shm, peer)
+                                       : slot_payload(slot_from(shm, peer), bytes);
 }
 
 static inline void post_spans(shm_t *shm, const collective_t *c, size_t done, size_t limit) {
   size_t own = piece_of(c->to[shm->rank], done, limit);
-  bool by_outbox = goes_by_outbox(shm, c->multicast, own);
+  bool by_outbox = goes_by_outbox(shm, c, own);
   if (by_outbox)
     copy_in(shm, outbox_of(shm, shm->rank), c->send + c->to[shm->rank].offset + done, own);
   FOR_EACH_PEER(shm, peer) {
@@ -62,7 +69,7 @@ static inline galop_status_t reduce_spans(shm_t *shm, const collective_t *c, siz
   size_t bytes = piece_of(c->from[shm->rank], done, limit);
   FOR_EACH_PEER(shm, peer) {
     GALOP_TRY(await(shm, peer, &c->signature));
-    shm->inputs[peer] = payload_from(shm, peer, c->multicast, bytes);
+    shm->inputs[peer] = payload_from(shm, peer, c, bytes);
   }
   if (bytes) {
     shm->inputs[shm->rank] = c->send + c->to[shm->rank].offset + done;
@@ -78,15 +85,15 @@ static inline galop_status_t place_spans(shm_t *shm, const collective_t *c, size
     GALOP_TRY(await(shm, peer, &c->signature));
     size_t bytes = piece_of(c->from[peer], done, limit);
     if (bytes)
-      copy_out(shm, c, c->from[peer].offset + done, payload_from(shm, peer, c->multicast, bytes),
-               bytes);
+      copy_out(shm, c, c->from[peer].offset + done, payload_from(shm, peer, c, bytes), bytes);
   }
   return GALOP_OK;
 }
 
 /* As an allreduce, this is "one-shot". */
 galop_status_t shm_move(shm_t *shm, const collective_t *c) {
-  size_t limit = c->multicast && shm->size > 2 ? shm->outbox_bytes : shm->slot_bytes, done = 0;
+  size_t limit = step_bytes(shm, c, uses_outbox(shm, c) ? shm->outbox_bytes : shm->slot_bytes);
+  size_t done = 0;
   do {
     shm->step++;
     post_spans(shm, c, done, limit);

@@ -26,7 +26,8 @@ static plan_t plan_memory(shm_t *shm, size_t threads) {
   size_t size = (size_t)shm->size, pairs = size * (size - 1);
   size_t shares = MAX(MIN(threads, 16 / size), 1);
   shm->outbox_bytes = (size == 2 ? 1 : shares) * 64 * KIB;
-  shm->slot_bytes = fit_to_budget(shares * (size == 2 ? 128 : 64) * KIB, pairs);
+  shm->lone_bytes = (size == 2 ? 128 : 64) * KIB;
+  shm->slot_bytes = fit_to_budget(shares * shm->lone_bytes, pairs);
   /* Less than this is still in the rank's own cache, where its program wants the result too. */
   shm->helped_bytes = shares > 1 ? MIN(shm->slot_bytes, 256 * KIB) : SIZE_MAX;
   shm->fragment_bytes = fit_to_budget(16 * KIB, pairs * FIFO_SLOTS);

@@ -62,6 +62,7 @@ struct shm {
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
   size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
+  size_t lone_bytes;   /* what a slot would hold if there were no helpers */
   size_t helped_bytes; /* from this size on, helpers share a copy or a sum */
   int threads;         /* of this rank, with its helpers */
   helpers_t *helpers;

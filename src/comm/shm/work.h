@@ -12,6 +12,12 @@ static inline bool is_helped(const shm_t *shm, size_t bytes) {
   return __builtin_expect(bytes >= shm->helped_bytes, 0);
 }
 
+/* How much of that room a step fills. A tensor that fits the rank's own cache is best left there,
+ * in steps too short for helpers. */
+static inline size_t step_bytes(const shm_t *shm, const collective_t *c, size_t room) {
+  return c->longest < 2u << 20 ? MIN(room, shm->lone_bytes) : room;
+}
+
 void copy_with_helpers(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes);
 void reduce_with_helpers(shm_t *shm, const collective_t *c, char *out, size_t bytes);
 
