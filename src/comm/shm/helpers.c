@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "base/wait.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 enum { IDLE, OFFERED, TAKEN };
@@ -54,7 +55,24 @@ static void *help(void *context) {
   return NULL;
 }
 
-static helpers_t *start(int count) {
+/* A virtual machine would otherwise wake them on the rank's own core, since an idle one looks busy
+ * to it. Ranks that may all use the same cores each take their own run of those. */
+static void give_each_a_core(const helpers_t *all, int rank) {
+  cpu_set_t allowed, one;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  int threads = all->count + 1, own = sched_getcpu();
+  int skipped = CPU_COUNT(&allowed) >= (rank + 1) * threads ? rank * threads : 0;
+  for (int core = 0, given = 0; core < CPU_SETSIZE && given < all->count; core++) {
+    if (!CPU_ISSET(core, &allowed) || skipped-- > 0 || core == own)
+      continue;
+    CPU_ZERO(&one);
+    CPU_SET(core, &one);
+    pthread_setaffinity_np(all->each[given++].thread, sizeof one, &one);
+  }
+}
+
+static helpers_t *start(int count, int rank) {
   helpers_t *all = aligned_alloc(_Alignof(helpers_t), sizeof *all);
   if (!all)
     return NULL;
@@ -65,6 +83,7 @@ static helpers_t *start(int count) {
     if (thread_start(&helper->thread, help, helper) != GALOP_OK)
       break;
   }
+  give_each_a_core(all, rank);
   return all;
 }
 
@@ -100,9 +119,10 @@ static void share(helpers_t *all, part_t *part, const void *job, size_t bytes) {
       waiter_pause(&waiter);
 }
 
-void helpers_share(helpers_t **helpers, int threads, part_t *part, const void *job, size_t bytes) {
+void helpers_share(helpers_t **helpers, int threads, int rank, part_t *part, const void *job,
+                   size_t bytes) {
   if (!*helpers) /* the rank may have been bound to fewer cores since it counted them */
-    *helpers = start(MIN(threads, host_cores()) - 1);
+    *helpers = start(MIN(threads, host_cores()) - 1, rank);
   if (*helpers)
     share(*helpers, part, job, bytes);
   else

@@ -16,8 +16,9 @@ typedef struct helpers helpers_t;
 typedef void part_t(const void *job, size_t offset, size_t bytes);
 
 /* Returns once all `bytes` are done, and no helper will touch them again. The first call starts
- * helpers in `*helpers`, as far as it can, for `threads` in all. */
-void helpers_share(helpers_t **helpers, int threads, part_t *part, const void *job, size_t bytes);
+ * helpers in `*helpers`, as far as it can, for `threads` in all. `rank` is among the host's. */
+void helpers_share(helpers_t **helpers, int threads, int rank, part_t *part, const void *job,
+                   size_t bytes);
 
 /* Accepts NULL. */
 void helpers_stop(helpers_t *helpers);

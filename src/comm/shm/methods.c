@@ -8,7 +8,7 @@
  * must write its slice once for each peer, though, and a short one is over before prefetching pays.
  */
 static bool answers_in_slots(const shm_t *shm, const collective_t *c, span_t round) {
-  const size_t smallest_slice = 16384;
+  const size_t smallest_slice = 4096;
   return shm->size == 2 || (c->signature.operation == OP_ALLREDUCE && sum_in_slots_for(shm, c) &&
                             round.bytes >= (size_t)shm->size * smallest_slice);
 }

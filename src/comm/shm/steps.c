@@ -34,9 +34,9 @@ galop_status_t shm_agree_on_counts(shm_t *shm, collective_t *c) {
 }
 
 /* An outbox spares a copy for each further peer, but its lines cross between cores once more than a
- * slot's. That pays only where few ranks send, or the slots are short. */
+ * slot's. That pays only where one rank sends, or the slots are short. */
 static inline bool uses_outbox(const shm_t *shm, const collective_t *c) {
-  return c->multicast && shm->size > 2 && (c->signature.operation != OP_ALLGATHER || shm->size > 8);
+  return c->multicast && shm->size > 2 && (c->signature.operation == OP_BROADCAST || shm->size > 8);
 }
 
 /* Data that fits beside the header stays there. */

@@ -12,7 +12,7 @@ typedef struct job {
 
 static void share(shm_t *shm, part_t *part, const job_t *job, size_t bytes) {
   if (is_helped(shm, bytes))
-    helpers_share(&shm->helpers, shm->threads, part, job, bytes);
+    helpers_share(&shm->helpers, shm->threads, shm->rank, part, job, bytes);
   else
     part(job, 0, bytes);
 }
