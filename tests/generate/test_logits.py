@@ -155,7 +155,14 @@ def test_a_compiled_library_on_a_gpu(made_once, of_the_real_shape, tmp_path, mon
         monkeypatch.setenv("GALOP_TVM", str(library.parents[1]))
     else:
         library = compile_library(made_once, of_the_real_shape.folder, "--arch", gpu_arch())
-    of_the_real_shape.assert_agrees(tmp_path, "--library", library, "--device=cuda", "--mode", mode)
+    options = ["--library", library, "--device=cuda", "--mode", mode]
+    of_the_real_shape.assert_agrees(tmp_path, *options, may_grow=True)
+
+    # Each page of the cache gets a new graph, whose memory must replace that of the one before.
+    turns, more = [*PROMPT, "\n", *PROMPT[::-1]], ["--turns", "--tokens=70", "--ignore-eos"]
+    lines = generate(of_the_real_shape.folder, turns, *options, *more).stdout.splitlines()
+    first, second = (json.loads(x)["reserved_bytes"] for x in lines if x.startswith("{"))
+    assert first == second
 
 
 @pytest.mark.parametrize("device", DEVICES)
