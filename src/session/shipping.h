@@ -6,8 +6,8 @@
  *
  * - The follower is idle, and the forwarder is in a long call, where it polls seldom.
  * - There is a failure, a recovery or a stall. The forwarder may be lost, and news of a cancel or
- *   a new member must come before later commands. Shipping is then *direct*: it starts from where
- * each rank is known to be, and lasts until all have caught up. */
+ *   a new member must come before later commands. Shipping is then *direct*: it starts from
+ *   where each rank is known to be, and lasts until all have caught up. */
 #ifndef GALOP_SESSION_SHIPPING_H
 #define GALOP_SESSION_SHIPPING_H
 
