@@ -142,6 +142,16 @@ static inline void cpu_relax(void) {
 #endif
 }
 
+/* Starts to fetch a line with the right to write it. On x86-64 the builtin alone would only read.
+ */
+static inline void prefetch_for_writing(const void *line) {
+#if defined(__x86_64__)
+  __asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 bool waiter_rest(waiter_t *waiter);
 
 /* Passes a little time. Returns true when the wait has grown long enough to look for trouble,

@@ -12,6 +12,7 @@
 /* The first position. It is above 0, which zeroed memory holds. */
 #define RING_START ((uint64_t)RING_BYTES)
 #define RING_LARGEST_COMMAND (RING_BYTES / 4 + RING_BYTES / 16)
+#define RING_LOOKAHEAD ((size_t)3 * CACHE_LINE)
 
 typedef struct ring {
   OWN_LINE eventcount_t wakeup;
@@ -50,6 +51,9 @@ static inline uint64_t ring_publish(ring_t *ring, uint64_t position) {
     atomic_store_explicit(next_word, 0, memory_order_relaxed);
   atomic_store_explicit(&command->position, position, memory_order_release);
   eventcount_notify(&ring->wakeup);
+  /* Readers that keep up share the next line. With those after it at hand, the writer gets ahead.
+   */
+  prefetch_for_writing(ring_at(ring, next + RING_LOOKAHEAD));
   return next;
 }
 

@@ -177,19 +177,23 @@ static galop_status_t run_command(worker_t *worker, const command_t *command) {
   return command->flags & COMMAND_IS_QUIET ? GALOP_OK : status;
 }
 
+static waiter_t idle_waiter(const worker_t *worker) {
+  control_t *control = worker->control;
+  return waiter_start_polling(relay_poller(worker->relay), &control->ring.wakeup,
+                              control->settings.crowded);
+}
+
 /* NULL when the session closes. There is no deadline, since idling is no fault. */
 static const command_t *next_command(worker_t *worker) {
   control_t *control = worker->control;
-  const waiter_t fresh = waiter_start_polling(relay_poller(worker->relay), &control->ring.wakeup,
-                                              control->settings.crowded);
-  for (waiter_t waiter = fresh;; waiter_pause(&waiter)) {
+  for (waiter_t waiter = idle_waiter(worker);; waiter_pause(&waiter)) {
     if (atomic_load_explicit(&control->closing, memory_order_acquire))
       return NULL;
     const command_t *command = ring_peek(&control->ring, worker->position);
     /* After the peek, so that a request never waits for a command that came after it. */
     if (atomic_load_explicit(&worker->slot->has_request, memory_order_relaxed)) {
       server_answer(worker);
-      waiter = fresh;
+      waiter = idle_waiter(worker);
     }
     if (command)
       return command;
