@@ -17,6 +17,16 @@ LEFT_OUT = {
     "test_sparse_all_reduce_sum_cuda": "sparse tensors",
     "test_DistributedDataParallel_sparse_gradients": "sparse tensors",
 }
+LEFT_OUT_ON_GPU = {
+    "test_nccl_high_priority_stream": "it makes NCCL's process group itself",
+    "test_ddp_profiling_execution_trace": "it reads NCCL's own records",
+    "test_ddp_profiling_torch_profiler": "it reads NCCL's own records",
+    "test_monitored_barrier_allreduce_hang": "it expects NCCL's own words",
+    "test_monitored_barrier_allreduce_hang_wait_all_ranks": "it expects NCCL's own words",
+    "test_ddp_device": "it needs a GPU for each rank",
+    "test_ddp_logging_data_gpu": "it needs a GPU for each rank",
+    "test_ddp_hook_parity_allreduce_process_group": "it needs a GPU for each rank",
+}
 if torch.__version__ < "2.16":
     for ending in ["failure_order", "gloo", "gloo_subgroup", "wait_all_ranks"]:
         LEFT_OUT[f"test_monitored_barrier_{ending}"] = "this PyTorch keeps that call for Gloo"
@@ -32,6 +42,39 @@ class _Alias(str):
         return not self == other
 
     __hash__ = str.__hash__
+
+
+def _first_gpu(device):
+    is_gpu = isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    return torch.device("cuda:0") if is_gpu or type(device) is int else device
+
+
+class _OnFirstGpu(torch.overrides.TorchFunctionMode):
+    """Most tests put rank r's tensors on GPU r."""
+
+    def __torch_function__(self, function, _, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        if "device" in keywords:
+            keywords["device"] = _first_gpu(keywords["device"])
+        if function in (torch.Tensor.cuda, torch.Tensor.to) and len(arguments) > 1:
+            arguments = (arguments[0], _first_gpu(arguments[1]), *arguments[2:])
+        return function(*arguments, **keywords)
+
+
+def _keep_to_first_gpu():
+    def on_first(function):
+        return lambda device=None: function(0)
+
+    for name in ["set_device", "synchronize", "current_stream", "default_stream"]:
+        setattr(torch.cuda, name, on_first(getattr(torch.cuda, name)))
+    ddp = torch.nn.parallel.DistributedDataParallel
+    make = ddp.__init__
+
+    def make_on_first(self, module, device_ids=None, output_device=None, *rest, **keywords):
+        make(self, module, device_ids and [0] * len(device_ids), None, *rest, **keywords)
+
+    ddp.__init__ = make_on_first
+    _OnFirstGpu().__enter__()
 
 
 def _share_one_gpu(common):
@@ -54,6 +97,8 @@ def _run(suite, case, name, backend, size, rank, folder):
     (folder / "test_dir").mkdir(exist_ok=True)
     os.environ["TEMP_DIR"] = str(folder)
     suite.INIT_METHOD = f"file://{folder}/second_store"
+    if name == "test_DistributedDataParallel":
+        suite.INIT_METHOD = "env://"  # or it reloads a static graph, which fails on any back end
     test = case(name)
     test.rank, test.file_name = rank, str(folder / "store")
     _redirect_groups(backend)
@@ -61,6 +106,9 @@ def _run(suite, case, name, backend, size, rank, folder):
     dist.init_process_group(backend, test.init_method, timeout, size, rank)
     assert dist.group.WORLD._get_backend_name() == backend
     test._barrier()
+    torch.manual_seed(0)  # as the suite's own runner does
+    if os.environ["BACKEND"] == "nccl" and rank:
+        _keep_to_first_gpu()
     try:
         getattr(test, name)()
     except SystemExit as error:
@@ -71,7 +119,8 @@ def _run(suite, case, name, backend, size, rank, folder):
             raise unittest.SkipTest("it needs a GPU for each rank") from None
         raise
     test._barrier()
-    dist.destroy_process_group()
+    if name != "test_ddp_model_diff_shape_across_ranks":  # whose rank 0 is left in a broadcast
+        dist.destroy_process_group()
 
 
 def _why_skip(test, backend):
@@ -91,6 +140,7 @@ def load(backend, pose, device, size):
         common_distributed.skip_if_small_worldsize = lambda test: test
     if device == "cuda":
         _share_one_gpu(common_distributed)
+        LEFT_OUT.update(LEFT_OUT_ON_GPU)
     from torch.testing._internal.distributed import distributed_test as suite
 
     assert not torch.cuda.is_initialized()

@@ -39,10 +39,8 @@ def test_the_back_end_on_cpus():
         "test_scatter_object_list",
         "test_send_recv_any_source",
     ]
-    frameworks = [
-        f"frameworks.{name}"
-        for name in ["ddp", "fsdp2", "dtensor", "pipeline", "traced_and_compiled"]
-    ]
+    names = ["ddp", "ddp_with_uneven_inputs", "ddp_compiled", "fsdp2", "dtensor", "pipeline"]
+    frameworks = [f"frameworks.{name}" for name in [*names, "traced_and_compiled"]]
     named = [*from_pytorch, *frameworks, "frameworks.a_communicator_in_compiled_code"]
     assert passed("calls.*", "failures.*", *named) > {*named, "calls.collectives"}
 
@@ -82,7 +80,7 @@ def test_pytorch_finds_the_installed_back_end_by_itself(tmp_path):
         (["--pose=gloo", "--ranks=4"], 105),
         (["--pose=gloo", "--ranks=4", "--divide=2"], 105),
         (["--pose=mpi"], 85),
-        pytest.param(["--device=cuda"], 40, marks=pytest.mark.gpu),
+        pytest.param(["--device=cuda", "--ranks=2"], 40, marks=pytest.mark.gpu),
     ],
 )
 def test_all_of_pytorchs_suite(options, least):

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "base/wait.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 enum { IDLE, OFFERED, TAKEN };
@@ -19,7 +20,7 @@ typedef struct helper {
 
 struct helpers {
   int count;
-  eventcount_t wakeup;
+  eventcount_t first, others; /* waking many takes long, so the first helper does that */
   _Atomic bool stopping;
   helper_t each[MOST_THREADS - 1];
 };
@@ -41,16 +42,37 @@ static void *help(void *context) {
   const int64_t spin_ns = 100 * MICROSECOND;
   helper_t *helper = context;
   helpers_t *all = helper->all;
+  bool is_first = helper == all->each;
   while (!atomic_load(&all->stopping)) {
-    for (int64_t worked_ns = clock_ns(); clock_ns() - worked_ns < spin_ns; cpu_relax())
+    for (int64_t worked_ns = clock_ns(); clock_ns() - worked_ns < spin_ns; cpu_relax()) {
+      if (is_first)
+        eventcount_notify(&all->others);
       if (take(helper))
         worked_ns = clock_ns();
-    eventcount_sleep_unless(&all->wakeup, &all->stopping, SECOND - 1);
+    }
+    eventcount_sleep_unless(is_first ? &all->first : &all->others, &all->stopping, SECOND - 1);
   }
   return NULL;
 }
 
-static helpers_t *start(int count) {
+/* A virtual machine would otherwise wake them on the rank's own core, since an idle one looks busy
+ * to it. Ranks that may all use the same cores each take their own run of those. */
+static void give_each_a_core(const helpers_t *all, int rank) {
+  cpu_set_t allowed, one;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return;
+  int threads = all->count + 1, own = sched_getcpu();
+  int skipped = CPU_COUNT(&allowed) >= (rank + 1) * threads ? rank * threads : 0;
+  for (int core = 0, given = 0; core < CPU_SETSIZE && given < all->count; core++) {
+    if (!CPU_ISSET(core, &allowed) || skipped-- > 0 || core == own)
+      continue;
+    CPU_ZERO(&one);
+    CPU_SET(core, &one);
+    pthread_setaffinity_np(all->each[given++].thread, sizeof one, &one);
+  }
+}
+
+static helpers_t *start(int count, int rank) {
   helpers_t *all = aligned_alloc(_Alignof(helpers_t), sizeof *all);
   if (!all)
     return NULL;
@@ -61,6 +83,7 @@ static helpers_t *start(int count) {
     if (thread_start(&helper->thread, help, helper) != GALOP_OK)
       break;
   }
+  give_each_a_core(all, rank);
   return all;
 }
 
@@ -68,7 +91,8 @@ void helpers_stop(helpers_t *helpers) {
   if (!helpers)
     return;
   atomic_store(&helpers->stopping, true);
-  eventcount_wake(&helpers->wakeup);
+  eventcount_wake(&helpers->first);
+  eventcount_wake(&helpers->others);
   for (int i = 0; i < helpers->count; i++)
     pthread_join(helpers->each[i].thread, NULL);
   free(helpers);
@@ -85,7 +109,7 @@ static void share(helpers_t *all, part_t *part, const void *job, size_t bytes) {
     end->bytes = each;
     atomic_store_explicit(&end->state, OFFERED, memory_order_release);
   }
-  eventcount_notify(&all->wakeup);
+  eventcount_notify(&all->first);
   part(job, at, bytes - at);
   for (helper_t *helper = all->each; helper < end; helper++)
     take(helper);
@@ -95,9 +119,10 @@ static void share(helpers_t *all, part_t *part, const void *job, size_t bytes) {
       waiter_pause(&waiter);
 }
 
-void helpers_share(helpers_t **helpers, int threads, part_t *part, const void *job, size_t bytes) {
+void helpers_share(helpers_t **helpers, int threads, int rank, part_t *part, const void *job,
+                   size_t bytes) {
   if (!*helpers) /* the rank may have been bound to fewer cores since it counted them */
-    *helpers = start(MIN(threads, host_cores()) - 1);
+    *helpers = start(MIN(threads, host_cores()) - 1, rank);
   if (*helpers)
     share(*helpers, part, job, bytes);
   else

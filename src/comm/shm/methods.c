@@ -8,7 +8,7 @@
  * must write its slice once for each peer, though, and a short one is over before prefetching pays.
  */
 static bool answers_in_slots(const shm_t *shm, const collective_t *c, span_t round) {
-  const size_t smallest_slice = 16384;
+  const size_t smallest_slice = 4096;
   return shm->size == 2 || (c->signature.operation == OP_ALLREDUCE && sum_in_slots_for(shm, c) &&
                             round.bytes >= (size_t)shm->size * smallest_slice);
 }
@@ -75,7 +75,7 @@ galop_status_t shm_run(shm_t *shm, const collective_t *c) {
     return move_by_best_method(shm, c);
   if (!prefers_slices(shm, c))
     return shm_move(shm, c);
-  size_t limit = (size_t)shm->size * shm->slot_bytes;
+  size_t limit = (size_t)shm->size * step_bytes(shm, c, shm->slot_bytes);
   for (size_t done = 0; done < c->longest; done += limit)
     GALOP_TRY(reduce_by_slices(shm, c, (span_t){done, MIN(c->longest - done, limit)}));
   return GALOP_OK;
