@@ -1,5 +1,5 @@
 /* A quick encoding of plain data: None, bools, ints, floats, strings and bytes, in tuples, lists
- * and dicts. It checks the types as it writes, in under half the time that marshal takes to write.
+ * and dicts. It checks the types as it writes, where marshal would need a walk of its own for that.
  *
  * Each value is a head, and then its bytes or items. A container that occurs twice is written
  * once, so that it is still one object afterwards. */
@@ -45,8 +45,10 @@ static __attribute__((noinline)) bool grow(writer_t *w, Py_ssize_t more) {
     return false;
   Py_ssize_t capacity = Py_MIN(2 * (w->size + more) + least, w->limit);
   char *data = PyMem_Realloc(w->data, (size_t)capacity);
-  if (!data)
-    return PyErr_NoMemory();
+  if (!data) {
+    PyErr_NoMemory();
+    return false;
+  }
   w->data = data;
   w->capacity = capacity;
   return true;

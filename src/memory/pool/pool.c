@@ -1,7 +1,7 @@
 /* The pool as a resource, with its warm paths.
  *
- * The warmest, which reuse a recent block and free the newest, leave all else to tail calls, and so
- * have few registers to save. */
+ * The warmest reuse a recent block and free the newest. They leave all else to tail calls, even a
+ * wait for the arena's lock or a note of its change, and so have few registers to save. */
 #include "memory/pool/state.h"
 
 #include "base/sized.h"
