@@ -135,7 +135,8 @@ def test_pytorchs_tensors_and_models():
             assert ours.dtype == theirs.dtype and torch.equal(ours.to_dense(), theirs.to_dense())
         held = session.put(model)
         y = held(x.float()).get()
-        assert y.requires_grad and torch.allclose(y, model(x.float()))
+        assert y.requires_grad
+        torch.testing.assert_close(y, model(x.float()))
         assert torch.equal(held.get().weight, model.weight)
 
 
