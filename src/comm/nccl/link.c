@@ -19,6 +19,8 @@ typedef struct closing {
   int64_t patience_ns; /* for what it has sent to reach its peers; 0 aborts it */
 } closing_t;
 
+static _Atomic int closers; /* that are running */
+
 static ncclResult_t state_of(ncclComm_t handle) {
   ncclResult_t state, asked = nccl.ncclCommGetAsyncError(handle, &state);
   return asked == ncclSuccess ? state : asked;
@@ -41,7 +43,19 @@ static void *close_handle(void *argument) {
   else
     nccl.ncclCommAbort(closing.handle);
   cuda_leave(&scope, CUDA_SUCCESS);
+  closers--;
   return NULL;
+}
+
+/* Runs at exit, before NCCL's and CUDA's own handlers free what a slow closer is using. */
+static void await_closers(void) {
+  waiter_t waiter = waiter_start(NULL, true);
+  while (closers && waiter_elapsed(&waiter) < ABORT_NS)
+    waiter_pause(&waiter);
+}
+
+static void await_closers_at_exit(void) {
+  atexit(await_closers);
 }
 
 /* One that does not end is left alone: NCCL waits for every graph that holds its work. */
@@ -52,8 +66,11 @@ static void join_closer(nccl_link_t *link) {
   clock_gettime(CLOCK_REALTIME, &until);
   until.tv_sec += ABORT_NS / SECOND;
   link->has_closer = false;
-  if (pthread_timedjoin_np(link->closer, NULL, &until) != 0)
-    pthread_detach(link->closer);
+  if (pthread_timedjoin_np(link->closer, NULL, &until) == 0)
+    return;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, await_closers_at_exit);
+  pthread_detach(link->closer);
 }
 
 /* The first reason stands. */
@@ -72,11 +89,13 @@ static void start_closing(nccl_link_t *link) {
     return;
   *closing = (closing_t){link->handle, link->comm->device.device_id,
                          link_is_aborted(link) ? 0 : link->comm->bootstrap->timeout_ns};
-  link->has_closer = thread_start(&link->closer, close_handle, closing) == GALOP_OK;
-  if (link->has_closer)
+  closers++;
+  if ((link->has_closer = thread_start(&link->closer, close_handle, closing) == GALOP_OK)) {
     link->handle = NULL;
-  else
-    free(closing);
+    return;
+  }
+  closers--;
+  free(closing);
 }
 
 /* After a failure, a rank may never launch its graph. A session's workers first finish all that
