@@ -8,7 +8,7 @@ import torch.distributed
 from torch._C._dynamo import eval_frame
 
 
-def hide_from_dynamo(root: type) -> None:
+def hide_from_dynamo(root: type[object]) -> None:
     """Under a compiled model, Dynamo would compile every Python frame, even one that C++ calls.
     This bars it from the methods of a class and its subclasses, and from all that they call. Unlike
     `torch.compiler.disable`, it adds nothing to a call."""
