@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import cost_model
@@ -27,9 +28,9 @@ def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
     if prefix == "cpu_hosts":  # allreduce has more sizes than the rest
         columns = columns[::2]
     if prefix.endswith("allreduce"):
-        by_size = [["Size", *(f"{ranks} ranks" for _, ranks in cells)]]
-        by_size += [[size, *(cell(line[size]) for line in cells.values())] for size in columns]
-        return markdown(by_size)
+        grid = [["Size", *(f"{ranks} ranks" for _, ranks in cells)]]
+        grid += [[size, *(cell(line[size]) for line in cells.values())] for size in columns]
+        return markdown(grid)
     lines = [["Operation", "Ranks", *columns]]
     for (name, ranks), line in sorted(cells.items()):
         line.setdefault("8 B", line.get("0 B", {}))  # a barrier goes in the first column
@@ -37,17 +38,24 @@ def by_ranks_and_size(rows: list[Row], prefix: str) -> str:
     return markdown(lines)
 
 
-def against_deepspeed(rows: list[Row]) -> str:
-    """A column for each type, rank count and thread count."""
+def deepspeed_title(row: Row, ranks: str) -> str:
+    dtype = "bfloat16" if "bfloat16" in row["name"] else "float32"
+    threads = re.search(r"(\d+)_threads", row["name"])
+    return f"{dtype}, {ranks} x {threads[1] if threads else 1}"
+
+
+def peer_title(row: Row, ranks: str) -> str:
+    return f"{row['peer_name'].split()[0]}, {ranks} ranks"
+
+
+def by_size(rows: list[Row], title_of: Callable[[Row, str], str]) -> str:
+    """A line for each size, and a column for each title."""
     columns: dict[str, dict[str, Row]] = {}
     for row in rows:
         ranks, size = row["case"].split(", ")
-        dtype = "bfloat16" if "bfloat16" in row["name"] else "float32"
-        threads = re.search(r"(\d+)_threads", row["name"])
-        title = f"{dtype}, {ranks.split()[0]} x {threads[1] if threads else 1}"
-        columns.setdefault(title, {})[size] = row
-    titles = sorted(columns)
-    lines = [[size, *(cell(columns[x][size]) for x in titles)] for size in columns[titles[0]]]
+        columns.setdefault(title_of(row, ranks.split()[0]), {})[size] = row
+    titles, sizes = sorted(columns), max(columns.values(), key=len)
+    lines = [[size, *(cell(columns[x].get(size, {})) for x in titles)] for size in sizes]
     return markdown([["Size", *titles], *lines])
 
 
@@ -68,7 +76,9 @@ def make_table(host: str, prefix: str) -> str:
         return cost_model.table(rows_of("cpu"), rows_of("gpu"))
     rows = [row for row in rows_of(host) if row["name"].startswith(prefix)]
     if prefix == "cpu_allreduce_deepspeed":
-        return against_deepspeed(rows)
+        return by_size(rows, deepspeed_title)
+    if prefix in ("gpu_allreduce", "gpu_rms_norm"):
+        return by_size(rows, peer_title)
     if prefix == "dispatch":  # the longer names are of another host
         return table([row for row in rows if row["name"] == prefix])
     if prefix not in ("cpu_", "cpu_allreduce", "cpu_hosts", "cpu_hosts_allreduce"):
