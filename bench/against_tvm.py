@@ -25,6 +25,7 @@ NAMES = ["dispatch_disco", "llama_library_cpu", "llama_library_gpu"]
 SAMPLES, TRIPS = 9, 1000
 TOKENS, PAGE = 64, 16
 MAX_THREADS = 8
+SPIN_SECONDS = 0.5  # after which the other side's TVM threads have gone to sleep
 
 
 def benchmark(build: Path, name: str) -> Iterator[Row]:
@@ -144,7 +145,9 @@ def decoding(name: str, program: Path, folder: Path) -> Iterator[Row]:
     ours = Galop(sorted(os.sched_getaffinity(0)), program, folder, TOKENS, *options)
     theirs, samples = BareVM(folder, device), []
     for first_token in range(SAMPLES + 1):
+        time.sleep(SPIN_SECONDS)
         tokens, milliseconds = theirs.answer(first_token)
+        time.sleep(SPIN_SECONDS)
         assert ours.answer([first_token]) == tokens
         samples.append(milliseconds)
     ours.close()

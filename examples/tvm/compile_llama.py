@@ -8,6 +8,7 @@ import argparse
 import functools
 import json
 import math
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from tvm.relax.frontend.nn import op
 from tvm.relax.frontend.nn.llm.kv_cache import PagedKVCache, RopeMode, TIRPagedKVCache
 
 LANES = 32  # of a dot product: a GPU's warp, or a few of a CPU's vectors
+BAND_ROWS = 16  # of weights, which stay in a CPU's cache while the tokens pass
 NEVER_FUSED = 8  # TVM's kOpaque
 
 
@@ -109,11 +111,14 @@ def product(rows: int, columns: int, config: Config) -> Any:
         for loop, axis in [(row, "blockIdx.x"), (token, "blockIdx.y"), (lane, "threadIdx.x")]:
             schedule.bind(loop, axis)
     else:
+        # With tokens innermost, LLVM would first widen a whole row, and read it out of order.
+        band, row = schedule.split(row, [None, math.gcd(rows, BAND_ROWS)])
+        schedule.reorder(token, row)
         partial = schedule.rfactor(lane, -1)
-        *_, row, token, _, lane = schedule.get_loops(partial)
-        schedule.reverse_compute_at(schedule.get_sblock("y"), token)
+        *_, band, _, row, _, lane = schedule.get_loops(partial)
+        schedule.reverse_compute_at(schedule.get_sblock("y"), row)
         schedule.vectorize(lane)
-        schedule.parallel(row)
+        schedule.parallel(band)
     function = schedule.mod["main"].without_attr("global_symbol")
     return function.with_attr({"tirx.is_scheduled": True, "op_pattern": NEVER_FUSED})
 
