@@ -8,7 +8,6 @@ import argparse
 import functools
 import json
 import math
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
