@@ -72,13 +72,13 @@ static lanes_t lanes_of(const launch_t *l) {
   bool is_small = fits_mailbox(l->self->comm, l->c);
   lanes_t lanes = {.set_bytes = is_small ? SMALL_LANES_BYTES : LARGE_LANES_BYTES};
   lanes.capacity = lane_capacity(lanes.set_bytes, l->team.size);
-  lanes.stride = lanes.capacity + lanes.capacity / 8;
+  const uint32_t stride = lanes.stride = lanes.capacity + lanes.capacity / 8;
   for (int rank = 0; rank < l->team.size; rank++) {
     char *first = is_small ? *l->team.mailboxes[rank]->lanes : *annex_of(l->self, rank)->lanes;
     if (rank == own)
       lanes.in = first;
     else
-      lanes.out[rank - (rank > own)] = first + (size_t)(own - (own > rank)) * lanes.stride;
+      lanes.out[rank - (rank > own)] = first + (size_t)(own - (own > rank)) * stride;
   }
   return lanes;
 }
