@@ -142,8 +142,7 @@ const failure_t *bootstrap_cause(const galop_bootstrap_t *bootstrap);
 
 /* Whether there is such a cause. */
 static inline bool bootstrap_has_failed(const galop_bootstrap_t *bootstrap) {
-  return failure_is_written(bootstrap->failure) ||
-         status_page_failed_by(bootstrap->page, NO_FAILURE - 1);
+  return failure_is_written(bootstrap->failure) || status_page_has_failed(bootstrap->page);
 }
 
 /* Whether this rank's present call must fail. */

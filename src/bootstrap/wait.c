@@ -127,7 +127,7 @@ static galop_status_t check_deadline(peer_watch_t *watch, int64_t waited_ns) {
 bool bootstrap_is_past_failure(const galop_bootstrap_t *bootstrap, int peer) {
   const status_page_t *page = bootstrap->page;
   int place = bootstrap->root_ranks[peer];
-  if (!status_page_failed_by(page, NO_FAILURE - 1))
+  if (!status_page_has_failed(page))
     return false;
   if (bootstrap->network)
     network_ask(bootstrap->network, place);

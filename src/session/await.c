@@ -44,8 +44,7 @@ bool session_finish_queue(galop_session_t *session) {
 }
 
 galop_status_t session_status(galop_session_t *session) {
-  const failure_t *cause =
-      status_page_failed_by(session->page, NO_FAILURE - 1) ? settle_cause(session) : NULL;
+  const failure_t *cause = status_page_has_failed(session->page) ? settle_cause(session) : NULL;
   if (!cause)
     return GALOP_OK;
   if (cause->position == 0)

@@ -5,10 +5,6 @@
 #define BUSY_PERIOD_NS (5 * MILLISECOND)
 #define LONGEST_HOLD_NS MILLISECOND
 
-static bool knows_of_failure(const relay_t *relay) {
-  return status_page_failed_by(relay->network->page, NO_FAILURE - 1);
-}
-
 static void hold(relay_t *relay, const report_t *report) {
   reports_t *reports = &relay->reports;
   if (!reports->held)
@@ -35,7 +31,7 @@ static bool report_own(relay_t *relay) {
   int64_t now_ns = clock_ns();
   if (now.position != atomic_load(&relay->position) && now_ns - reports->own_at_ns < BUSY_PERIOD_NS)
     return false;
-  bool has_failed = knows_of_failure(relay);
+  bool has_failed = status_page_has_failed(relay->network->page);
   network_tell_failures(relay->network); /* or a failed call would seem to have succeeded */
   if (reports->has_followers && !has_failed)
     hold(relay, &now);

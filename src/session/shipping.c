@@ -33,8 +33,7 @@ static void send_again(relay_t *relay, int rank) {
 }
 
 static bool must_be_direct(const relay_t *relay) {
-  return relay->shipping.is_recovering ||
-         status_page_failed_by(relay->network->page, NO_FAILURE - 1);
+  return relay->shipping.is_recovering || status_page_has_failed(relay->network->page);
 }
 
 static void stop_forwarding(relay_t *relay) {

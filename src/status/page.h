@@ -51,6 +51,11 @@ static inline bool status_page_failed_by(const status_page_t *page, uint64_t pos
   return atomic_load_explicit(&page->failed_at, memory_order_acquire) <= position;
 }
 
+/* At any position. */
+static inline bool status_page_has_failed(const status_page_t *page) {
+  return status_page_failed_by(page, NO_FAILURE - 1);
+}
+
 static inline bool status_page_has_death(const status_page_t *page) {
   return atomic_load(&page->death.written);
 }

@@ -105,7 +105,7 @@ void network_tell_failures(network_t *network) {
   if (atomic_load(&network->has_untold_aborts) &&
       atomic_exchange(&network->has_untold_aborts, false))
     channels_tell_aborts(network);
-  if (!status_page_failed_by(page, NO_FAILURE - 1))
+  if (!status_page_has_failed(page))
     return;
   if (page->supervised)
     tell_failure(network, &page->ranks[network->transport->rank].failure,

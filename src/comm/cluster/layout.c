@@ -2,9 +2,6 @@
 
 #include "base/object.h"
 #include "comm/comm.h"
-#include "comm/shm/transport.h"
-
-#include <string.h>
 
 static void drop_peeked(cluster_t *k) {
   for (int peer = 0; peer < k->size; peer++) {
@@ -98,13 +95,6 @@ galop_status_t move_near(cluster_t *k, const signature_t *signature, const char 
                                           .from = k->near_from,
                                           .longest = longest,
                                           .multicast = multicast});
-}
-
-void copy_result(const cluster_t *k, char *to, const char *from, size_t bytes, size_t whole) {
-  if (outgrows_cache(whole) && k->shm->streams_stores)
-    k->loops->copy_past_cache(to, from, bytes);
-  else
-    memcpy(to, from, bytes);
 }
 
 void cluster_take_back(void *state) {

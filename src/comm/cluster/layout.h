@@ -68,9 +68,6 @@ static inline void reduce_received(const cluster_t *k, const signature_t *signat
                                                 signature->reduction);
 }
 
-/* Copies a part of a result that has `whole` bytes. */
-void copy_result(const cluster_t *k, char *to, const char *from, size_t bytes, size_t whole);
-
 static inline stamp_t stamp_of(const signature_t *signature) {
   return (stamp_t){{signature->words[0], signature->words[1]}};
 }

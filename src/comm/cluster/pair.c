@@ -52,7 +52,7 @@ static void store(const piece_t *piece, const char *theirs) {
   int rank = piece->k->rank;
   char *to = c->recv + c->from[!rank].offset + piece->done;
   if (!c->reduces) {
-    copy_result(piece->k, to, theirs, piece->bytes, c->recv_bytes);
+    shm_copy_result(piece->k->shm, to, theirs, piece->bytes, c->recv_bytes);
     return;
   }
   const char *ours = c->send + c->to[rank].offset + piece->done;
@@ -84,8 +84,8 @@ static galop_status_t take_piece(cluster_t *k, const piece_t *piece) {
 static void copy_own_piece(const cluster_t *k, const collective_t *c, size_t done) {
   size_t bytes = c->reduces ? 0 : piece_of(c->from[k->rank], done, piece_size(c));
   if (bytes && c->recv + c->from[k->rank].offset != c->send + c->to[k->rank].offset)
-    copy_result(k, c->recv + c->from[k->rank].offset + done, c->send + c->to[k->rank].offset + done,
-                bytes, c->recv_bytes);
+    shm_copy_result(k->shm, c->recv + c->from[k->rank].offset + done,
+                    c->send + c->to[k->rank].offset + done, bytes, c->recv_bytes);
 }
 
 /* Sends the piece after the one at `done`, and takes the peer's at `done`. */

@@ -57,13 +57,17 @@ void shm_peek(shm_t *shm, int peer, fragment_t *out) {
     *out = (fragment_t){&slot->signature, slot->tag, payload_of(slot), slot->bytes};
 }
 
+void shm_copy_result(const shm_t *shm, char *to, const char *from, size_t bytes, size_t whole) {
+  if (outgrows_cache(whole) && shm->streams_stores)
+    shm->loops->copy_past_cache(to, from, bytes);
+  else if (bytes)
+    memcpy(to, from, bytes);
+}
+
 void shm_pop(shm_t *shm, int peer, char *to, size_t whole) {
   link_t *link = &shm->links[peer];
   fifo_slot_t *slot = next_from(shm, peer);
-  if (outgrows_cache(whole) && shm->streams_stores)
-    shm->loops->copy_past_cache(to, payload_of(slot), slot->bytes);
-  else if (slot->bytes)
-    memcpy(to, payload_of(slot), slot->bytes);
+  shm_copy_result(shm, to, payload_of(slot), slot->bytes, whole);
   atomic_store_explicit(&link->receiving->consumed, ++link->received, memory_order_release);
   eventcount_notify(link->wakeup);
 }

@@ -35,6 +35,9 @@ galop_status_t shm_run(shm_t *shm, const collective_t *collective);
 /* As in host_ops_t. */
 void shm_note_queued(void *state, const signature_t *signature);
 
+/* Copies a part of a result that has `whole` bytes, past the cache if that would not hold them. */
+void shm_copy_result(const shm_t *shm, char *to, const char *from, size_t bytes, size_t whole);
+
 /* As in fragment_ops_t. `peer` is the transfer's, as this shm numbers it. */
 void shm_push(shm_t *shm, int peer, host_transfer_t *send);
 void shm_peek(shm_t *shm, int peer, fragment_t *out);
