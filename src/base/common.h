@@ -13,6 +13,9 @@
 
 #define NEVER_INLINE static __attribute__((noinline))
 
+/* Inlines all that a function calls. */
+#define FLATTEN __attribute__((flatten))
+
 /* Keeps a rare path, and its stack frame, out of its callers. */
 #define COLD static __attribute__((cold, noinline))
 

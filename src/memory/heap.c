@@ -1,5 +1,7 @@
 #include "memory/heap.h"
 
+#include "base/common.h"
+
 #include <stdlib.h>
 
 typedef struct bin {
@@ -202,7 +204,7 @@ static block_t *take_from(heap_t *heap, block_t *block, size_t bytes) {
   return block;
 }
 
-block_t *heap_take(heap_t *heap, size_t bytes) {
+FLATTEN block_t *heap_take(heap_t *heap, size_t bytes) {
   return take_from(heap, find_fit(heap, bytes), bytes);
 }
 
@@ -267,7 +269,7 @@ static void merge_and_free(heap_t *heap, block_t *block) {
   bin_insert(heap, block);
 }
 
-void heap_give_back(heap_t *heap, block_t *block) {
+FLATTEN void heap_give_back(heap_t *heap, block_t *block) {
   block_t **link = chain_of(heap->taken, heap->taken_slots, block->address);
   while (*link != block)
     link = &(*link)->next;
