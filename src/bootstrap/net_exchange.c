@@ -27,12 +27,7 @@ galop_status_t net_flush(galop_bootstrap_t *bootstrap, channel_t *channel, int p
 }
 
 static int member_at(const gathering_t *g, int index) {
-  index = (index + g->count) % g->count;
-  return g->members ? g->members[index] : index;
-}
-
-static size_t offset_of(const gathering_t *g, int index) {
-  return (size_t)(g->starts ? g->starts[index] : index) * g->unit;
+  return (index + g->count) % g->count;
 }
 
 /* The units of consecutive members, which may wrap round the end of `all`. */
@@ -43,8 +38,8 @@ typedef struct run {
 static run_t run_of(const gathering_t *g, int first, int members) {
   first %= g->count;
   int end = MIN(first + members, g->count);
-  return (run_t){offset_of(g, first), offset_of(g, end) - offset_of(g, first),
-                 offset_of(g, first + members - end)};
+  return (run_t){(size_t)first * g->unit, (size_t)(end - first) * g->unit,
+                 (size_t)(first + members - end) * g->unit};
 }
 
 static galop_status_t send_run(galop_bootstrap_t *bootstrap, const gathering_t *g, int peer,

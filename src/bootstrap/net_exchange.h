@@ -22,11 +22,9 @@ typedef struct stamp {
 
 typedef struct gathering {
   channel_t *channel;
-  int count, index;   /* how many ranks take part, and which of them this is */
-  const int *members; /* their ranks; NULL if all take part */
-  const int *starts;  /* where each one's units begin, and then their end; NULL for one each */
+  int count, index; /* how many ranks there are, and which of them this is */
   size_t unit;
-  char *all; /* with this rank's units in place */
+  char *all; /* with this rank's unit in place */
   stamp_t stamp;
   galop_status_t (*fail_mismatch)(int rank, const stamp_t *ours, int peer, const stamp_t *theirs);
 } gathering_t;
@@ -36,8 +34,7 @@ galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering
                                    int peer, size_t bytes, message_t **out);
 
 /* Collective. Fills in everyone's units, in log2(count) steps. It succeeds only if all stamps are
- * equal, since each rank checks what it hears before it passes anything on. A rank first sends to
- * the next, and hears from the one before. */
+ * equal, since each rank checks what it hears before it passes anything on. */
 galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *gathering);
 
 #endif

@@ -1,7 +1,7 @@
 add_layer(comm capture.c choice.c create.c device_comm.c group.c handshake.c host.c matcher.c
           operations.c post.c progress.c queue.c recovery.c reduction.c request.c rows.c run.c scale.c
           reduce_rows.c shapes.c signature.c staged.c streams.c task.c watchdog.c
-          cluster/barrier.c cluster/chain.c cluster/layout.c cluster/pair.c cluster/pairwise.c
+          cluster/barrier.c cluster/chain.c cluster/layout.c cluster/methods.c cluster/pair.c cluster/pairwise.c
           cluster/rounds.c
           shm/backend.c shm/helpers.c shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c
           shm/steps.c shm/transport.c shm/work.c

@@ -98,14 +98,11 @@ TEST(news_of_a_failure_needs_a_rank_a_status_and_a_whole_message) {
 
 TEST(a_gathering_refuses_data_that_is_shorter_than_its_stamp) {
   relay_t *relay;
-  char all[2] = "";
+  message_t *message;
   assert_ok(relay_open_mpi(NULL, SECOND, &relay));
   make_pending(MESSAGE_DATA, "x", 1);
-  gathering_t both_are_rank_0 = {.channel = relay->bootstrap->channel,
-                                 .members = (int[]){0, 0},
-                                 .count = 2,
-                                 .unit = 1,
-                                 .all = all};
-  assert_fails(net_all_gather(relay->bootstrap, &both_are_rank_0), GALOP_ERR_FORMAT, "malformed");
+  gathering_t gathering = {.channel = relay->bootstrap->channel};
+  assert_fails(net_receive_stamped(relay->bootstrap, &gathering, 0, 1, &message), GALOP_ERR_FORMAT,
+               "malformed");
   galop_release(relay);
 }

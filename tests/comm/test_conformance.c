@@ -91,7 +91,7 @@ TEST_ON(a_graph_replays_with_new_inputs_and_a_late_rank,
 
 TEST_ON(hosts, "openmpi-1 openmpi-2 openmpi-3 openmpi-together-3 openmpi-dealt-7 "
                "mpich-2 mpich-4 mpich-apart-5 ucx-1 ucx-2 ucx-3 ucx-together-3 ucx-apart-4 "
-               "ucx-heavy-8 ucx-fours-heavy-8") {
+               "ucx-heavy-8 ucx-heavy-10 ucx-fours-heavy-8 ucx-fours-heavy-11") {
   int ranks = variant_ranks();
   bool on_one_host = ranks == 1 || strstr(test_variant(), "together");
   conform(open_session(ranks, 1, 0), ranks <= 4 ? INT64_MAX : 524290, false,

@@ -1,8 +1,7 @@
 /* Collectives between ranks on several hosts: shared memory inside a host, the network between.
  *
- * Most collectives begin with a barrier, in which each host's first rank speaks for the others.
- * That checks all signatures in log2(hosts) hops, and carries a small payload along. Larger data
- * then goes in bounded rounds, straight to the ranks that need it.
+ * Most collectives begin with a barrier, which checks all signatures in a few hops and carries a
+ * small payload along. Larger data then goes in bounded rounds, straight to the ranks that need it.
  *
  * Two ranks, and an allreduce of ranks in blocks, go faster ways: see pair.c and chain.c. Every way
  * combines inputs in rank order, so a result has the same bits however the ranks are placed. */

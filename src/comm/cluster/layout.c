@@ -24,12 +24,11 @@ static void order_by_host(cluster_t *k) {
   bool placed[GALOP_MAX_RANKS] = {0};
   int count = 0;
   k->fewest_near = k->size;
-  for (int leader = 0; leader < k->size; leader++) {
-    if (placed[leader])
+  for (int first = 0; first < k->size; first++) {
+    if (placed[first])
       continue;
-    k->leaders[k->hosts] = leader;
-    for (int peer = leader; peer < k->size; peer++) {
-      if (bootstrap_host_of(k->bootstrap, peer) != bootstrap_host_of(k->bootstrap, leader))
+    for (int peer = first; peer < k->size; peer++) {
+      if (bootstrap_host_of(k->bootstrap, peer) != bootstrap_host_of(k->bootstrap, first))
         continue;
       placed[peer] = true;
       k->host_of[peer] = k->hosts;
@@ -42,6 +41,10 @@ static void order_by_host(cluster_t *k) {
   k->is_in_blocks = true;
   for (int peer = 0; peer < k->size; peer++)
     k->is_in_blocks &= k->place[peer] == peer;
+  for (int back = 0; back < k->hosts; back++) {
+    int host = (k->host_of[k->rank] + k->hosts - back) % k->hosts;
+    k->units_before[back + 1] = k->units_before[back] + k->starts[host + 1] - k->starts[host];
+  }
 }
 
 static galop_status_t connect_hosts(cluster_t *k) {

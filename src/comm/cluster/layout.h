@@ -22,6 +22,14 @@ static inline size_t fragment_for(size_t span_bytes, bool is_one_way) {
   return PACKET_BYTES * (span_bytes > FRAGMENT_BYTES ? 4 : 2);
 }
 
+/* Where a piece from another host goes. */
+typedef struct berth {
+  landing_t landing;
+  const shm_t *shm;
+  char *to;
+  size_t bytes, whole; /* as in shm_copy_result */
+} berth_t;
+
 struct cluster {
   galop_object_t header;
   galop_bootstrap_t *bootstrap;
@@ -38,13 +46,15 @@ struct cluster {
   int place[GALOP_MAX_RANKS];      /* of each rank in that order */
   int host_of[GALOP_MAX_RANKS];    /* each rank */
   int starts[GALOP_MAX_RANKS + 1]; /* of each host in the order */
-  int leaders[GALOP_MAX_RANKS];    /* each host's first rank */
 
+  /* What a barrier gathers: a unit for each rank, from this host backwards. */
   char gathered[BARRIER_BYTES];
-  char *inbox; /* a piece from each near rank, then one for their sum */
+  int units_before[GALOP_MAX_RANKS + 1]; /* those of the host that is so many back */
+  char *inbox;                           /* a piece from each near rank, then one for their sum */
   span_t near_to[GALOP_MAX_HOST_RANKS], near_from[GALOP_MAX_HOST_RANKS];
   span_t to[GALOP_MAX_RANKS], from[GALOP_MAX_RANKS];
   const char *inputs[GALOP_MAX_RANKS];
+  berth_t berths[GALOP_MAX_RANKS];
   message_t *peeked[GALOP_MAX_RANKS]; /* from `pairs`, and not popped yet */
 };
 
@@ -55,6 +65,12 @@ static inline bool is_near(const cluster_t *k, int peer) {
 /* The ranks of this host, in the order of `near`. */
 static inline const int *near_ranks(const cluster_t *k) {
   return k->order + k->starts[k->host_of[k->rank]];
+}
+
+/* A lane is the n-th rank of every host. This is the one of this rank's lane on `host`, which is
+ * counted round the ring. */
+static inline int lane_on(const cluster_t *k, int host) {
+  return k->order[k->starts[(host + k->hosts) % k->hosts] + k->near->rank];
 }
 
 /* Moves `near_to` and `near_from` among this host's ranks. `longest` is the same on all. */
@@ -79,6 +95,9 @@ static inline char *after_stamp(message_t *message) {
 /* Takes a message from `peer`, which must have the call's stamp and then `bytes`. */
 galop_status_t receive_stamped(cluster_t *k, const signature_t *signature, int peer, size_t bytes,
                                message_t **out);
+
+/* For a collective in which each rank sends one part, and all of those fit `gathered`. */
+galop_status_t run_in_barrier(cluster_t *k, const collective_t *collective);
 
 /* These two need no barrier. A rank that begins one instead finds the wrong stamp, or shows it. */
 galop_status_t run_as_pair(cluster_t *k, const collective_t *collective);

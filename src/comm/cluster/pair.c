@@ -106,10 +106,17 @@ static galop_status_t exchange(cluster_t *k, const collective_t *c, size_t done,
   return status;
 }
 
-galop_status_t run_as_pair(cluster_t *k, const collective_t *c) {
+static galop_status_t exchange_all(cluster_t *k, const collective_t *c) {
   flow_t flow;
   GALOP_TRY(send_piece(k, c, 0, &flow));
   for (size_t done = 0; done == 0 || done < c->longest; done += piece_size(c))
     GALOP_TRY(exchange(k, c, done, &flow));
   return pass(k, flow.sent);
+}
+
+galop_status_t run_as_pair(cluster_t *k, const collective_t *c) {
+  galop_status_t status = exchange_all(k, c);
+  if (status != GALOP_OK)
+    cluster_take_back(k);
+  return status;
 }

@@ -1,4 +1,5 @@
-/* Large collectives. In a round, each rank sends a piece of each span and then takes its own. */
+/* Large collectives. In a round, each rank sends a piece of each span and then takes its own.
+ * Pieces are sent from the caller's tensor, and those that are not reduced land in the other. */
 #include "comm/cluster/layout.h"
 
 #include <string.h>
@@ -6,6 +7,14 @@
 /* What goes to all ranks crosses the network once for each host, to a rank that passes it on. */
 static int relay_on(const cluster_t *k, int host, int origin) {
   return k->order[k->starts[host] + origin % (k->starts[host + 1] - k->starts[host])];
+}
+
+/* Only an all-to-all in place overwrites a piece with one that may come before it has gone. */
+static galop_status_t message_of_piece(const cluster_t *k, const collective_t *c,
+                                       galop_bytes_t piece, message_t **out) {
+  return c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv
+             ? message_create(MESSAGE_DATA, piece.data, piece.size, out)
+             : message_of_data(k->bootstrap->network, (galop_bytes_t){"", 0}, piece, out);
 }
 
 static galop_status_t send_far(cluster_t *k, const collective_t *c, size_t done) {
@@ -19,7 +28,8 @@ static galop_status_t send_far(cluster_t *k, const collective_t *c, size_t done)
       continue;
     if (!message || !c->multicast) {
       message_release(message);
-      GALOP_TRY(message_create(MESSAGE_DATA, c->send + c->to[peer].offset + done, bytes, &message));
+      galop_bytes_t piece = {c->send + c->to[peer].offset + done, bytes};
+      GALOP_TRY(message_of_piece(k, c, piece, &message));
     }
     status = net_send(k->bootstrap, k->channel, peer, message);
   }
@@ -43,21 +53,53 @@ static galop_status_t place_near(cluster_t *k, const collective_t *c, size_t don
   return move_near(k, &c->signature, c->send, c->recv, longest_piece(k, c, done), c->multicast);
 }
 
+static bool land(const landing_t *landing, galop_bytes_t head, galop_bytes_t body) {
+  const berth_t *berth = (const berth_t *)landing;
+  bool fits = !head.size && body.size == berth->bytes;
+  if (fits)
+    shm_copy_result(berth->shm, berth->to, body.data, body.size, berth->whole);
+  return fits;
+}
+
+/* The piece that comes to this rank from `peer` by the network, if any. */
+static span_t far_piece(const cluster_t *k, const collective_t *c, size_t done, int peer) {
+  bool comes =
+      !is_near(k, peer) && (!c->multicast || relay_on(k, k->host_of[k->rank], peer) == k->rank);
+  return comes ? piece_at(k, c->from[peer], done) : (span_t){0};
+}
+
+static void expect_far(cluster_t *k, const collective_t *c, size_t done) {
+  /* A piece that is passed on should stay in the cache. */
+  size_t whole = c->multicast && k->near->size > 1 ? 0 : c->recv_bytes;
+  for (int peer = 0; peer < k->size; peer++) {
+    span_t piece = far_piece(k, c, done, peer);
+    if (!piece.bytes)
+      continue;
+    k->berths[peer] = (berth_t){{land}, k->shm, c->recv + piece.offset, piece.bytes, whole};
+    if (piece.bytes >= LEAST_LENT_BYTES)
+      channel_expect(k->channel, k->bootstrap->root_ranks[peer], &k->berths[peer].landing);
+  }
+}
+
 static galop_status_t place_far(cluster_t *k, const collective_t *c, size_t done) {
   for (int step = 1; step < k->size; step++) {
     int peer = (k->rank + k->size - step) % k->size;
-    span_t piece = piece_at(k, c->from[peer], done);
     message_t *message;
-    if (!piece.bytes || is_near(k, peer))
+    if (!far_piece(k, c, done, peer).bytes)
       continue;
     GALOP_TRY(net_receive(k->bootstrap, k->channel, peer, &message));
-    memcpy(c->recv + piece.offset, message_contents(message), piece.bytes);
+    bool fits = message->landed ||
+                land(&k->berths[peer].landing, (galop_bytes_t){0},
+                     (galop_bytes_t){message_contents(message), message_content_bytes(message)});
     message_release(message);
+    if (!fits)
+      return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", k->rank,
+                        peer);
   }
   return GALOP_OK;
 }
 
-/* Near rank i takes the piece of rank `first` + i, and all share what they took. */
+/* Near rank i has taken the piece of rank `first` + i, and all share what they took. */
 static galop_status_t relay_from(cluster_t *k, const collective_t *c, size_t done, int first) {
   size_t longest = 0;
   for (int i = 0; i < k->near->size; i++) {
@@ -67,24 +109,17 @@ static galop_status_t relay_from(cluster_t *k, const collective_t *c, size_t don
   }
   if (!longest)
     return GALOP_OK;
-  size_t own = k->near_from[k->near->rank].bytes;
-  message_t *message = NULL;
-  if (own)
-    GALOP_TRY(net_receive(k->bootstrap, k->channel, first + k->near->rank, &message));
   for (int i = 0; i < k->near->size; i++)
-    k->near_to[i] = (span_t){0, own};
-  galop_status_t status = move_near(k, &c->signature, message ? message_contents(message) : NULL,
-                                    c->recv, longest, true);
-  message_release(message);
-  return status;
+    k->near_to[i] = k->near_from[k->near->rank];
+  return move_near(k, &c->signature, c->recv, c->recv, longest, true);
 }
 
 static galop_status_t move_round(cluster_t *k, const collective_t *c, size_t done) {
   GALOP_TRY(send_far(k, c, done));
+  expect_far(k, c, done);
   GALOP_TRY(place_near(k, c, done));
-  if (!c->multicast)
-    return place_far(k, c, done);
-  for (int first = 0; first < k->size; first += k->near->size)
+  GALOP_TRY(place_far(k, c, done));
+  for (int first = 0; c->multicast && first < k->size; first += k->near->size)
     GALOP_TRY(relay_from(k, c, done, first));
   return GALOP_OK;
 }
@@ -117,7 +152,8 @@ static galop_status_t reduce_round(cluster_t *k, const collective_t *c, size_t d
   return status;
 }
 
-/* Each rank reduces one slice of `round`, and sends the result to those that want it. */
+/* Each rank reduces one slice of `round`, and sends the result to those that want it. Its next sum
+ * needs their next pieces, which they send only once they have this one. */
 static galop_status_t reduce_by_slices(cluster_t *k, const collective_t *c, span_t round) {
   span_t own = slice_of(round, k->rank, k->size);
   char *sum = k->inbox + (size_t)k->near->size * k->piece;
@@ -138,7 +174,7 @@ static galop_status_t reduce_by_slices(cluster_t *k, const collective_t *c, span
   return move_round(k, &half, 0);
 }
 
-galop_status_t run_rounds(cluster_t *k, const collective_t *c) {
+static galop_status_t run_all_rounds(cluster_t *k, const collective_t *c) {
   bool sliced = c->reduces && c->signature.operation != OP_REDUCE_SCATTER;
   size_t limit = sliced ? (size_t)k->size * k->piece : k->piece;
   for (size_t done = 0; done < c->longest; done += limit) {
@@ -150,4 +186,14 @@ galop_status_t run_rounds(cluster_t *k, const collective_t *c) {
   for (int peer = 0; peer < k->size; peer++)
     GALOP_TRY(net_flush(k->bootstrap, k->channel, peer));
   return GALOP_OK;
+}
+
+galop_status_t run_rounds(cluster_t *k, const collective_t *c) {
+  galop_status_t status = run_all_rounds(k, c);
+  if (status == GALOP_OK)
+    return GALOP_OK;
+  for (int peer = 0; peer < k->size; peer++)
+    channel_expect(k->channel, k->bootstrap->root_ranks[peer], NULL);
+  cluster_take_back(k);
+  return status;
 }

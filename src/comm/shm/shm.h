@@ -47,4 +47,10 @@ galop_status_t shm_await(shm_t *shm, int peer, const host_transfer_t *transfer);
 /* As shm_run, but always sends each span straight to its rank through the shared memory. */
 galop_status_t shm_move(shm_t *shm, const collective_t *collective);
 
+/* One step, for a caller that reduces by itself. It sends shm_most_shown bytes of each span in
+ * `to`, from `done` on. `inputs` then has each rank's piece for this one, until the next call. */
+galop_status_t shm_show(shm_t *shm, const collective_t *collective, size_t done,
+                        const char **inputs);
+size_t shm_most_shown(const shm_t *shm);
+
 #endif

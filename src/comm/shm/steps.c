@@ -50,7 +50,7 @@ static inline const char *payload_from(const shm_t *shm, int peer, const collect
                                        : slot_payload(slot_from(shm, peer), bytes);
 }
 
-static inline void post_spans(shm_t *shm, const collective_t *c, size_t done, size_t limit) {
+ALWAYS_INLINE void post_spans(shm_t *shm, const collective_t *c, size_t done, size_t limit) {
   size_t own = piece_of(c->to[shm->rank], done, limit);
   bool by_outbox = goes_by_outbox(shm, c, own);
   if (by_outbox)
@@ -64,13 +64,19 @@ static inline void post_spans(shm_t *shm, const collective_t *c, size_t done, si
   }
 }
 
+static inline galop_status_t await_inputs(shm_t *shm, const collective_t *c, size_t bytes,
+                                          const char **inputs) {
+  FOR_EACH_PEER(shm, peer) {
+    GALOP_TRY(await(shm, peer, &c->signature));
+    inputs[peer] = payload_from(shm, peer, c, bytes);
+  }
+  return GALOP_OK;
+}
+
 static inline galop_status_t reduce_spans(shm_t *shm, const collective_t *c, size_t done,
                                           size_t limit) {
   size_t bytes = piece_of(c->from[shm->rank], done, limit);
-  FOR_EACH_PEER(shm, peer) {
-    GALOP_TRY(await(shm, peer, &c->signature));
-    shm->inputs[peer] = payload_from(shm, peer, c, bytes);
-  }
+  GALOP_TRY(await_inputs(shm, c, bytes, shm->inputs));
   if (bytes) {
     shm->inputs[shm->rank] = c->send + c->to[shm->rank].offset + done;
     reduce_inputs(shm, c, c->recv + done, bytes);
@@ -102,4 +108,18 @@ galop_status_t shm_move(shm_t *shm, const collective_t *c) {
     done += limit;
   } while (done < c->longest);
   return GALOP_OK;
+}
+
+size_t shm_most_shown(const shm_t *shm) {
+  return MIN(shm->slot_bytes, shm->lone_bytes);
+}
+
+galop_status_t shm_show(shm_t *shm, const collective_t *c, size_t done, const char **inputs) {
+  span_t own = c->to[shm->rank];
+  size_t bytes = piece_of(own, done, shm_most_shown(shm));
+  shm->step++;
+  post_spans(shm, c, done, shm_most_shown(shm));
+  let_posts_land();
+  inputs[shm->rank] = bytes ? c->send + own.offset + done : NULL;
+  return await_inputs(shm, c, bytes, inputs);
 }
