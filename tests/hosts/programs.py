@@ -72,6 +72,20 @@ def abandon(kind, *place):
     say(*sorted(set(np.unique(x).tolist()) - {1, 2}), "seen")
 
 
+def abandon_midway(*place):
+    """The last rank is cut off during a call, and the others take their tensors back."""
+    comm, x = meet(*place, 1), np.ones(8 << 20, np.float32)
+    gathered = np.ones(comm.size * x.size, np.float32)
+    await_the_test()
+    with contextlib.suppress(galop.Error):
+        while True:
+            comm.allgather(x, gathered)
+    if comm.rank + 1 < comm.size:
+        x[:], gathered[:] = -7, -7
+    await_the_test()
+    say(gathered.min(), gathered.max())
+
+
 def wait_in_a_circle(*place):
     comm = meet(*place, 1000)
     try:

@@ -162,6 +162,21 @@ def test_a_tensor_that_was_taken_back_is_neither_written_nor_sent(kind, tmp_path
 
 
 @in_python
+def test_a_piece_that_comes_after_its_call_has_failed_is_not_stored(tmp_path):
+    with Hosts(3) as hosts:
+        ranks = ranks_of(hosts, "abandon_midway", 1, tmp_path)
+        assert [hear(rank) for rank in ranks] == ["ready"] * 3
+        for rank in ranks:
+            tell(rank)
+        time.sleep(0.5)
+        hosts.cut_off(2)
+        assert [hear(rank) for rank in ranks] == ["ready"] * 3
+        hosts.plug_in(2)
+        time.sleep(3)  # TCP sends again what was lost
+        assert [ask(rank, "look") for rank in ranks] == ["-7.0 -7.0", "-7.0 -7.0", "1.0 1.0"]
+
+
+@in_python
 @pytest.mark.parametrize(("count", "each"), [(2, 1), (2, 2), (3, 1)])
 def test_ranks_that_wait_in_a_circle_are_told(count, each, tmp_path):
     with Hosts(count) as hosts:
