@@ -42,6 +42,15 @@ bool host_streams_stores_well(void) {
 #endif
 }
 
+/* Intel's cores all share their last level. AMD's share it in small groups. */
+size_t host_unshared_cache_bytes(void) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("intel"))
+    return 2 << 20;
+#endif
+  return 16 << 20;
+}
+
 int host_cores(void) {
   cpu_set_t cores;
   return quota_limit(sched_getaffinity(0, sizeof cores, &cores) == 0

@@ -15,6 +15,10 @@ const char *isa_name(isa_t isa);
 /* False where non-temporal stores are no faster than plain ones, at any size. */
 bool host_streams_stores_well(void);
 
+/* Roughly the most that a core can keep in a cache which some other cores do not share. It is the
+ * same for all processes of a host. */
+size_t host_unshared_cache_bytes(void);
+
 /* The cores that the calling thread may run on, or fewer if its CPU quota is for fewer. */
 int host_cores(void);
 

@@ -1,5 +1,6 @@
 #include "comm/shm/pull.h"
 
+#include "base/host.h"
 #include "base/log.h"
 #include "comm/shm/step.h"
 
@@ -51,17 +52,17 @@ static tuning_t *tuning_of(shm_t *shm, const collective_t *c) {
 }
 
 /* The way that seems slower gets a short trial now and then, in case things have changed: at first
- * soon, then so seldom that trials cost about 1%. */
-static bool favours_pulling(tuning_t *tuning, float pull_penalty) {
-  enum { TRIAL_CALLS = 3 };
+ * soon, then so seldom that trials cost about 1%. A trial lasts until the caches have settled. */
+static bool favours_pulling(tuning_t *tuning, size_t bytes, float pull_penalty) {
+  const unsigned trial_calls = outgrows_cache(bytes) ? 1 : 3;
   float slots = tuning->ns_per_byte[false], pulls = pull_penalty * tuning->ns_per_byte[true];
   bool best = pulls > 0 && pulls < slots;
   float handicap = slots > 0 && pulls > 0 ? MAX(slots, pulls) / MIN(slots, pulls) - 1 : 0;
-  float interval = MIN((float)tuning->trials * 16 + TRIAL_CALLS, 32 + 300 * handicap);
+  float interval = MIN((float)(tuning->trials * 16 + trial_calls), 32 + 300 * handicap);
   if (!tuning->trial_left && (float)++tuning->since_trial > interval) {
     tuning->trials++;
     tuning->since_trial = 0;
-    tuning->trial_left = TRIAL_CALLS;
+    tuning->trial_left = trial_calls;
     tuning->on_trial = !best;
   }
   if (!tuning->trial_left)
@@ -132,13 +133,13 @@ galop_status_t move_by_best_method(shm_t *shm, const collective_t *c) {
     copy_own_part(shm, c, 0, SIZE_MAX);
     c->from[shm->rank].bytes = 0;
   }
-  float pull_penalty = 1; /* lines that have left the caches cost the sender nothing */
-  if (!outgrows_cache(c->longest))
+  float pull_penalty = 1; /* lines that have left the reader's cache cost the sender nothing */
+  if (c->longest < host_unshared_cache_bytes())
     GALOP_TRY(estimate_pull_penalty(shm, &c->signature, &pull_penalty));
   tuning_t *tuning = tuning_of(shm, c);
   /* An all-to-all in place would overwrite what peers have yet to read. */
   bool pulling = !(c->signature.operation == OP_ALL_TO_ALL && c->send == c->recv) &&
-                 (shm->rank != 0 || favours_pulling(tuning, pull_penalty));
+                 (shm->rank != 0 || favours_pulling(tuning, c->longest, pull_penalty));
   post_remote_reads(shm, c, pulling);
   GALOP_TRY(await_remote_reads(shm, c, &pulling));
   int64_t started_ns = clock_ns();
