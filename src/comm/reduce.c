@@ -351,6 +351,18 @@ static void copy_past_cache(char *to, const char *from, size_t bytes) {
 }
 #endif
 
+static void copy_to_slot(char *slot, const char *from, size_t bytes) {
+  size_t at = 0;
+  for (; at + WIDTH <= bytes; at += WIDTH) {
+    u8_t x;
+    if (looks_ahead(at, bytes))
+      claim_ahead(slot + at);
+    memcpy(&x, from + at, WIDTH);
+    memcpy(slot + at, &x, WIDTH);
+  }
+  memcpy(slot + at, from + at, bytes - at);
+}
+
 static void copy_from_slot(char *to, const char *slot, size_t bytes) {
   size_t at = 0;
   for (; at + WIDTH <= bytes; at += WIDTH) {
@@ -373,6 +385,7 @@ const cpu_loops_t CPU_LOOPS = {
     .carry = {FOR_EACH_VECTOR_TYPE(_carry)},
     .scale = scale,
     .norm = norm_loop,
+    .copy_to_slot = copy_to_slot,
     .copy_from_slot = copy_from_slot,
     .copy_past_cache = copy_past_cache,
 };

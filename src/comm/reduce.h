@@ -43,6 +43,7 @@ typedef struct cpu_loops {
   void (*carry[NUMBER_BFLOAT16 + 1])(const carry_t *carry);
   void (*scale)(const scaling_t *scaling);
   void (*norm)(const norm_t *norm);
+  void (*copy_to_slot)(char *slot, const char *from, size_t bytes); /* that a peer has read */
   void (*copy_from_slot)(char *to, const char *slot, size_t bytes);
   /* For a destination too large to stay in cache. */
   void (*copy_past_cache)(char *to, const char *from, size_t bytes);

@@ -33,7 +33,10 @@ void shm_push(shm_t *shm, int peer, host_transfer_t *send) {
     return;
   fifo_slot_t *slot = fifo_slot(shm, link->sending, ++link->sent);
   size_t bytes = MIN(send->bytes - send->moved, fragment_bytes_for(shm, send->bytes));
-  if (bytes) /* before the header, whose line the peer is polling */
+  /* Before the header, whose line the peer is polling. */
+  if (bytes >= LEAST_CLAIMED_BYTES && send->bytes > SHORT_FRAGMENT_BYTES)
+    shm->loops->copy_to_slot(slot->large, send->data + send->moved, bytes);
+  else if (bytes)
     memcpy(bytes <= sizeof slot->small ? slot->small : slot->large, send->data + send->moved,
            bytes);
   slot->signature = send->signature;

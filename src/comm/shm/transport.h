@@ -89,6 +89,9 @@ static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t
   eventcount_notify(wakeup);
 }
 
+/* From this size on, asking ahead for a slot's lines beats memcpy. */
+enum { LEAST_CLAIMED_BYTES = 16384 };
+
 static inline bool outgrows_cache(size_t bytes) {
   return bytes >= 16u << 20;
 }

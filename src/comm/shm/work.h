@@ -15,7 +15,7 @@ static inline bool is_helped(const shm_t *shm, size_t bytes) {
 /* How much of that room a step fills. A tensor that fits the rank's own cache is best left there,
  * in steps too short for helpers. */
 static inline size_t step_bytes(const shm_t *shm, const collective_t *c, size_t room) {
-  return c->longest < 2u << 20 ? MIN(room, shm->lone_bytes) : room;
+  return c->longest < 1u << 20 ? MIN(room, shm->lone_bytes) : room;
 }
 
 void copy_with_helpers(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes);
@@ -34,7 +34,10 @@ ALWAYS_INLINE void copy_by(shm_t *shm, copy_t *copy, char *to, const char *from,
 
 /* Copies into the shared memory. */
 static inline void copy_in(shm_t *shm, char *to, const char *from, size_t bytes) {
-  copy_by(shm, copy_plainly, to, from, bytes);
+  if (bytes < LEAST_CLAIMED_BYTES)
+    memcpy(to, from, bytes);
+  else
+    copy_by(shm, shm->loops->copy_to_slot, to, from, bytes);
 }
 
 /* A reduction in place writes to lines that it has just read, and so has in its cache. */
