@@ -168,11 +168,12 @@ static double time_batch(trial_t *t, int side, int first_root, int calls) {
   return elapsed / calls;
 }
 
-/* A batch holds whole turns of the root, unless the calls are long. Those get fewer rounds too. */
+/* A batch holds whole turns of the root, unless the calls are long. Those get fewer rounds too. The
+ * sides take turns at going first, since a large cache goes on warming for several batches. */
 static void compare(trial_t *t, int bytes) {
   const double batch_us = 2000;
   double samples[SIDES][ROUNDS];
-  int calls[SIDES], rounds = bytes > 16 << 20 ? 5 : ROUNDS;
+  int calls[SIDES], rounds = bytes > 16 << 20 ? 6 : ROUNDS;
   int turn = bytes > 4 << 20 ? 1 : bytes > 1 << 20 ? 2 : t->size;
   for (int side = 0; side < SIDES; side++) {
     double each = time_batch(t, side, 0, turn);
@@ -182,8 +183,11 @@ static void compare(trial_t *t, int bytes) {
   }
   for (int round = 0; round < rounds; round++) {
     int root = round * turn % t->size;
-    double overhead = time_batch(t, NOBODY, root, calls[OURS]);
-    for (int side = 0; side < SIDES; side++) {
+    if (turn < t->size) /* these roots' buffers have left the caches */
+      time_batch(t, NOBODY, root, calls[OURS]);
+    for (int place = 0; place < SIDES; place++) {
+      int side = (place + round) % SIDES;
+      double overhead = time_batch(t, NOBODY, root, calls[side]);
       if (DEEPSPEED && bytes <= 4 << 20) /* wakes the side's threads */
         time_batch(t, side, root, 2);
       samples[side][round] = time_batch(t, side, root, calls[side]) - overhead;
