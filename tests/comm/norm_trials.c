@@ -133,8 +133,9 @@ static galop_status_t run_trial(trial_t *t, DLDataType dtype, DLDataType weight_
 }
 
 galop_status_t try_norms(const galop_worker_t *worker, galop_comm_t *comm, uint64_t seed) {
-  static const int64_t shapes[][2] = {{0, 8},    {3, 1},   {2, 37},   {1, 576},
-                                      {1, 4102}, {70, 64}, {1, 8200}, {40, 8192}};
+  static const int64_t shapes[][2] = {{0, 8},    {3, 1},    {2, 37},   {1, 576},
+                                      {1, 4102}, {20, 576}, {40, 576}, {70, 64},
+                                      {140, 64}, {1, 8200}, {40, 8192}};
   const DLDataType dtypes[] = {GALOP_FLOAT32, GALOP_FLOAT16, GALOP_BFLOAT16};
   size_t count = worker->device.device_type == kDLCUDA ? sizeof shapes / sizeof *shapes : 5;
   trial_t t = {.worker = worker, .comm = comm, .seed = seed};

@@ -85,7 +85,7 @@ static lanes_t lanes_of(const launch_t *l) {
 
 /* Small blocks while there are multiprocessors for them, since each has its own path to memory. */
 static galop_status_t launch_for_lanes(const launch_t *l, kernel_id_t id, const void *argument) {
-  const size_t fewest_threads = 128, most = most_blocks(l->self->comm);
+  const size_t fewest_threads = l->team.size > 4 ? 64 : 128, most = most_blocks(l->self->comm);
   size_t vectors = MAX(divide_up(l->c->longest, VECTOR_BYTES), 1);
   size_t threads = MIN(round_up(divide_up(vectors, most), fewest_threads), BLOCK_THREADS);
   return kernels_launch(id, MIN(divide_up(vectors, threads), most), (int)threads + WARP_THREADS,
@@ -114,10 +114,12 @@ static galop_status_t one_shot(const launch_t *l) {
     return launch_for_lanes(l, kernel_version(id, number, l->team.size), &call);
   }
   call.norm = *c->norm;
-  bool is_short = call.norm.rows <= most && c->longest <= call.norm.rows * block_bytes;
-  kernel_id_t id = kernel_version(is_short ? TUNED_SHORT_FUSED : TUNED_FUSED, number, l->team.size);
-  return kernels_launch(id, MIN(call.norm.rows, most), norm_threads(c->norm) + WARP_THREADS, &call,
-                        l->c->stream);
+  size_t rows = call.norm.rows;
+  kernel_id_t id = rows > 2 * most || c->longest > rows * block_bytes ? TUNED_FUSED
+                   : rows > most                                      ? TUNED_TWO_ROWS
+                                                                      : TUNED_ONE_ROW;
+  return kernels_launch(kernel_version(id, number, l->team.size), MIN(rows, most),
+                        norm_threads(c->norm) + WARP_THREADS, &call, l->c->stream);
 }
 
 /* The signature is part of an id, so ranks that disagree never touch each other's tensors. */

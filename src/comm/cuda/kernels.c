@@ -29,7 +29,8 @@ static const char *const names[] = {"galop_lanes",
                                     BY_TYPE(BY_RANKS, "galop_one_shot"),
                                     BY_TYPE(BY_RANKS, "galop_fused"),
                                     BY_TYPE(BY_RANKS, "galop_short_sum"),
-                                    BY_TYPE(BY_RANKS, "galop_short_fused"),
+                                    BY_TYPE(BY_RANKS, "galop_one_row"),
+                                    BY_TYPE(BY_RANKS, "galop_two_rows"),
                                     BY_TYPE(BY_RANKS, "galop_bulk")};
 _Static_assert(LENGTH(names) == KERNEL_COUNT, "in the order of kernel_id_t");
 

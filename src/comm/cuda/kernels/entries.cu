@@ -18,13 +18,16 @@
     one_shot<Tuned<Element, Bound>>(call);                                                         \
   }                                                                                                \
   LANES_KERNEL(fused_##name##_##Bound, one_shot_t) {                                               \
-    one_shot_with_norm<Tuned<Element, Bound>, Element, false>(call);                               \
+    one_shot_with_norm<Tuned<Element, Bound>, Element>(call);                                      \
   }                                                                                                \
   LANES_KERNEL(short_sum_##name##_##Bound, one_shot_t) {                                           \
     short_sum<Tuned<Element, Bound>>(call);                                                        \
   }                                                                                                \
-  LANES_KERNEL(short_fused_##name##_##Bound, one_shot_t) {                                         \
-    one_shot_with_norm<Tuned<Element, Bound>, Element, true>(call);                                \
+  LANES_KERNEL(one_row_##name##_##Bound, one_shot_t) {                                             \
+    short_sum_with_norm<Tuned<Element, Bound>, Element, 1>(call);                                  \
+  }                                                                                                \
+  LANES_KERNEL(two_rows_##name##_##Bound, one_shot_t) {                                            \
+    short_sum_with_norm<Tuned<Element, Bound>, Element, 2>(call);                                  \
   }                                                                                                \
   KERNEL(bulk_##name##_##Bound, bulk_t) {                                                          \
     Bulk<Tuned<Element, Bound>>(call).run();                                                       \

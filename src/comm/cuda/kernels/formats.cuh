@@ -130,6 +130,11 @@ INLINE uint32_t settled(uint32_t value) {
   return value;
 }
 
+INLINE uint64_t settled_word(uint64_t value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
 INLINE int rank_of_peer(const team_t &team, int peer) {
   return peer + (peer >= team.rank);
 }

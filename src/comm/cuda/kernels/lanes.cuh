@@ -56,9 +56,11 @@ public:
   INLINE bool begin() {
     bool is_well = round.begin();
     set = round.set() * lanes.set_bytes;
-    if (!is_header_warp() || !(is_well = __all_sync(~0u, is_well)))
+    if (!is_header_warp())
       return is_well;
-    Header header(team, HEADER_COUNTS);
+    Header header(team, HEADER_COUNTS); /* while the round's number is on its way */
+    if (!__all_sync(~0u, is_well))
+      return false;
     header.send_from_last_block(round);
     return header.receive(round);
   }

@@ -16,6 +16,18 @@ template <int width> INLINE float fold_in_halves(float value) {
   return value;
 }
 
+/* The squares of a run, which all its threads get. The whole warp calls it. */
+INLINE float total_of_run(float2 squares) {
+  return __fadd_rn(fold_in_halves<run_threads>(squares.x), fold_in_halves<run_threads>(squares.y));
+}
+
+/* What a row is multiplied by, from the totals of the runs of its `threads`. */
+INLINE float scale_of_row(const norm_t &norm, const float *totals, uint32_t threads) {
+  uint32_t lane = threadIdx.x % WARP_THREADS;
+  float squares = fold_in_halves<NORM_RUN>(lane < threads / run_threads ? totals[lane] : 0);
+  return __frcp_rn(__fsqrt_rn(__fadd_rn(__fdiv_rn(squares, float(norm.width)), norm.epsilon)));
+}
+
 /* One vector of a row, from the sum to the result. */
 template <class Format, class Element> class NormVector {
   using Elements = Totals<Vector, Element>;
@@ -76,9 +88,8 @@ public:
 };
 
 /* A block's work on one row after another. All its threads call `add`, pass a barrier, and call
- * `finish`. A thread's first vector stays in registers meanwhile. In a short row it has no other.
- */
-template <class Format, class Element, bool is_short = false> class RowNorm {
+ * `finish`. A thread's first vector stays in registers meanwhile. */
+template <class Format, class Element> class RowNorm {
   const norm_t &norm;
   NormVector<Format, Element> held;
   uint32_t threads, turn = 0;
@@ -114,27 +125,19 @@ public:
       }
       if (at == first)
         held = vector;
-      total = __fadd_rn(total, __fadd_rn(fold_in_halves<run_threads>(squares.x),
-                                         fold_in_halves<run_threads>(squares.y)));
-      if (is_short)
-        break;
+      total = __fadd_rn(total, total_of_run(squares));
     }
     if (threadIdx.x % run_threads == 0)
       totals()[threadIdx.x / run_threads] = total;
   }
 
   INLINE void finish(size_t row) {
-    uint32_t lane = threadIdx.x % WARP_THREADS;
-    float squares = fold_in_halves<NORM_RUN>(lane < threads / run_threads ? totals()[lane] : 0);
-    float mean = __fdiv_rn(squares, float(norm.width));
-    float scale = __frcp_rn(__fsqrt_rn(__fadd_rn(mean, norm.epsilon)));
+    float scale = scale_of_row(norm, totals(), threads);
 #pragma unroll 1
     for (uint32_t at = first; at < row_bytes; at += stride) {
       if (at != first)
         held.fetch(norm, row, at);
       held.finish(norm, row, at, scale);
-      if (is_short)
-        break;
     }
     turn++;
   }

@@ -69,10 +69,54 @@ static __device__ __noinline__ void abandon_rows(const one_shot_t &call, uint32_
   }
 }
 
-/* The same lanes, with a block for each row. A short one has at most one vector for each thread. */
-template <class Format, class Element, bool is_short>
-INLINE void one_shot_with_norm(const one_shot_t &call) {
-  RowNorm<Format, Element, is_short> norm(call.norm, data_threads());
+/* A block has up to `count` rows, which stay in registers: each has at most one vector for a
+ * thread. */
+template <class Format, class Element, int count>
+INLINE void short_sum_with_norm(const one_shot_t &call) {
+  __shared__ float totals[count][NORM_RUN];
+  const norm_t &norm = call.norm;
+  const uint32_t row_bytes = norm.width * sizeof(Element), at = threadIdx.x * VECTOR_BYTES;
+  auto row = [&](int i) { return (blockIdx.x + i * gridDim.x) * row_bytes; };
+  auto has_data = [&](int i) { return at < row_bytes && (!i || row(i) < call.bytes); };
+  Lanes<Format> lanes(call.team, call.lanes);
+  NormVector<Format, Element> vectors[count];
+  Vector sums[count];
+  UNROLLED
+  for (int i = 0; i < count; i++)
+    sums[i] = has_data(i) ? load_aligned<Vector>(call.send + (row(i) + at)) : Vector{};
+  bool is_well = lanes.begin();
+  UNROLLED
+  for (int i = 0; i < count; i++)
+    if (is_well && has_data(i))
+      lanes.send_to_all(row(i) + at, sums[i]);
+  UNROLLED
+  for (int i = 0; i < count; i++)
+    if (has_data(i))
+      vectors[i].fetch(norm, row(i), at);
+  UNROLLED
+  for (int i = 0; i < count; i++) {
+    float2 squares = {};
+    if (has_data(i)) {
+      is_well = is_well && lanes.receive_total(row(i) + at, sums[i], SUM);
+      squares = vectors[i].add(norm, row(i), at, sums[i]);
+    }
+    float total = total_of_run(squares);
+    if (threadIdx.x % run_threads == 0 && !is_header_warp())
+      totals[i][threadIdx.x / run_threads] = total;
+  }
+  if (__builtin_expect(!lanes.round.conclude(is_well), 0))
+    return abandon_rows(call, row(0), row_bytes);
+  UNROLLED
+  for (int i = 0; i < count; i++) {
+    float scale = scale_of_row(norm, totals[i], data_threads());
+    if (has_data(i))
+      vectors[i].finish(norm, row(i), at, scale);
+  }
+}
+
+/* The same for any number of rows of any width. */
+template <class Format, class Element> INLINE void one_shot_with_norm(const one_shot_t &call) {
+  RowNorm<Format, Element> norm(call.norm, data_threads());
   uint32_t row_bytes = norm.row_bytes, rows_apart = gridDim.x * row_bytes;
   uint32_t first_row = blockIdx.x * row_bytes;
   auto own_vector = [&](uint32_t row, uint32_t at) {
@@ -81,12 +125,12 @@ INLINE void one_shot_with_norm(const one_shot_t &call) {
   };
   Lanes<Format> lanes(call.team, call.lanes);
   Vector own = own_vector(first_row, norm.first);
-  Vector ahead = is_short ? Vector{} : own_vector(first_row + rows_apart, norm.first);
+  Vector ahead = own_vector(first_row + rows_apart, norm.first);
   bool is_well = lanes.begin();
   if (is_well && norm.first < row_bytes) {
     lanes.send_to_all(first_row + norm.first, own);
 #pragma unroll 1
-    for (uint32_t row = first_row; !is_short && row < call.bytes; row += rows_apart) {
+    for (uint32_t row = first_row; row < call.bytes; row += rows_apart) {
       if (row != first_row) {
         lanes.send_to_all(row + norm.first, ahead);
         ahead = own_vector(row + rows_apart, norm.first);
@@ -107,5 +151,5 @@ INLINE void one_shot_with_norm(const one_shot_t &call) {
     if (__builtin_expect(!lanes.round.conclude(is_well), 0))
       return abandon_rows(call, row, row_bytes);
     norm.finish(row);
-  } while (!is_short && (row += rows_apart) < call.bytes);
+  } while ((row += rows_apart) < call.bytes);
 }

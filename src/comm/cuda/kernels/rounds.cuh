@@ -47,12 +47,13 @@ public:
   /* Counts the round, and says whether all is well in every thread of the block. They all call it,
    * once the headers are checked, and before any writes a result. */
   INLINE bool conclude(bool is_well) const {
-    is_well = __syncthreads_and(is_well);
-    uint32_t end = blockIdx.x == gridDim.x - 1 ? MAX_BLOCKS : blockIdx.x + 1; /* idle blocks too */
-    if (is_header_warp())
-      for (uint32_t block = blockIdx.x + threadIdx.x % WARP_THREADS; block < end;
+    if (is_header_warp() && blockIdx.x == gridDim.x - 1) /* for the blocks that this grid lacks */
+      for (uint32_t block = gridDim.x + threadIdx.x % WARP_THREADS; block < MAX_BLOCKS;
            block += WARP_THREADS)
         team.own->rounds[block] = number;
+    is_well = __syncthreads_and(is_well);
+    if (threadIdx.x == blockDim.x - 1)
+      team.own->rounds[blockIdx.x] = number;
     return is_well;
   }
 };
@@ -71,9 +72,9 @@ public:
   INLINE Header(const team_t &team, int last_compared)
       : team(team), rank(threadIdx.x / HEADER_WORDS % CUDA_MAX_RANKS),
         word(threadIdx.x % HEADER_WORDS), is_peer(rank < team.size && rank != team.rank) {
-    to = &team.mailboxes[rank]->headers[0][team.rank][word];
+    to = settled(&team.mailboxes[rank]->headers[0][team.rank][word]);
     is_compared = word <= last_compared;
-    ours = expected = theirs = team.header[word];
+    ours = expected = theirs = settled_word(team.header[word]);
   }
 
   INLINE void send(const Round &round) const {
