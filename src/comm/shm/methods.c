@@ -70,12 +70,22 @@ static bool prefers_slices(const shm_t *shm, const collective_t *c) {
   return c->signature.operation == OP_REDUCE && shm->size > 2 && c->longest >= 65536;
 }
 
+/* Tensors of about the size of a core's cache stay in it only if the slots take little of that. */
+static size_t round_bytes(const shm_t *shm, const collective_t *c) {
+  size_t size = (size_t)shm->size, slice = step_bytes(shm, c, shm->slot_bytes);
+  bool just_fits = c->longest > 512 << 10 && c->longest < 2 << 20 && slice <= shm->lone_bytes;
+  return just_fits ? MIN(size * slice, MAX(size * (16 << 10), 128 << 10)) : size * slice;
+}
+
 galop_status_t shm_run(shm_t *shm, const collective_t *c) {
-  if (!c->reduces && may_pull(shm, c->longest))
+  /* Through the slots, the senders of a gather work at once. Pulling would leave all to the root.
+   */
+  bool has_one_reader = c->signature.operation == OP_GATHER && shm->size > 2;
+  if (!c->reduces && may_pull(shm, c->longest) && !has_one_reader)
     return move_by_best_method(shm, c);
   if (!prefers_slices(shm, c))
     return shm_move(shm, c);
-  size_t limit = (size_t)shm->size * step_bytes(shm, c, shm->slot_bytes);
+  size_t limit = round_bytes(shm, c);
   for (size_t done = 0; done < c->longest; done += limit)
     GALOP_TRY(reduce_by_slices(shm, c, (span_t){done, MIN(c->longest - done, limit)}));
   return GALOP_OK;
