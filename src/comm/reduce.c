@@ -64,12 +64,45 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
   reduce_bits(out, inputs, count, bytes, reduction, true);
 }
 
+INLINE void ask_ahead(char *const *outputs, const char *const *inputs, int count, size_t at,
+                      size_t bytes) {
+  for (int i = 0; looks_ahead(at, bytes) && i < count; i++) {
+    claim_ahead(outputs[i] + at);
+    if (inputs[i] != outputs[i])
+      __builtin_prefetch(inputs[i] + at + AHEAD_BYTES);
+  }
+}
+
+/* Sums whole vectors of bfloat16 into one output, or `in_slots` into all, and says how far it got.
+ * Taking the even and the odd elements apart needs no shuffle, as widening them in order does. */
+INLINE size_t sum_bfloat16_pairs(char *const *outputs, const char *const *inputs, int count,
+                                 size_t bytes, bool in_slots) {
+  size_t at = 0;
+  for (u32_t x; at + WIDTH <= bytes; at += WIDTH) {
+    if (in_slots)
+      ask_ahead(outputs, inputs, count, at, bytes);
+    memcpy(&x, inputs[0] + at, WIDTH);
+    f32_t even = (f32_t)(x << 16), odd = (f32_t)(x & 0xffff0000);
+    for (int i = 1; i < count; i++) {
+      memcpy(&x, inputs[i] + at, WIDTH);
+      even += (f32_t)(x << 16);
+      odd += (f32_t)(x & 0xffff0000);
+    }
+    x = round_to_bfloat16(even) >> 16 | (round_to_bfloat16(odd) & 0xffff0000);
+    for (int i = 0; i < (in_slots ? count : 1); i++)
+      memcpy(outputs[i] + at, &x, WIDTH);
+  }
+  return at;
+}
+
+#define NO_SHORTCUT(...) 0
 #define IS_INTEGER(type) _Generic((type)0, float: false, double: false, default: true)
 #define IS_SIGNED(type) ((type)(-1) < 1)
 
 /* `stored` is the type in memory and `wide` the one combined in; `wrapping` is `wide` without a
- * sign, for integers. The comparison with itself is true for NaN. */
-#define DEFINE_REDUCE(name, stored, wide, wrapping, lane, widen, narrow)                           \
+ * sign, for integers. `shortcut` may do the start of a sum. The comparison with itself is true for
+ * NaN. */
+#define DEFINE_REDUCE(name, stored, wide, wrapping, lane, widen, narrow, shortcut)                 \
   INLINE wide name##_load(const char *from, size_t bytes) {                                        \
     stored x;                                                                                      \
     u8_t part = bytes < sizeof x ? load_part(from, bytes) : (u8_t){0};                             \
@@ -134,7 +167,7 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
   }                                                                                                \
   INLINE void name##_loop(char *out, const char *const *inputs, int count, size_t bytes,           \
                           galop_reduction_t reduction) {                                           \
-    size_t at = 0;                                                                                 \
+    size_t at = shortcut(&out, inputs, count, reduction == GALOP_SUM ? bytes : 0, false);          \
     for (; at + sizeof(stored) <= bytes; at += sizeof(stored))                                     \
       name##_vector(out, inputs, count, at, sizeof(stored), reduction);                            \
     if (at < bytes)                                                                                \
@@ -164,12 +197,9 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
   }                                                                                                \
   INLINE void name##_sum_loop(char *const *outputs, const char *const *inputs, int count,          \
                               size_t bytes) {                                                      \
-    for (size_t at = 0; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                      \
-      for (int i = 0; looks_ahead(at, bytes) && i < count; i++) {                                  \
-        claim_ahead(outputs[i] + at);                                                              \
-        if (inputs[i] != outputs[i])                                                               \
-          __builtin_prefetch(inputs[i] + at + AHEAD_BYTES);                                        \
-      }                                                                                            \
+    size_t at = shortcut(outputs, inputs, count, bytes, true);                                     \
+    for (; at + sizeof(stored) <= bytes; at += sizeof(stored)) {                                   \
+      ask_ahead(outputs, inputs, count, at, bytes);                                                \
       name##_sum_vector(outputs, inputs, count, at, sizeof(stored));                               \
     }                                                                                              \
   }                                                                                                \
@@ -195,18 +225,19 @@ static void reduce_bool(char *out, const char *const *inputs, int count, size_t 
                    bytes - at);                                                                    \
   }
 
-DEFINE_REDUCE(reduce_int8, i8_t, i8_t, u8_t, int8_t, SAME, SAME)
-DEFINE_REDUCE(reduce_int16, i16_t, i16_t, u16_t, int16_t, SAME, SAME)
-DEFINE_REDUCE(reduce_int32, i32_t, i32_t, u32_t, int32_t, SAME, SAME)
-DEFINE_REDUCE(reduce_int64, i64_t, i64_t, u64_t, int64_t, SAME, SAME)
-DEFINE_REDUCE(reduce_uint8, u8_t, u8_t, u8_t, uint8_t, SAME, SAME)
-DEFINE_REDUCE(reduce_uint16, u16_t, u16_t, u16_t, uint16_t, SAME, SAME)
-DEFINE_REDUCE(reduce_uint32, u32_t, u32_t, u32_t, uint32_t, SAME, SAME)
-DEFINE_REDUCE(reduce_uint64, u64_t, u64_t, u64_t, uint64_t, SAME, SAME)
-DEFINE_REDUCE(reduce_float16, halves_t, f32_t, f32_t, float, from_float16, to_float16)
-DEFINE_REDUCE(reduce_float32, f32_t, f32_t, f32_t, float, SAME, SAME)
-DEFINE_REDUCE(reduce_float64, f64_t, f64_t, f64_t, double, SAME, SAME)
-DEFINE_REDUCE(reduce_bfloat16, halves_t, f32_t, f32_t, float, from_bfloat16, to_bfloat16)
+DEFINE_REDUCE(reduce_int8, i8_t, i8_t, u8_t, int8_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_int16, i16_t, i16_t, u16_t, int16_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_int32, i32_t, i32_t, u32_t, int32_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_int64, i64_t, i64_t, u64_t, int64_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_uint8, u8_t, u8_t, u8_t, uint8_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_uint16, u16_t, u16_t, u16_t, uint16_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_uint32, u32_t, u32_t, u32_t, uint32_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_uint64, u64_t, u64_t, u64_t, uint64_t, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_float16, halves_t, f32_t, f32_t, float, from_float16, to_float16, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_float32, f32_t, f32_t, f32_t, float, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_float64, f64_t, f64_t, f64_t, double, SAME, SAME, NO_SHORTCUT)
+DEFINE_REDUCE(reduce_bfloat16, halves_t, f32_t, f32_t, float, from_bfloat16, to_bfloat16,
+              sum_bfloat16_pairs)
 
 /* As pairs of floats, but for the product. The partial products are stored first, since GCC's
  * vectorizer would otherwise fuse them into the sums, whatever -ffp-contract says. */

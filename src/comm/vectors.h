@@ -39,10 +39,15 @@ INLINE f32_t from_bfloat16(halves_t x) {
   return (f32_t)(__builtin_convertvector(x, u32_t) << 16);
 }
 
-INLINE halves_t to_bfloat16(f32_t x) {
+/* The result is in the upper half of each lane. */
+INLINE u32_t round_to_bfloat16(f32_t x) {
   u32_t bits = (u32_t)x, rounded = bits + 0x7fff + ((bits >> 16) & 1);
   i32_t is_nan = (i32_t)(bits & 0x7fffffff) > 0x7f800000;
-  return __builtin_convertvector(SELECT(is_nan, bits | 0x400000, rounded) >> 16, halves_t);
+  return SELECT(is_nan, bits | 0x400000, rounded);
+}
+
+INLINE halves_t to_bfloat16(f32_t x) {
+  return __builtin_convertvector(round_to_bfloat16(x) >> 16, halves_t);
 }
 
 #if WIDTH == 64
