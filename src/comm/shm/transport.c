@@ -24,7 +24,7 @@ typedef struct plan {
 /* Among few ranks, each of a rank's `threads` gets as much of a slot as one thread alone would. */
 static plan_t plan_memory(shm_t *shm, size_t threads) {
   size_t size = (size_t)shm->size, pairs = size * (size - 1);
-  size_t shares = MAX(MIN(threads, 16 / size), 1);
+  size_t shares = MAX(MIN(threads, 16 / round_up(size, 2)), 1);
   shm->outbox_bytes = (size == 2 ? 1 : shares) * 64 * KIB;
   shm->lone_bytes = (size == 2 ? 128 : 64) * KIB;
   shm->slot_bytes = fit_to_budget(shares * shm->lone_bytes, pairs);
