@@ -110,13 +110,14 @@ def test_pytorch_captures_collectives_that_mix_with_plain_calls():
             comm.barrier()
             if turn == comm.rank:
                 with torch.cuda.graph(graph):
-                    x += 1
+                    comm.allreduce(x)
+                    x += 1  # only the collectives order it with the other streams
                     comm.allreduce(x)
         comm.barrier()
         for _ in range(2):
             with torch.cuda.stream(torch.cuda.Stream()):
                 graph.replay()
             comm.allreduce(x)  # on the default stream, which the threads share
-        assert x.tolist() == [36] * 4
+        assert x.tolist() == [100] * 4
 
     on_ranks(2, rank, "cuda:0")
