@@ -75,6 +75,7 @@ TEST_ON(copies_take_any_size_and_alignment, INSTRUCTION_SETS) {
   const cpu_loops_t *loops = loops_of_variant();
   for (size_t i = 0; i < COUNT_OF(sizes); i++)
     for (size_t j = 0; j < COUNT_OF(offsets); j++) {
+      check_copy(loops->copy_to_slot, offsets[j], sizes[i] + j);
       check_copy(loops->copy_from_slot, offsets[j], sizes[i] + j);
       check_copy(loops->copy_past_cache, offsets[j], sizes[i] + j);
     }

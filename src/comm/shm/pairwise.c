@@ -35,7 +35,7 @@ void shm_push(shm_t *shm, int peer, host_transfer_t *send) {
   size_t bytes = MIN(send->bytes - send->moved, fragment_bytes_for(shm, send->bytes));
   /* Before the header, whose line the peer is polling. */
   if (bytes >= LEAST_CLAIMED_BYTES && send->bytes > SHORT_FRAGMENT_BYTES)
-    shm->loops->copy_to_slot(slot->large, send->data + send->moved, bytes);
+    shm->fill_slot(slot->large, send->data + send->moved, bytes);
   else if (bytes)
     memcpy(bytes <= sizeof slot->small ? slot->small : slot->large, send->data + send->moved,
            bytes);

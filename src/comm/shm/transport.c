@@ -96,6 +96,7 @@ galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
   shm->bootstrap = bootstrap;
   shm->loops = cpu_loops_choose();
   shm->streams_stores = host_streams_stores_well();
+  shm->fill_slot = host_gains_by_claiming_lines() ? shm->loops->copy_to_slot : copy_plainly;
   shm->threads = count_threads(bootstrap);
   shm->rank = bootstrap->rank;
   shm->size = bootstrap->size;

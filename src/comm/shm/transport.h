@@ -51,6 +51,15 @@ typedef struct tuning {
   bool on_trial; /* which of the two */
 } tuning_t;
 
+typedef void copy_t(char *to, const char *from, size_t bytes);
+
+static inline void copy_plainly(char *to, const char *from, size_t bytes) {
+  memcpy(to, from, bytes);
+}
+
+/* Below this size, asking ahead for a slot's lines never beats memcpy. */
+enum { LEAST_CLAIMED_BYTES = 16384 };
+
 struct shm {
   galop_object_t header;
   galop_bootstrap_t *bootstrap;
@@ -61,6 +70,7 @@ struct shm {
   bool could_pull; /* at creation */
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
+  copy_t *fill_slot;                               /* for LEAST_CLAIMED_BYTES or more */
   size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
   size_t lone_bytes;   /* what a slot would hold if there were no helpers */
   size_t helped_bytes; /* from this size on, helpers share a copy or a sum */
@@ -88,9 +98,6 @@ static inline void slot_publish(slot_t *slot, uint64_t number, const signature_t
   atomic_store_explicit(&slot->number, number, memory_order_release);
   eventcount_notify(wakeup);
 }
-
-/* From this size on, asking ahead for a slot's lines beats memcpy. */
-enum { LEAST_CLAIMED_BYTES = 16384 };
 
 static inline bool outgrows_cache(size_t bytes) {
   return bytes >= 16u << 20;

@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-typedef void copy_t(char *to, const char *from, size_t bytes);
-
 static inline bool is_helped(const shm_t *shm, size_t bytes) {
   return __builtin_expect(bytes >= shm->helped_bytes, 0);
 }
@@ -21,10 +19,6 @@ static inline size_t step_bytes(const shm_t *shm, const collective_t *c, size_t 
 void copy_with_helpers(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes);
 void reduce_with_helpers(shm_t *shm, const collective_t *c, char *out, size_t bytes);
 
-static inline void copy_plainly(char *to, const char *from, size_t bytes) {
-  memcpy(to, from, bytes);
-}
-
 ALWAYS_INLINE void copy_by(shm_t *shm, copy_t *copy, char *to, const char *from, size_t bytes) {
   if (is_helped(shm, bytes))
     copy_with_helpers(shm, copy, to, from, bytes);
@@ -37,7 +31,7 @@ static inline void copy_in(shm_t *shm, char *to, const char *from, size_t bytes)
   if (bytes < LEAST_CLAIMED_BYTES)
     memcpy(to, from, bytes);
   else
-    copy_by(shm, shm->loops->copy_to_slot, to, from, bytes);
+    copy_by(shm, shm->fill_slot, to, from, bytes);
 }
 
 /* A reduction in place writes to lines that it has just read, and so has in its cache. */
