@@ -42,21 +42,12 @@ bool host_streams_stores_well(void) {
 #endif
 }
 
-static bool is_intel(void) {
+bool host_cores_are_grouped(void) {
 #if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
+  return !__builtin_cpu_is("intel");
 #else
-  return false;
+  return true;
 #endif
-}
-
-bool host_gains_by_claiming_lines(void) {
-  return is_intel();
-}
-
-/* Intel's cores all share their last level. AMD's share it in small groups. */
-size_t host_unshared_cache_bytes(void) {
-  return is_intel() ? 2 << 20 : 16 << 20;
 }
 
 int host_cores(void) {

@@ -15,12 +15,9 @@ const char *isa_name(isa_t isa);
 /* False where non-temporal stores are no faster than plain ones, at any size. */
 bool host_streams_stores_well(void);
 
-/* Whether a copy into lines that another core has read beats memcpy by asking for them ahead. */
-bool host_gains_by_claiming_lines(void);
-
-/* Roughly the most that a core can keep in a cache which some other cores do not share. It is the
- * same for all processes of a host. */
-size_t host_unshared_cache_bytes(void);
+/* Whether only small groups of cores may share a cache, as on AMD's CPUs. Intel's all share one,
+ * and have up to 2 MiB each besides. */
+bool host_cores_are_grouped(void);
 
 /* The cores that the calling thread may run on, or fewer if its CPU quota is for fewer. */
 int host_cores(void);

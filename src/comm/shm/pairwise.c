@@ -34,8 +34,9 @@ void shm_push(shm_t *shm, int peer, host_transfer_t *send) {
   fifo_slot_t *slot = fifo_slot(shm, link->sending, ++link->sent);
   size_t bytes = MIN(send->bytes - send->moved, fragment_bytes_for(shm, send->bytes));
   /* Before the header, whose line the peer is polling. */
-  if (bytes >= LEAST_CLAIMED_BYTES && send->bytes > SHORT_FRAGMENT_BYTES)
-    shm->fill_slot(slot->large, send->data + send->moved, bytes);
+  bool is_long = send->bytes > SHORT_FRAGMENT_BYTES;
+  if (is_long && bytes >= LEAST_FILLED_BYTES)
+    fill(&link->filler, slot->large, send->data + send->moved, bytes);
   else if (bytes)
     memcpy(bytes <= sizeof slot->small ? slot->small : slot->large, send->data + send->moved,
            bytes);
@@ -46,7 +47,8 @@ void shm_push(shm_t *shm, int peer, host_transfer_t *send) {
   eventcount_notify(link->wakeup);
   send->moved += bytes;
   send->is_pushed = send->moved == send->bytes;
-  if (send->is_pushed && bytes > sizeof slot->small && has_room(link))
+  if (send->is_pushed && bytes > sizeof slot->small && !(is_long && link->filler.bypasses) &&
+      has_room(link))
     claim_next_slot(shm, link, MIN(bytes, SHORT_FRAGMENT_BYTES));
 }
 

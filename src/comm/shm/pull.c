@@ -71,15 +71,6 @@ static bool favours_pulling(tuning_t *tuning, size_t bytes, float pull_penalty) 
   return tuning->on_trial;
 }
 
-/* Follows a gain at once and a loss slowly, since an interruption can only make a call slower. */
-static void note_time(tuning_t *tuning, bool pulled, float ns_per_byte) {
-  float *known = &tuning->ns_per_byte[pulled];
-  if (*known == 0 || ns_per_byte < *known)
-    *known = ns_per_byte;
-  else
-    *known += (MIN(ns_per_byte, 2 * *known) - *known) / 4;
-}
-
 static void post_remote_reads(shm_t *shm, const collective_t *c, bool willing) {
   shm->step++;
   FOR_EACH_PEER(shm, peer) {
@@ -134,7 +125,7 @@ galop_status_t move_by_best_method(shm_t *shm, const collective_t *c) {
     c->from[shm->rank].bytes = 0;
   }
   float pull_penalty = 1; /* lines that have left the reader's cache cost the sender nothing */
-  if (c->longest < host_unshared_cache_bytes())
+  if (c->longest < (host_cores_are_grouped() ? 16u : 2u) << 20)
     GALOP_TRY(estimate_pull_penalty(shm, &c->signature, &pull_penalty));
   tuning_t *tuning = tuning_of(shm, c);
   /* An all-to-all in place would overwrite what peers have yet to read. */
@@ -144,6 +135,7 @@ galop_status_t move_by_best_method(shm_t *shm, const collective_t *c) {
   GALOP_TRY(await_remote_reads(shm, c, &pulling));
   int64_t started_ns = clock_ns();
   GALOP_TRY(pulling ? pull_spans(shm, c) : shm_move(shm, c));
-  note_time(tuning, pulling, (float)(clock_ns() - started_ns + 1) / (float)c->longest);
+  note_cost(&tuning->ns_per_byte[pulling],
+            (float)(clock_ns() - started_ns + 1) / (float)c->longest);
   return GALOP_OK;
 }

@@ -69,6 +69,7 @@ static galop_status_t connect_links(shm_t *shm) {
     link->slots[1] = (slot_t *)(base + plan.slots + in * plan.slot);
     link->sending = (fifo_t *)(base + plan.fifos + out * plan.fifo);
     link->receiving = (fifo_t *)(base + plan.fifos + in * plan.fifo);
+    link->filler = filler_for_host(shm->loops);
     link->wakeup = bootstrap_wakeup(shm->bootstrap, peer);
   }
   return GALOP_OK;
@@ -96,7 +97,7 @@ galop_status_t transport_create(galop_bootstrap_t *bootstrap, shm_t **out) {
   shm->bootstrap = bootstrap;
   shm->loops = cpu_loops_choose();
   shm->streams_stores = host_streams_stores_well();
-  shm->fill_slot = host_gains_by_claiming_lines() ? shm->loops->copy_to_slot : copy_plainly;
+  shm->fill_slot = filler_for_host(shm->loops).ways[0];
   shm->threads = count_threads(bootstrap);
   shm->rank = bootstrap->rank;
   shm->size = bootstrap->size;

@@ -3,6 +3,7 @@
 #define GALOP_COMM_SHM_TRANSPORT_H
 
 #include "comm/reduce.h"
+#include "comm/shm/fill.h"
 #include "comm/shm/helpers.h"
 #include "comm/shm/shm.h"
 
@@ -40,6 +41,7 @@ typedef struct link {
   pid_t pid;
   fifo_t *sending, *receiving;
   uint64_t sent, credit, received;
+  filler_t filler; /* of `sending` */
 } link_t;
 
 enum { SIZE_CLASSES = 12 };
@@ -51,15 +53,6 @@ typedef struct tuning {
   bool on_trial; /* which of the two */
 } tuning_t;
 
-typedef void copy_t(char *to, const char *from, size_t bytes);
-
-static inline void copy_plainly(char *to, const char *from, size_t bytes) {
-  memcpy(to, from, bytes);
-}
-
-/* Below this size, asking ahead for a slot's lines never beats memcpy. */
-enum { LEAST_CLAIMED_BYTES = 16384 };
-
 struct shm {
   galop_object_t header;
   galop_bootstrap_t *bootstrap;
@@ -70,7 +63,7 @@ struct shm {
   bool could_pull; /* at creation */
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
-  copy_t *fill_slot;                               /* for LEAST_CLAIMED_BYTES or more */
+  copy_t *fill_slot; /* swapped slots gain nothing by bypassing the caches */
   size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
   size_t lone_bytes;   /* what a slot would hold if there were no helpers */
   size_t helped_bytes; /* from this size on, helpers share a copy or a sum */

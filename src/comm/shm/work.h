@@ -28,7 +28,7 @@ ALWAYS_INLINE void copy_by(shm_t *shm, copy_t *copy, char *to, const char *from,
 
 /* Copies into the shared memory. */
 static inline void copy_in(shm_t *shm, char *to, const char *from, size_t bytes) {
-  if (bytes < LEAST_CLAIMED_BYTES)
+  if (bytes < LEAST_FILLED_BYTES)
     memcpy(to, from, bytes);
   else
     copy_by(shm, shm->fill_slot, to, from, bytes);
