@@ -59,6 +59,19 @@ TEST_ON(releasing_lets_queued_work_finish, "standin2-nccl-heavy") {
   run_on_threads(2, release_with_work_queued);
 }
 
+static void sum_once(galop_comm_t *comm, int rank) {
+  rig_t r = open_rig(3);
+  assert_ok(galop_comm_allreduce(comm, &r.x->dl, &r.y->dl, GALOP_SUM, r.stream));
+  assert_filled(r.y->dl.data, 6, BYTES, r.stream);
+  close_rig(&r);
+}
+
+/* The stand-in aborts a process that exits during ncclCommDestroy. */
+TEST_ON(an_exit_waits_for_a_slow_close, "standin2-nccl-heavy") {
+  setenv("STAND_IN_NCCL", "slow", 1);
+  run_on_threads(2, sum_once);
+}
+
 static void abort_and_go_on(galop_comm_t *world, int rank) {
   static _Atomic bool open;
   rig_t r = open_rig(3);

@@ -314,7 +314,21 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return ncclSuccess;
 }
 
+static _Atomic int destroying;
+
+/* NCCL's own handler at exit would free what that call is using. */
+static void refuse_to_exit(void) {
+  if (destroying)
+    abort();
+}
+
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (setting_is("STAND_IN_NCCL", "slow")) {
+    destroying++;
+    atexit(refuse_to_exit);
+    sleep(6);
+    destroying--;
+  }
   return ncclCommAbort(comm);
 }
 
