@@ -183,10 +183,9 @@ static void compare(trial_t *t, int bytes) {
   }
   for (int round = 0; round < rounds; round++) {
     int root = round * turn % t->size;
-    if (turn < t->size) /* these roots' buffers have left the caches */
-      time_batch(t, NOBODY, root, calls[OURS]);
     for (int place = 0; place < SIDES; place++) {
       int side = (place + round) % SIDES;
+      time_batch(t, NOBODY, root, calls[side]); /* takes the lines back from the last readers */
       double overhead = time_batch(t, NOBODY, root, calls[side]);
       if (DEEPSPEED && bytes <= 4 << 20) /* wakes the side's threads */
         time_batch(t, side, root, 2);
