@@ -4,7 +4,7 @@ add_layer(comm capture.c choice.c create.c device_comm.c group.c handshake.c hos
           cluster/barrier.c cluster/chain.c cluster/layout.c cluster/methods.c cluster/pair.c cluster/pairwise.c
           cluster/rounds.c
           shm/backend.c shm/fill.c shm/helpers.c shm/methods.c shm/pairwise.c shm/pull.c shm/stall.c
-          shm/steps.c shm/transport.c shm/work.c
+          shm/steps.c shm/transport.c shm/tuning.c shm/work.c
           WITH_CUDA scale_gpu.c topology.c
                     cuda/annex.c cuda/backend.c cuda/collectives.c cuda/kernels.c cuda/mailboxes.c
                     cuda/transfers.c cuda/watch.c

@@ -2,6 +2,7 @@
 #include "base/object.h"
 #include "comm/shm/pull.h"
 #include "comm/shm/step.h"
+#include "comm/shm/tuning.h"
 
 /* Whether the reduced slices go back in the slots that their parts came in. A rank then writes only
  * to lines that it has just read, which spares a third or more of the transfers between cores. It
@@ -78,13 +79,8 @@ static size_t round_bytes(const shm_t *shm, const collective_t *c) {
 }
 
 galop_status_t shm_run(shm_t *shm, const collective_t *c) {
-  /* Through the slots, the senders of a gather work at once. Pulling would leave all to the root.
-   */
-  bool has_one_reader = c->signature.operation == OP_GATHER && shm->size > 2;
-  if (!c->reduces && may_pull(shm, c->longest) && !has_one_reader)
-    return move_by_best_method(shm, c);
   if (!prefers_slices(shm, c))
-    return shm_move(shm, c);
+    return c->longest >= SMALLEST_TUNED ? move_by_best_way(shm, c) : shm_move(shm, c);
   size_t limit = round_bytes(shm, c);
   for (size_t done = 0; done < c->longest; done += limit)
     GALOP_TRY(reduce_by_slices(shm, c, (span_t){done, MIN(c->longest - done, limit)}));

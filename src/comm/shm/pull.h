@@ -1,24 +1,18 @@
 /* Moving large data in one copy instead of two: the receiver reads the sender's own memory through
- * the kernel. Nobody ever writes to a peer, so an abandoned call can do no harm.
- *
- * Which way is faster depends on whether the cores share a cache, and under a hypervisor that
- * changes from one second to the next; either can win by a factor of two. So both are timed as they
- * are used, and rank 0's figures decide. */
+ * the kernel. Nobody ever writes to a peer, so an abandoned call can do no harm. */
 #ifndef GALOP_COMM_SHM_PULL_H
 #define GALOP_COMM_SHM_PULL_H
 
 #include "comm/shm/transport.h"
 
-#define SMALLEST_PULL ((size_t)256 << 10)
-
 /* Collective. Sets `can_pull`. */
 galop_status_t pull_probe(shm_t *shm);
 
-static inline bool may_pull(const shm_t *shm, size_t bytes) {
-  return bytes >= SMALLEST_PULL && shm->can_pull;
-}
+/* A step that makes `*way` the least that any rank names, and shows each where the spans lie. */
+galop_status_t agree_on_way(shm_t *shm, const collective_t *collective, way_t *way);
 
-/* For a collective that does not reduce, and for which may_pull holds. */
-galop_status_t move_by_best_method(shm_t *shm, const collective_t *collective);
+/* Follows that, for a collective that does not reduce. The kernel may still refuse, as it does for
+ * some mappings; then all ranks turn to the slots until a reset. */
+galop_status_t pull_spans(shm_t *shm, const collective_t *collective);
 
 #endif

@@ -46,11 +46,14 @@ typedef struct link {
 
 enum { SIZE_CLASSES = 12 };
 
-/* How the two ways to move large data have fared, for one operation and class of size. */
+/* To move large data. The second goes through the slots too, but bypasses the caches. */
+typedef enum way { BY_SLOTS, THROUGH_MEMORY, BY_PULLING, WAYS } way_t;
+
+/* How they have fared, for one operation and class of size. */
 typedef struct tuning {
-  float ns_per_byte[2]; /* through the slots, and by pulling */
+  float ns_per_byte[WAYS]; /* 0 if it has not been tried */
   unsigned trials, since_trial, trial_left;
-  bool on_trial; /* which of the two */
+  way_t on_trial; /* now, or last */
 } tuning_t;
 
 struct shm {
@@ -63,7 +66,7 @@ struct shm {
   bool could_pull; /* at creation */
   bool can_pull;   /* every rank may read every other's own memory */
   bool streams_stores;
-  copy_t *fill_slot; /* swapped slots gain nothing by bypassing the caches */
+  copy_t *fill_slot;                               /* for LEAST_FILLED_BYTES or more */
   size_t slot_bytes, outbox_bytes, fragment_bytes; /* of payload */
   size_t lone_bytes;   /* what a slot would hold if there were no helpers */
   size_t helped_bytes; /* from this size on, helpers share a copy or a sum */
@@ -71,7 +74,7 @@ struct shm {
   helpers_t *helpers;
   struct stall *stalls;
   uint64_t queued; /* GPU collectives for which the ranks have not met */
-  tuning_t tunings[OP_ALL_TO_ALL - OP_ALLGATHER + 1][SIZE_CLASSES];
+  tuning_t tunings[OP_ALL_TO_ALL + 1][SIZE_CLASSES];
   const char **inputs; /* scratch: one for each rank */
   link_t links[];      /* this rank's own has only the outboxes */
 };
