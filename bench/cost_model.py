@@ -16,14 +16,15 @@ def fastest(rows: list[Row], name: str, case: str) -> float:
 def estimates(workers: int, hop: float, step: float, per_byte: float) -> dict[str, float]:
     """In microseconds."""
     hosts = workers // RANKS_ON_A_HOST
-    meeting = 2 * step + math.ceil(math.log2(hosts)) * hop
+    hops = math.ceil(math.log(hosts, RANKS_ON_A_HOST + 1))
+    meeting = step + hops * (hop + step)
     far = workers - RANKS_ON_A_HOST
     messages = (far + far / RANKS_ON_A_HOST) * hop
 
     def allreduce(size: int) -> float:
         if size < hosts * CHAIN_BYTES_FOR_A_HOST:
             return meeting + messages + (RANKS_ON_A_HOST + 1) * size * per_byte
-        round_bytes = RANKS_ON_A_HOST * min((8 << 20) // workers, 128 << 10)
+        round_bytes = RANKS_ON_A_HOST * min((8 << 20) // workers, 127 << 10)
         return 2 * (hosts - 1) * (hop + round_bytes * per_byte) + 2 * size * per_byte
 
     return {
