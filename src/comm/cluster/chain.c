@@ -4,9 +4,9 @@
  * rounds it, and the result goes on round the ring. A link thus carries the tensor twice at most,
  * however many ranks there are, and the bits are those of one host.
  *
- * The tensor goes in rounds, and the n-th lane takes the n-th slice of each.
- * A host looks for a round's result only some rounds later, so that all work at once.
- * That lag also bounds what is under way, so no send waits for room. */
+ * The tensor goes in rounds, and the n-th lane takes the n-th slice of each. A host looks for a
+ * round's result only some rounds later, so that all work at once. That lag also bounds what is
+ * under way, so no send waits for room. */
 #include "comm/cluster/layout.h"
 
 typedef struct chain {

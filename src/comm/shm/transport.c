@@ -31,11 +31,8 @@ static plan_t plan_memory(shm_t *shm, size_t threads) {
   /* Less than this is still in the rank's own cache, where its program wants the result too. */
   shm->helped_bytes = shares > 1 ? MIN(shm->slot_bytes, 256 * KIB) : SIZE_MAX;
   /* Among more ranks, longer fragments would take noticeable time to set up. */
-  shm->fragment_bytes = fit_to_budget((size == 2   ? 64
-                                       : size <= 4 ? 32
-                                                   : 16) *
-                                          KIB,
-                                      pairs * FIFO_SLOTS);
+  size_t fragment_kib = size == 2 ? 64 : size <= 4 ? 32 : 16;
+  shm->fragment_bytes = fit_to_budget(fragment_kib * KIB, pairs * FIFO_SLOTS);
   plan_t plan = {.slot = round_up(sizeof(slot_t) + shm->slot_bytes, _Alignof(fifo_t)),
                  .fifo = sizeof(fifo_t) + FIFO_SLOTS * (sizeof(fifo_slot_t) + shm->fragment_bytes),
                  .outboxes = stalls_bytes(shm->size)};

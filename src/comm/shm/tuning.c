@@ -64,9 +64,11 @@ static galop_status_t weigh_pulling(shm_t *shm, const collective_t *c, float *ou
   return GALOP_OK;
 }
 
-static galop_status_t move_through_memory(shm_t *shm, const collective_t *c) {
+static galop_status_t move_by(shm_t *shm, const collective_t *c, way_t way) {
+  if (way == BY_PULLING)
+    return pull_spans(shm, c);
   copy_t *usual = shm->fill_slot;
-  shm->fill_slot = shm->loops->copy_past_cache;
+  shm->fill_slot = way == THROUGH_MEMORY ? shm->loops->copy_past_cache : usual;
   galop_status_t status = shm_move(shm, c);
   shm->fill_slot = usual;
   return status;
@@ -74,8 +76,7 @@ static galop_status_t move_through_memory(shm_t *shm, const collective_t *c) {
 
 galop_status_t move_by_best_way(shm_t *shm, const collective_t *c) {
   operation_t operation = c->signature.operation;
-  /* Through the slots, the senders of a gather work at once. Pulling would leave all to the root.
-   */
+  /* In the slots a gather's senders work at once. Pulling would leave all to the root. */
   bool may_pull = shm->can_pull && !c->reduces && !(operation == OP_GATHER && shm->size > 2);
   bool may_bypass = host_cores_are_grouped() && shm->size > 1;
   if (!may_pull && !may_bypass)
@@ -91,13 +92,11 @@ galop_status_t move_by_best_way(shm_t *shm, const collective_t *c) {
     weights[BY_PULLING] = 0;
   tuning_t *tuning = tuning_of(shm, c);
   way_t way = shm->rank == 0 ? choose_way(tuning, weights, c->longest) : WAYS - 1;
-  while (weights[way] == 0)
+  while (way > BY_SLOTS && weights[way] == 0)
     way--;
   GALOP_TRY(agree_on_way(shm, c, &way));
   int64_t started_ns = clock_ns();
-  GALOP_TRY((way == BY_PULLING ? pull_spans
-             : way == BY_SLOTS ? shm_move
-                               : move_through_memory)(shm, c));
+  GALOP_TRY(move_by(shm, c, way));
   note_cost(&tuning->ns_per_byte[way], (float)(clock_ns() - started_ns + 1) / (float)c->longest);
   return GALOP_OK;
 }
