@@ -21,8 +21,6 @@ static galop_status_t exchange_by_channel(galop_bootstrap_t *bootstrap, const vo
   if (bytes)
     memcpy(bootstrap->gathered + (size_t)bootstrap->rank * bytes, send, bytes);
   GALOP_TRY(net_all_gather(bootstrap, &(gathering_t){.channel = bootstrap->channel,
-                                                     .count = bootstrap->size,
-                                                     .index = bootstrap->rank,
                                                      .unit = bytes,
                                                      .all = bootstrap->gathered,
                                                      .fail_mismatch = fail_mismatch}));

@@ -26,8 +26,14 @@ galop_status_t net_flush(galop_bootstrap_t *bootstrap, channel_t *channel, int p
   return pass(bootstrap, peer, channel_delivery(channel, bootstrap->root_ranks[peer]));
 }
 
-static int member_at(const gathering_t *g, int index) {
-  return (index + g->count) % g->count;
+galop_status_t fail_malformed(int rank, int peer) {
+  return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", rank, peer);
+}
+
+galop_status_t message_of_stamp(stamp_t stamp, size_t bytes, message_t **out) {
+  GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof stamp + bytes, out));
+  *(stamp_t *)message_contents(*out) = stamp;
+  return GALOP_OK;
 }
 
 /* The units of consecutive members, which may wrap round the end of `all`. */
@@ -35,9 +41,9 @@ typedef struct run {
   size_t offset, head_bytes, tail_bytes;
 } run_t;
 
-static run_t run_of(const gathering_t *g, int first, int members) {
-  first %= g->count;
-  int end = MIN(first + members, g->count);
+static run_t run_of(const gathering_t *g, int size, int first, int members) {
+  first %= size;
+  int end = MIN(first + members, size);
   return (run_t){(size_t)first * g->unit, (size_t)(end - first) * g->unit,
                  (size_t)(first + members - end) * g->unit};
 }
@@ -45,10 +51,9 @@ static run_t run_of(const gathering_t *g, int first, int members) {
 static galop_status_t send_run(galop_bootstrap_t *bootstrap, const gathering_t *g, int peer,
                                run_t run) {
   message_t *message;
-  GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof g->stamp + run.head_bytes + run.tail_bytes,
-                           &message));
-  char *to = mempcpy(message_contents(message), &g->stamp, sizeof g->stamp);
-  memcpy(mempcpy(to, g->all + run.offset, run.head_bytes), g->all, run.tail_bytes);
+  GALOP_TRY(message_of_stamp(g->stamp, run.head_bytes + run.tail_bytes, &message));
+  memcpy(mempcpy(after_stamp(message), g->all + run.offset, run.head_bytes), g->all,
+         run.tail_bytes);
   galop_status_t status = net_send(bootstrap, g->channel, peer, message);
   message_release(message);
   return status;
@@ -62,11 +67,9 @@ galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering
   if (got >= sizeof *theirs && got + (*out)->landed == sizeof *theirs + bytes &&
       memcmp(theirs, &g->stamp, sizeof *theirs) == 0)
     return GALOP_OK;
-  galop_status_t status =
-      got < sizeof *theirs
-          ? GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d",
-                       bootstrap->rank, peer)
-          : g->fail_mismatch(bootstrap->rank, &g->stamp, peer, theirs);
+  galop_status_t status = got < sizeof *theirs
+                              ? fail_malformed(bootstrap->rank, peer)
+                              : g->fail_mismatch(bootstrap->rank, &g->stamp, peer, theirs);
   message_release(*out);
   return status;
 }
@@ -75,7 +78,7 @@ static galop_status_t receive_run(galop_bootstrap_t *bootstrap, const gathering_
                                   run_t run) {
   message_t *message;
   GALOP_TRY(net_receive_stamped(bootstrap, g, peer, run.head_bytes + run.tail_bytes, &message));
-  const char *from = message_contents(message) + sizeof g->stamp;
+  const char *from = after_stamp(message);
   memcpy(g->all + run.offset, from, run.head_bytes);
   memcpy(g->all, from + run.head_bytes, run.tail_bytes);
   message_release(message);
@@ -85,13 +88,14 @@ static galop_status_t receive_run(galop_bootstrap_t *bootstrap, const gathering_
 /* Bruck's algorithm: a rank holds the units of those just before it, and twice as many after each
  * step. */
 galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *g) {
-  for (int held = 1; held < g->count; held *= 2) {
-    int members = MIN(held, g->count - held), first = g->count + g->index + 1 - members;
-    GALOP_TRY(send_run(bootstrap, g, member_at(g, g->index + held), run_of(g, first, members)));
-    GALOP_TRY(
-        receive_run(bootstrap, g, member_at(g, g->index - held), run_of(g, first - held, members)));
+  const int rank = bootstrap->rank, size = bootstrap->size;
+  for (int held = 1; held < size; held *= 2) {
+    int members = MIN(held, size - held), first = size + rank + 1 - members;
+    GALOP_TRY(send_run(bootstrap, g, (rank + held) % size, run_of(g, size, first, members)));
+    GALOP_TRY(receive_run(bootstrap, g, (rank + size - held) % size,
+                          run_of(g, size, first - held, members)));
   }
-  for (int held = 1; held < g->count; held *= 2)
-    GALOP_TRY(net_flush(bootstrap, g->channel, member_at(g, g->index + held)));
+  for (int held = 1; held < size; held *= 2)
+    GALOP_TRY(net_flush(bootstrap, g->channel, (rank + held) % size));
   return GALOP_OK;
 }

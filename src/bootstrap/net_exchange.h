@@ -15,14 +15,23 @@ galop_status_t net_receive(galop_bootstrap_t *bootstrap, channel_t *channel, int
 /* Waits until what was sent to `peer` will arrive even if this rank never polls again. */
 galop_status_t net_flush(galop_bootstrap_t *bootstrap, channel_t *channel, int peer);
 
+/* For a message from `peer` that has the wrong length. */
+galop_status_t fail_malformed(int rank, int peer);
+
 /* What the ranks of a gathering must agree on. */
 typedef struct stamp {
   uint64_t words[2];
 } stamp_t;
 
+/* A message with `stamp`, and room for `bytes` after it. */
+galop_status_t message_of_stamp(stamp_t stamp, size_t bytes, message_t **out);
+
+static inline char *after_stamp(message_t *message) {
+  return message_contents(message) + sizeof(stamp_t);
+}
+
 typedef struct gathering {
   channel_t *channel;
-  int count, index; /* how many ranks there are, and which of them this is */
   size_t unit;
   char *all; /* with this rank's unit in place */
   stamp_t stamp;
@@ -33,7 +42,7 @@ typedef struct gathering {
 galop_status_t net_receive_stamped(galop_bootstrap_t *bootstrap, const gathering_t *gathering,
                                    int peer, size_t bytes, message_t **out);
 
-/* Collective. Fills in everyone's units, in log2(count) steps. It succeeds only if all stamps are
+/* Collective. Fills in everyone's units, in log2(ranks) steps. It succeeds only if all stamps are
  * equal, since each rank checks what it hears before it passes anything on. */
 galop_status_t net_all_gather(galop_bootstrap_t *bootstrap, const gathering_t *gathering);
 

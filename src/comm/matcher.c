@@ -1,6 +1,7 @@
 #include "comm/matcher.h"
 
 #include "base/object.h"
+#include "bootstrap/net_exchange.h"
 #include "tensor/tensor.h"
 
 #include <stdlib.h>
@@ -135,8 +136,7 @@ static galop_status_t match(matcher_t *m, int peer, const fragment_t *first) {
 ALWAYS_INLINE galop_status_t take(matcher_t *m, int peer, const fragment_t *fragment,
                                   host_transfer_t *to) {
   if (fragment->bytes > to->bytes - to->moved)
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", m->rank,
-                      peer);
+    return fail_malformed(m->rank, peer);
   if (peer != m->rank)
     m->ops.pop(m->state, peer, fragment->bytes ? to->data + to->moved : NULL, to->bytes);
   else if (fragment->bytes)

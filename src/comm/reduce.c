@@ -382,30 +382,27 @@ static void copy_past_cache(char *to, const char *from, size_t bytes) {
 }
 #endif
 
-static void copy_to_slot(char *slot, const char *from, size_t bytes) {
-  size_t at = 0;
-  for (; at + WIDTH <= bytes; at += WIDTH) {
-    u8_t x;
-    if (looks_ahead(at, bytes))
-      claim_ahead(slot + at);
-    memcpy(&x, from + at, WIDTH);
-    memcpy(slot + at, &x, WIDTH);
-  }
-  memcpy(slot + at, from + at, bytes - at);
-}
-
-static void copy_from_slot(char *to, const char *slot, size_t bytes) {
+INLINE void copy_claiming(char *to, const char *from, size_t bytes, bool claims_source) {
   size_t at = 0;
   for (; at + WIDTH <= bytes; at += WIDTH) {
     u8_t x;
     if (looks_ahead(at, bytes)) {
-      claim_ahead(slot + at);
+      if (claims_source)
+        claim_ahead(from + at);
       claim_ahead(to + at);
     }
-    memcpy(&x, slot + at, WIDTH);
+    memcpy(&x, from + at, WIDTH);
     memcpy(to + at, &x, WIDTH);
   }
-  memcpy(to + at, slot + at, bytes - at);
+  memcpy(to + at, from + at, bytes - at);
+}
+
+static void copy_to_slot(char *slot, const char *from, size_t bytes) {
+  copy_claiming(slot, from, bytes, false);
+}
+
+static void copy_from_slot(char *to, const char *slot, size_t bytes) {
+  copy_claiming(to, slot, bytes, true);
 }
 
 const cpu_loops_t CPU_LOOPS = {

@@ -33,23 +33,12 @@ static span_t units_of(const cluster_t *k, int back, int count, size_t unit) {
                   (size_t)(k->units_before[back + count] - k->units_before[back]) * unit};
 }
 
-/* Gives each rank's span in `near_from` to the host's others. */
-static galop_status_t share(cluster_t *k, const signature_t *signature) {
-  size_t longest = 0;
-  for (int i = 0; i < k->near->size; i++) {
-    longest = MAX(longest, k->near_from[i].bytes);
-    k->near_to[i] = k->near_from[k->near->rank];
-  }
-  return move_near(k, signature, k->gathered, k->gathered, longest, true);
-}
-
 /* Sends the first units to the host at `distance`, and takes `coming` from the one as far back. */
 static galop_status_t swap_units(cluster_t *k, const signature_t *signature, int distance,
                                  size_t sent_bytes, span_t coming) {
   int host = k->host_of[k->rank], to = lane_on(k, host + distance);
   message_t *message;
-  GALOP_TRY(message_create(MESSAGE_DATA, NULL, sizeof(stamp_t) + sent_bytes, &message));
-  *(stamp_t *)message_contents(message) = stamp_of(signature);
+  GALOP_TRY(message_of_stamp(stamp_of(signature), sent_bytes, &message));
   memcpy(after_stamp(message), k->gathered, sent_bytes);
   galop_status_t status = net_send(k->bootstrap, k->channel, to, message);
   message_release(message);
@@ -65,7 +54,7 @@ static galop_status_t gather_units(cluster_t *k, const signature_t *signature, s
   for (int i = 0; i < k->near->size; i++)
     k->near_from[i] = (span_t){(size_t)i * unit, unit};
   for (int held = 1; held < k->hosts; held *= k->fewest_near + 1) {
-    GALOP_TRY(share(k, signature));
+    GALOP_TRY(share_near(k, signature, k->gathered));
     for (int lane = 0; lane < k->near->size; lane++) {
       int distance = (lane + 1) * held, count = MIN(held, k->hosts - distance);
       bool is_used = lane < k->fewest_near && distance < k->hosts;
@@ -75,7 +64,7 @@ static galop_status_t gather_units(cluster_t *k, const signature_t *signature, s
                              k->near_from[lane]));
     }
   }
-  return share(k, signature);
+  return share_near(k, signature, k->gathered);
 }
 
 galop_status_t cluster_barrier(void *state, const signature_t *signature) {

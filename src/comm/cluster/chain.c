@@ -53,10 +53,8 @@ static galop_status_t open_messages(const chain_t *chain, size_t bytes, message_
     GALOP_TRY(
         receive_stamped(k, signature, lane_on(k, chain->host - 1), bytes * chain->widening, &got));
   *before = got;
-  GALOP_TRY(message_create(MESSAGE_DATA, NULL,
-                           sizeof(stamp_t) + bytes * (chain->is_last ? 1 : chain->widening), made));
-  *(stamp_t *)message_contents(*made) = stamp_of(signature);
-  return GALOP_OK;
+  return message_of_stamp(stamp_of(signature), bytes * (chain->is_last ? 1 : chain->widening),
+                          made);
 }
 
 /* Adds this host's inputs for the lane's slice, straight from the shared memory. The caller

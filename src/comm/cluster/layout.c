@@ -100,6 +100,15 @@ galop_status_t move_near(cluster_t *k, const signature_t *signature, const char 
                                           .multicast = multicast});
 }
 
+galop_status_t share_near(cluster_t *k, const signature_t *signature, char *data) {
+  size_t longest = 0;
+  for (int i = 0; i < k->near->size; i++) {
+    longest = MAX(longest, k->near_from[i].bytes);
+    k->near_to[i] = k->near_from[k->near->rank];
+  }
+  return move_near(k, signature, data, data, longest, true);
+}
+
 void cluster_take_back(void *state) {
   const galop_bootstrap_t *all = ((cluster_t *)state)->bootstrap;
   network_take_back(all->network, all->root_ranks, all->size);

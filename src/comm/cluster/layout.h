@@ -77,6 +77,9 @@ static inline int lane_on(const cluster_t *k, int host) {
 galop_status_t move_near(cluster_t *k, const signature_t *signature, const char *send, char *recv,
                          size_t longest, bool multicast);
 
+/* Gives each rank's span of `data`, which `near_from` names, to the host's others. */
+galop_status_t share_near(cluster_t *k, const signature_t *signature, char *data);
+
 /* Combines `inputs` in rank order. */
 static inline void reduce_received(const cluster_t *k, const signature_t *signature, char *out,
                                    size_t bytes) {
@@ -86,10 +89,6 @@ static inline void reduce_received(const cluster_t *k, const signature_t *signat
 
 static inline stamp_t stamp_of(const signature_t *signature) {
   return (stamp_t){{signature->words[0], signature->words[1]}};
-}
-
-static inline char *after_stamp(message_t *message) {
-  return message_contents(message) + sizeof(stamp_t);
 }
 
 /* Takes a message from `peer`, which must have the call's stamp and then `bytes`. */

@@ -60,8 +60,7 @@ galop_status_t cluster_peek(void *state, int peer, fragment_t *out) {
   if (!k->peeked[peer])
     return GALOP_OK;
   if (message_content_bytes(k->peeked[peer]) < sizeof(fragment_header_t))
-    return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", k->rank,
-                      peer);
+    return fail_malformed(k->rank, peer);
   *out = fragment_in(k->peeked[peer]);
   return GALOP_OK;
 }

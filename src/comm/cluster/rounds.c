@@ -2,8 +2,6 @@
  * Pieces are sent from the caller's tensor, and those that are not reduced land in the other. */
 #include "comm/cluster/layout.h"
 
-#include <string.h>
-
 /* What goes to all ranks crosses the network once for each host, to a rank that passes it on. */
 static int relay_on(const cluster_t *k, int host, int origin) {
   return k->order[k->starts[host] + origin % (k->starts[host + 1] - k->starts[host])];
@@ -93,25 +91,20 @@ static galop_status_t place_far(cluster_t *k, const collective_t *c, size_t done
                      (galop_bytes_t){message_contents(message), message_content_bytes(message)});
     message_release(message);
     if (!fits)
-      return GALOP_FAIL(GALOP_ERR_FORMAT, "rank %d got a malformed message from rank %d", k->rank,
-                        peer);
+      return fail_malformed(k->rank, peer);
   }
   return GALOP_OK;
 }
 
 /* Near rank i has taken the piece of rank `first` + i, and all share what they took. */
 static galop_status_t relay_from(cluster_t *k, const collective_t *c, size_t done, int first) {
-  size_t longest = 0;
+  bool has_any = false;
   for (int i = 0; i < k->near->size; i++) {
     bool relayed = first + i < k->size && !is_near(k, first + i);
     k->near_from[i] = relayed ? piece_at(k, c->from[first + i], done) : (span_t){0};
-    longest = MAX(longest, k->near_from[i].bytes);
+    has_any |= k->near_from[i].bytes > 0;
   }
-  if (!longest)
-    return GALOP_OK;
-  for (int i = 0; i < k->near->size; i++)
-    k->near_to[i] = k->near_from[k->near->rank];
-  return move_near(k, &c->signature, c->recv, c->recv, longest, true);
+  return has_any ? share_near(k, &c->signature, c->recv) : GALOP_OK;
 }
 
 static galop_status_t move_round(cluster_t *k, const collective_t *c, size_t done) {
