@@ -71,17 +71,23 @@ TEST(waiting_behind_ranks_that_finish_call_after_call_does_not_time_out) {
   on_threads(4, 1, two_are_busy);
 }
 
+/* Makes calls in `pair` until all its ranks have seen `comm` fail, so that they stop together. */
+static galop_status_t stay_busy(galop_comm_t *comm, galop_comm_t *pair) {
+  for (int32_t told = false; !told; sleep_seconds(0.01)) {
+    told = galop_comm_status(comm) != GALOP_OK;
+    GALOP_TRY(galop_comm_allreduce(pair, HOST(&told, GALOP_INT32, 1), HOST(&told, GALOP_INT32, 1),
+                                   GALOP_MIN, NULL));
+  }
+  return galop_comm_status(comm);
+}
+
 /* Ranks 0 and 1 wait for each other in different communicators, until the others are told. */
 static void two_are_stuck(galop_comm_t *comm, int rank) {
   galop_comm_t *pair;
-  galop_status_t status = GALOP_OK;
+  int32_t token;
   assert_ok(galop_comm_split(comm, rank / 2, 0, &pair));
-  for (int32_t token; status == GALOP_OK; sleep_seconds(0.01)) {
-    status = rank ? galop_comm_barrier(pair)
-                  : galop_comm_recv(comm, HOST(&token, GALOP_INT32, 1), 1, NULL);
-    if (status == GALOP_OK && galop_comm_status(comm) != GALOP_OK)
-      status = galop_comm_status(comm);
-  }
+  galop_status_t status =
+      rank ? stay_busy(comm, pair) : galop_comm_recv(comm, HOST(&token, GALOP_INT32, 1), 1, NULL);
   /* Whichever gives up first may leave before the other does. */
   assert_fails(status, status == GALOP_ERR_PEER_LOST ? status : GALOP_ERR_TIMEOUT,
                "has not arrived after 1 s");
