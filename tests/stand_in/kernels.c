@@ -28,7 +28,15 @@ typedef struct replacement {
   struct replacement *next;
 } replacement_t;
 
+/* An image that has been loaded before. Its functions belong to no module. */
+typedef struct known_image {
+  galop_bytes_t code;
+  CUfunction functions;
+  struct known_image *next;
+} known_image_t;
+
 static replacement_t *replacements;
+static known_image_t *known_images;
 
 void stand_in_replace_kernel(const char *name, void (*body)(int gpu, void **parameters)) {
   replacement_t *replacement = allocate(sizeof *replacement);
@@ -62,8 +70,7 @@ static bool has_code_for_host(galop_bytes_t image) {
   return false;
 }
 
-static CUfunction function_named(CUmodule module, galop_bytes_t name) {
-  CUfunction function = module->functions;
+static CUfunction function_named(CUfunction function, galop_bytes_t name) {
   while (function &&
          (strlen(function->name) != name.size || memcmp(function->name, name.data, name.size) != 0))
     function = function->next;
@@ -71,23 +78,38 @@ static CUfunction function_named(CUmodule module, galop_bytes_t name) {
 }
 
 static galop_status_t add_function(void *context, const found_kernel_t *kernel) {
-  CUmodule module = context;
-  if (function_named(module, kernel->name))
+  CUfunction *functions = context;
+  if (function_named(*functions, kernel->name))
     return GALOP_OK;
   size_t count = kernel->has_sizes ? kernel->count : 0;
   CUfunction function = allocate(sizeof *function);
-  *function = (struct CUfunc_st){module,
+  *function = (struct CUfunc_st){NULL,
                                  strndup(kernel->name.data, kernel->name.size),
                                  count,
                                  allocate((count + 1) * sizeof(size_t)),
                                  allocate((count + 1) * sizeof(uint32_t)),
-                                 module->functions};
+                                 *functions};
   for (size_t i = 0; i < count; i++) {
     function->sizes[i] = kernel->sizes[i];
     function->offsets[i + 1] = function->offsets[i] + round_up(kernel->sizes[i], 16);
   }
-  module->functions = function;
+  *functions = function;
   return GALOP_OK;
+}
+
+/* NULL if it is corrupt. Each image is read once: under a sanitizer, reading Galop's kernels anew
+ * for each GPU would hold the last rank up for seconds. */
+static const known_image_t *read_image(galop_bytes_t code) {
+  for (const known_image_t *known = known_images; known; known = known->next)
+    if (known->code.size == code.size && memcmp(known->code.data, code.data, code.size) == 0)
+      return known;
+  CUfunction functions = NULL;
+  if (cuda_image_visit("", code, &(kernel_visitor_t){add_function, (void *)&functions, NULL}))
+    return NULL;
+  known_image_t *known = allocate(sizeof *known);
+  code.data = memcpy(allocate(code.size), code.data, code.size);
+  *known = (known_image_t){code, functions, known_images};
+  return known_images = known;
 }
 
 /* Loading and unloading wait for the GPU's work, as they can with the real driver. */
@@ -98,9 +120,16 @@ CUresult cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CU
   NEED(host.driver_version / 1000 >= CUDA_VERSION / 1000, INVALID_IMAGE);
   NEED(has_code_for_host(code), NO_BINARY_FOR_GPU);
   gpu_drain(current);
-  *out = handle_new("module", current, sizeof **out);
-  kernel_visitor_t visitor = {add_function, *out, NULL};
-  return cuda_image_visit("", code, &visitor) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
+  const known_image_t *known = read_image(code);
+  NEED(known, INVALID_IMAGE);
+  CUmodule module = *out = handle_new("module", current, sizeof *module);
+  for (CUfunction each = known->functions; each; each = each->next) {
+    CUfunction function = memcpy(allocate(sizeof *each), each, sizeof *each);
+    function->module = module;
+    function->next = module->functions;
+    module->functions = function;
+  }
+  return CUDA_SUCCESS;
 }
 
 static CUresult check_module(CUmodule module) {
@@ -121,7 +150,7 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   ENTER();
   TRY(check_module(module));
-  *function = function_named(module, (galop_bytes_t){name, strlen(name)});
+  *function = function_named(module->functions, (galop_bytes_t){name, strlen(name)});
   return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
