@@ -29,8 +29,11 @@ FUNCTION(ramp) {
   galop_tensor_t *host, *tensor = NULL;
   START("i", &length);
   GALOP_TRY(galop_tensor_create(GALOP_FLOAT32, 1, &length, NULL, NULL, &host));
-  for (int64_t i = 0; i < length; i++)
+  for (int64_t i = 0; i < length; i++) {
     ((float *)host->dl.data)[i] = (float)(10L * w->id + i);
+    if (i % 65536 == 65535) /* under ThreadSanitizer, a long one can outlast a test's deadline */
+      galop_worker_progress();
+  }
   galop_status_t status =
       galop_tensor_create(GALOP_FLOAT32, 1, &length, w->resource, w->stream, &tensor) ||
       galop_tensor_copy(&tensor->dl, &host->dl, w->stream) || galop_stream_sync(w->stream, 0);
