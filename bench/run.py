@@ -44,6 +44,8 @@ LLAMA = [
 MPI_NAMES = {"openmpi": "Open MPI", "mpich": "MPICH", "impi": "Intel MPI"}
 DEEPSPEED_THREADS = 8
 
+Measurement = tuple[str, str, list[float], list[float]]
+
 
 def build_program(build: Path, name: str, *settings: str) -> Path:
     subprocess.run(["cmake", *settings, build], check=True, stdout=subprocess.DEVNULL)
@@ -51,13 +53,20 @@ def build_program(build: Path, name: str, *settings: str) -> Path:
     return build / "bench" / name
 
 
-def measure(*command: object) -> Iterator[tuple[str, str, list[float], list[float]]]:
+def measure(*command: object) -> Iterator[Measurement]:
     """The programs print lines of name;case;our samples;the peer's samples."""
     words = list(map(str, command))
     output = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, timeout=1800)
     for line in output.stdout.splitlines():
         name, case, ours, peer = line.split(";")
         yield name, case, list(map(float, ours.split())), list(map(float, peer.split()))
+
+
+def measure_pooled(launches: int, *command: object) -> Iterator[Measurement]:
+    """Pools the samples of several launches, for times that differ from one to the next."""
+    for takes in zip(*(measure(*command) for _ in range(launches)), strict=True):
+        names, cases, ours, peer = zip(*takes, strict=True)
+        yield names[0], cases[0], [*itertools.chain(*ours)], [*itertools.chain(*peer)]
 
 
 def dispatch(build: Path) -> Iterator[Row]:
@@ -133,13 +142,15 @@ def across_hosts(build: Path, mpis: list[str]) -> Iterator[Row]:
     for mpi in mpis:
         peers.install_mpi(mpi)
         program = build_program(build, f"collectives-{mpi}", "-DGALOP_TESTS=ON")
-        launcher = [f"{build.resolve()}/tests/two-hosts-{mpi}", "-n"]
+        script = f"{build.resolve()}/tests/two-hosts-{mpi}"
+        # Linux's default. Under BBR, which some machines use, MPI's large messages are slower.
+        launcher = ["env", "CONGESTION_CONTROL=cubic", script, "-n"]
         if subprocess.run([*launcher, "2", "true"], check=False).returncode:
             print("cpu_hosts is skipped with one rank a host", file=sys.stderr)
             return
         peer_name = f"{MPI_NAMES[mpi]} {peers.MPI_VERSIONS[mpi]}"
         command = ["env", "UCX_NET_DEVICES=wire", program]
-        for name, case, ours, peer in measure(*launcher, 2, *command, *COLLECTIVES):
+        for name, case, ours, peer in measure_pooled(7, *launcher, 2, *command, *COLLECTIVES):
             yield make_row(f"cpu_hosts_{name}", case, "us", ours, peer_name, peer)
         for name, case, ours, peer in measure(*launcher, 8, *command, "traffic"):
             yield make_row(name, case, "MiB", ours, peer_name, peer)

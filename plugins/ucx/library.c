@@ -99,7 +99,7 @@ static galop_status_t set_default(ucp_config_t *config, const char *variable, co
  * socket, and needs none of UCX's remote writes, which anyone who connects could use. */
 static galop_status_t configure(ucp_config_t *config, const char *interface) {
   GALOP_TRY(set_default(config, "UCX_TCP_PUT_ENABLE", "n"));
-  GALOP_TRY(set_default(config, "UCX_TCP_RX_SEG_SIZE", "264k"));
+  GALOP_TRY(set_default(config, "UCX_TCP_RX_SEG_SIZE", "1032k"));
   GALOP_TRY(set_default(config, "UCX_RNDV_THRESH", "inf"));
   GALOP_TRY(set_default(config, "UCX_ZCOPY_THRESH", "4k"));
   if (!interface)

@@ -186,6 +186,10 @@ galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out) 
   return GALOP_OK;
 }
 
+size_t channel_window(const channel_t *channel) {
+  return channel->window;
+}
+
 /* Credit comes every half window, so this is open whenever the rank has taken all that it got. */
 gate_t channel_room(const channel_t *channel, int rank) {
   const peer_state_t *peer = &channel->peers[rank];

@@ -39,6 +39,9 @@ galop_status_t channel_create(network_t *network, uint64_t id, channel_t **out);
 failure_t *channel_share_failure(channel_t *channel, const int *ranks, int count);
 void channel_announce_failure(channel_t *channel);
 
+/* How many bytes may be on their way to a rank before a send waits for room. */
+size_t channel_window(const channel_t *channel);
+
 /* Ranks here are the network's. A send takes a MESSAGE_DATA and keeps its own reference. */
 gate_t channel_room(const channel_t *channel, int rank);
 void channel_send(channel_t *channel, int rank, message_t *message);

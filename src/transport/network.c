@@ -17,7 +17,7 @@ galop_status_t message_create(uint32_t kind, const void *contents, size_t bytes,
 
 galop_status_t message_of_data(const network_t *network, galop_bytes_t head, galop_bytes_t body,
                                message_t **out) {
-  bool lends = network_outlasts_ranks(network) && body.size >= LEAST_LENT_BYTES;
+  bool lends = network_lends_data(network) && body.size >= LEAST_LENT_BYTES;
   GALOP_TRY(message_create(MESSAGE_DATA, NULL, head.size + (lends ? 0 : body.size), out));
   char *rest = mempcpy(message_contents(*out), head.data, head.size);
   if (lends)

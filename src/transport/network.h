@@ -138,6 +138,11 @@ static inline bool network_outlasts_ranks(const network_t *network) {
   return network->transport->cut;
 }
 
+/* Whether it sends data from where it lies, which is safe only if a send can be called off. */
+static inline bool network_lends_data(const network_t *network) {
+  return network->transport->cut;
+}
+
 /* Whether `rank` leaves a question open for 5 s, or `timeout_ns` if less. */
 bool network_finds_silent(network_t *network, int rank, int64_t timeout_ns);
 

@@ -55,6 +55,10 @@ static galop_status_t connect_hosts(cluster_t *k) {
   GALOP_TRY(channel_create(all->network, all->id + CHANNEL_PAIRS, &k->pairs));
   GALOP_TRY(bootstrap_split_by_host(all, near_ranks(k), &k->near));
   k->piece = MIN(round_up(round_bytes / (size_t)k->size, CACHE_LINE), FRAGMENT_BYTES);
+  /* Long fragments save system calls, but must need no copy to send, and fit the window twice. */
+  bool suits_long =
+      network_lends_data(all->network) && channel_window(k->pairs) >= 32 * PACKET_BYTES;
+  k->most_packets = suits_long ? 16 : 4;
   k->inbox = malloc(((size_t)k->near->size + 1) * k->piece);
   return k->inbox ? shm_create(k->near, &k->shm) : FAIL_MEMORY();
 }

@@ -12,15 +12,7 @@
 /* With its headers, this just fits the 64 KiB that Linux's TCP handles as one packet. A little more
  * would cost a second packet. */
 #define PACKET_BYTES ((size_t)127 << 9)
-_Static_assert(4 * PACKET_BYTES <= FRAGMENT_BYTES, "the largest fragment is cached");
-
-/* How much of a span goes in one message between two ranks. Where data goes only one way, short
- * spans go in small ones, so that the sender and receiver work at once. */
-static inline size_t fragment_for(size_t span_bytes, bool is_one_way) {
-  if (is_one_way)
-    return PACKET_BYTES * MIN(MAX(span_bytes / (8 * PACKET_BYTES), 1), 4);
-  return PACKET_BYTES * (span_bytes > FRAGMENT_BYTES ? 4 : 2);
-}
+_Static_assert(4 * PACKET_BYTES <= FRAGMENT_BYTES, "a fragment that is copied is cached");
 
 /* Where a piece from another host goes. */
 typedef struct berth {
@@ -38,9 +30,10 @@ struct cluster {
   channel_t *channel, *pairs;
   const cpu_loops_t *loops;
   int rank, size, hosts;
-  int fewest_near;   /* ranks on any host */
-  bool is_in_blocks; /* each host has consecutive ranks */
-  size_t piece;      /* the most bytes between two ranks in one round */
+  int fewest_near;     /* ranks on any host */
+  bool is_in_blocks;   /* each host has consecutive ranks */
+  size_t piece;        /* the most bytes between two ranks in one round */
+  size_t most_packets; /* in a fragment */
 
   int order[GALOP_MAX_RANKS];      /* the ranks, host by host */
   int place[GALOP_MAX_RANKS];      /* of each rank in that order */
@@ -57,6 +50,16 @@ struct cluster {
   berth_t berths[GALOP_MAX_RANKS];
   message_t *peeked[GALOP_MAX_RANKS]; /* from `pairs`, and not popped yet */
 };
+
+/* How much of a span goes in one message between two ranks. Where data goes only one way, short
+ * spans go in small ones, so that the sender and receiver work at once. */
+static inline size_t fragment_for(const cluster_t *k, size_t span_bytes, bool is_one_way) {
+  size_t packets = span_bytes / PACKET_BYTES;
+  if (is_one_way)
+    return PACKET_BYTES * MIN(MAX(packets / 8, 1), k->most_packets);
+  return PACKET_BYTES *
+         (span_bytes > FRAGMENT_BYTES ? MIN(MAX(packets / 2, 4), k->most_packets) : 2);
+}
 
 static inline bool is_near(const cluster_t *k, int peer) {
   return k->host_of[peer] == k->host_of[k->rank];

@@ -9,10 +9,11 @@ typedef struct flow {
   gate_t sent; /* opens when the latest piece has gone */
 } flow_t;
 
-static size_t piece_size(const collective_t *c) {
+static size_t piece_size(const cluster_t *k, const collective_t *c) {
   operation_t operation = c->signature.operation;
-  return fragment_for(c->longest, operation == OP_BROADCAST || operation == OP_REDUCE ||
-                                      operation == OP_SCATTER || operation == OP_GATHER);
+  return fragment_for(k, c->longest,
+                      operation == OP_BROADCAST || operation == OP_REDUCE ||
+                          operation == OP_SCATTER || operation == OP_GATHER);
 }
 
 static galop_status_t pass(const cluster_t *k, gate_t gate) {
@@ -21,7 +22,7 @@ static galop_status_t pass(const cluster_t *k, gate_t gate) {
 
 static galop_status_t send_piece(cluster_t *k, const collective_t *c, size_t done, flow_t *flow) {
   int peer = !k->rank, in_network = k->bootstrap->root_ranks[peer];
-  size_t bytes = piece_of(c->to[peer], done, piece_size(c));
+  size_t bytes = piece_of(c->to[peer], done, piece_size(k, c));
   if (done && !bytes)
     return GALOP_OK;
   if (done)
@@ -82,7 +83,7 @@ static galop_status_t take_piece(cluster_t *k, const piece_t *piece) {
 }
 
 static void copy_own_piece(const cluster_t *k, const collective_t *c, size_t done) {
-  size_t bytes = c->reduces ? 0 : piece_of(c->from[k->rank], done, piece_size(c));
+  size_t bytes = c->reduces ? 0 : piece_of(c->from[k->rank], done, piece_size(k, c));
   if (bytes && c->recv + c->from[k->rank].offset != c->send + c->to[k->rank].offset)
     shm_copy_result(k->shm, c->recv + c->from[k->rank].offset + done,
                     c->send + c->to[k->rank].offset + done, bytes, c->recv_bytes);
@@ -91,13 +92,13 @@ static void copy_own_piece(const cluster_t *k, const collective_t *c, size_t don
 /* Sends the piece after the one at `done`, and takes the peer's at `done`. */
 static galop_status_t exchange(cluster_t *k, const collective_t *c, size_t done, flow_t *flow) {
   int peer = !k->rank, in_network = k->bootstrap->root_ranks[peer];
-  piece_t piece = {{land}, k, c, done, piece_of(c->from[peer], done, piece_size(c)), flow->sent};
+  piece_t piece = {{land}, k, c, done, piece_of(c->from[peer], done, piece_size(k, c)), flow->sent};
   if (!piece.bytes || !c->to[peer].bytes ||
       c->recv + c->from[peer].offset != c->send + c->to[peer].offset)
     piece.free.target = 0;
   if (piece.bytes >= LEAST_LENT_BYTES)
     channel_expect(k->channel, in_network, &piece.landing);
-  galop_status_t status = send_piece(k, c, done + piece_size(c), flow);
+  galop_status_t status = send_piece(k, c, done + piece_size(k, c), flow);
   copy_own_piece(k, c, done);
   if (status == GALOP_OK && (piece.bytes || !done))
     status = take_piece(k, &piece);
@@ -109,7 +110,7 @@ static galop_status_t exchange(cluster_t *k, const collective_t *c, size_t done,
 static galop_status_t exchange_all(cluster_t *k, const collective_t *c) {
   flow_t flow;
   GALOP_TRY(send_piece(k, c, 0, &flow));
-  for (size_t done = 0; done == 0 || done < c->longest; done += piece_size(c))
+  for (size_t done = 0; done == 0 || done < c->longest; done += piece_size(k, c))
     GALOP_TRY(exchange(k, c, done, &flow));
   return pass(k, flow.sent);
 }

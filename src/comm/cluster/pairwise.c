@@ -21,7 +21,7 @@ static gate_t gate_of(const cluster_t *k, const host_transfer_t *send) {
 
 static galop_status_t push_far(cluster_t *k, host_transfer_t *send) {
   fragment_header_t header = {send->signature, send->tag};
-  size_t bytes = MIN(send->bytes - send->moved, fragment_for(send->bytes, true));
+  size_t bytes = MIN(send->bytes - send->moved, fragment_for(k, send->bytes, true));
   message_t *message;
   GALOP_TRY(message_of_data(k->bootstrap->network, (galop_bytes_t){(char *)&header, sizeof header},
                             (galop_bytes_t){bytes ? send->data + send->moved : NULL, bytes},
