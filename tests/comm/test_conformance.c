@@ -178,6 +178,10 @@ TEST_ON(a_message_larger_than_the_caches, MODES_AND_DEVICES " gpu-nccl" NETWORKS
   check_large(3, (40 << 20) + 8);
 }
 
+TEST_ON(a_pair_across_hosts_moves_more_than_its_window_in_the_longest_fragments, "ucx mpich") {
+  check_large(2, (20 << 20) + 8);
+}
+
 TEST_ON(a_message_over_4_gib, "thread-heavy process-heavy gpu-thread-heavy") {
   if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 14L << 30)
     skip_because("this host has less than 14 GiB of memory");
