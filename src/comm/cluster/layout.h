@@ -52,13 +52,15 @@ struct cluster {
 };
 
 /* How much of a span goes in one message between two ranks. Where data goes only one way, short
- * spans go in small ones, so that the sender and receiver work at once. */
+ * spans go in small ones, so that the sender and receiver work at once. Both ways, a span should
+ * take at least two. */
 static inline size_t fragment_for(const cluster_t *k, size_t span_bytes, bool is_one_way) {
   size_t packets = span_bytes / PACKET_BYTES;
   if (is_one_way)
     return PACKET_BYTES * MIN(MAX(packets / 8, 1), k->most_packets);
-  return PACKET_BYTES *
-         (span_bytes > FRAGMENT_BYTES ? MIN(MAX(packets / 2, 4), k->most_packets) : 2);
+  if (packets >= 2 * k->most_packets)
+    return PACKET_BYTES * k->most_packets;
+  return PACKET_BYTES * (span_bytes > FRAGMENT_BYTES ? 4 : 2);
 }
 
 static inline bool is_near(const cluster_t *k, int peer) {
