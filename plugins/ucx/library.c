@@ -96,7 +96,8 @@ static galop_status_t set_default(ucp_config_t *config, const char *variable, co
 }
 
 /* Over TCP a whole fragment goes in one write, from where it lies. That is as fast as a bare
- * socket, and needs none of UCX's remote writes, which anyone who connects could use. */
+ * socket, and needs none of UCX's remote writes, which anyone who connects could use. A
+ * segment must hold the longest fragment (comm/cluster/layout.c), or UCX copies it together. */
 static galop_status_t configure(ucp_config_t *config, const char *interface) {
   GALOP_TRY(set_default(config, "UCX_TCP_PUT_ENABLE", "n"));
   GALOP_TRY(set_default(config, "UCX_TCP_RX_SEG_SIZE", "1032k"));
